@@ -1,0 +1,1 @@
+"""What each actor offers beyond sends: collectives, buffered-send pools and windows."""

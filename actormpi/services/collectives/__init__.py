@@ -1,0 +1,1 @@
+"""Collective algorithms, written once as coroutines against the actor."""

@@ -1,0 +1,1 @@
+"""One-sided windows: their memory, epochs and ordering policy."""

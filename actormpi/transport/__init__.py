@@ -1,0 +1,1 @@
+"""Move frames between processes, and drive all progress from the event loop."""

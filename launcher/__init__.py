@@ -1,0 +1,1 @@
+"""Start ranks as processes, and watch over them."""
