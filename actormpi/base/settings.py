@@ -1,0 +1,120 @@
+"""The one table of tunable settings.
+
+Each field of `Settings` is an info key, and in upper case behind `ACTORMPI_` an environment
+variable that gives its default. A `Settings` is always valid: bad text is refused whole.
+"""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, report
+
+TREES = ("binomial", "in_order_binomial", "binary", "pipeline", "chain", "linear")
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0")
+_LARGEST = 1 << 60
+
+
+def _choice(*names: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        name = re.sub(r"[-\s]+", "_", text)
+        if name not in names:
+            raise ValueError(f"one of {', '.join(names)}")
+        return name
+
+    return parse
+
+
+def _flag(text: str) -> bool:
+    if text not in _TRUE + _FALSE:
+        raise ValueError("true or false")
+    return text in _TRUE
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,4}", text) or not 1 <= int(text) <= 1024:
+        raise ValueError("a whole number from 1 to 1024")
+    return int(text)
+
+
+def _size(text: str) -> int:
+    if match := re.fullmatch(r"([0-9]{1,19})\s*(?:([kmg])(?:i?b)?|b)?", text):
+        nbytes = int(match[1]) << 10 * " kmg".index(match[2] or " ")
+        if nbytes <= _LARGEST:
+            return nbytes
+    raise ValueError("a number of bytes, such as 65536, 64k or 8MiB")
+
+
+def _size_or_auto(text: str) -> int | None:
+    try:
+        return None if text == "auto" else _size(text)
+    except ValueError as error:
+        raise ValueError(f"auto or {error}") from None
+
+
+def _setting(default: object, parse: Callable[[str], object], *, info: bool = True) -> Any:
+    return field(default=default, metadata={"parse": parse, "info": info})
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The settings of one communicator, or the defaults of one actor."""
+
+    bcast_algorithm: str = _setting("auto", _choice("auto", *TREES))
+    reduce_algorithm: str = _setting("auto", _choice("auto", *TREES))
+    allreduce_algorithm: str = _setting("auto", _choice("auto", "latency", "bandwidth", "tree"))
+    segment_size: int | None = _setting(None, _size_or_auto)
+    max_send_requests: int = _setting(2, _count)
+    max_recv_requests: int = _setting(3, _count)
+    synchronous_send: bool = _setting(False, _flag)
+    reduce_order: str = _setting("fixed", _choice("fixed", "arrival"))
+    memory_budget: int = _setting(64 << 20, _size, info=False)
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
+        """Return the defaults, changed by the `ACTORMPI_*` variables that are not blank."""
+        changes = {}
+        for key in _TABLE:
+            variable = f"ACTORMPI_{key.upper()}"
+            if text := environment.get(variable, "").strip():
+                changes[key] = _parse(key, text, f"the environment variable {variable}")
+        return cls(**changes)
+
+    def with_info(self, info: Mapping[str, object] | None) -> Self:
+        """Return these settings changed by `info`. As in MPI, unknown keys are ignored."""
+        if info is None:
+            return self
+        if not isinstance(info, Mapping) or not all(isinstance(key, str) for key in info):
+            raise ArgumentTypeError(
+                f"info must be a mapping with strings as keys, not {info!r}.", "ERR_INFO"
+            )
+        changes = {}
+        for given, value in info.items():
+            key = given.strip().lower()
+            if key in _INFO_KEYS:
+                changes[key] = _parse(key, str(value), f"the info key {key}")
+            elif key in _TABLE:
+                report(f"{key} is not an info key and is ignored. Set ACTORMPI_{key.upper()}.")
+            elif near := difflib.get_close_matches(key, _INFO_KEYS, n=1, cutoff=0.8):
+                report(f"the unknown info key {given!r} is ignored. Did you mean {near[0]!r}?")
+        return replace(self, **changes) if changes else self
+
+    def info(self) -> dict[str, str]:
+        """Return every info key with its value, as text that `with_info` accepts."""
+        values = ((key, getattr(self, key)) for key in _INFO_KEYS)
+        return {key: "auto" if value is None else str(value).lower() for key, value in values}
+
+
+_TABLE = {setting.name: setting.metadata for setting in fields(Settings)}
+_INFO_KEYS = [key for key, row in _TABLE.items() if row["info"]]
+
+
+def _parse(key: str, text: str, origin: str) -> Any:
+    try:
+        return _TABLE[key]["parse"](text.strip().lower())
+    except ValueError as error:
+        raise ArgumentError(f"{origin} is {text!r}. Give {error}.", "ERR_INFO_VALUE") from None
