@@ -1,0 +1,142 @@
+"""The three-buffer reduction, out = a ∘ b, for one elementwise operation and one dtype.
+
+`out` may be exactly `a` or `b`; otherwise both stay unchanged. A ufunc call costs more than
+a small message does, so a kernel calls the ufunc's inner loop itself wherever that is safe.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import cython
+import numpy as np
+
+if not cython.compiled:
+    import numpy as cnp
+    from cython.cimports.cpython.buffer import PyBUF_WRITE
+    from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+    from cython.cimports.libc.string import memmove
+
+cnp.import_array()
+
+
+def keep_left(a: Any, b: Any, out: Any) -> None:
+    """The function of NO_OP."""
+    out[...] = a
+
+
+def keep_right(a: Any, b: Any, out: Any) -> None:
+    """The function of REPLACE."""
+    out[...] = b
+
+
+class Kernel:
+    """Applies `function(a, b, out=out)`, which takes arrays of `dtype`, to raw memory.
+
+    `standard` says that `function` is a predefined operation's, which cannot fail.
+    `exact` kernels give the same bits in any order of operands, and `portable` ones on any
+    processor.
+    """
+
+    dtype: np.dtype[Any]
+    itemsize: int
+    exact: bool
+    portable: bool
+
+    def __init__(self, dtype: np.dtype[Any], function: Callable[..., Any], standard: bool) -> None:
+        self.dtype = dtype
+        self.itemsize = dtype.itemsize
+        self.exact = standard and dtype.kind in "biu"
+        # Complex products use fused multiply-add only where the processor has it.
+        self.portable = standard and not (dtype.kind == "c" and function is np.multiply)
+        self._function = function
+        self._keeps = 1 if function is keep_left else 2 if function is keep_right else 0
+        self._misalignment = dtype.alignment - 1
+        if standard and isinstance(function, np.ufunc) and dtype.isnative and dtype.kind in "biufc":
+            self._find_loop(function)
+
+    def _find_loop(self, function: object) -> None:
+        ufunc = function
+        number = self.dtype.num
+        for index in range(ufunc.ntypes):
+            if (
+                number
+                == ufunc.types[3 * index]
+                == ufunc.types[3 * index + 1]
+                == ufunc.types[3 * index + 2]
+            ):
+                self._loop = ufunc.functions[index]
+                self._loop_data = ufunc.data[index] if ufunc.data else cython.NULL
+                return
+
+    def apply(
+        self, a: cython.size_t, b: cython.size_t, out: cython.size_t, count: cython.Py_ssize_t
+    ) -> cython.int:
+        """Combine `count` elements at the addresses `a` and `b` into those at `out`."""
+        if count == 0:
+            return 0
+        if self._loop and not (a | b | out) & self._misalignment:
+            operands = cython.declare(cython.p_char[3])
+            steps = cython.declare(cnp.npy_intp[3])
+            operands[0] = cython.cast(cython.p_char, a)
+            operands[1] = cython.cast(cython.p_char, b)
+            operands[2] = cython.cast(cython.p_char, out)
+            steps[0] = steps[1] = steps[2] = self.itemsize
+            length = count
+            self._loop(operands, cython.address(length), steps, self._loop_data)
+        elif self._keeps:
+            kept: cython.size_t = a if self._keeps == 1 else b
+            memmove(
+                cython.cast(cython.p_void, out),
+                cython.cast(cython.p_void, kept),
+                count * self.itemsize,
+            )
+        else:
+            with np.errstate(all="ignore"):
+                self._function(
+                    self._view(a, count), self._view(b, count), out=self._view(out, count)
+                )
+        return 0
+
+    def combine(self, a: object, b: object, out: object) -> object:
+        """Combine arrays of this dtype and of one shape, with any strides, and return `out`."""
+        if self._loop and self._is_flat(a) and self._is_flat(b) and self._is_flat(out):
+            self.apply(_address(a), _address(b), _address(out), cnp.PyArray_SIZE(out))
+        elif cnp.PyArray_SIZE(out):
+            with np.errstate(all="ignore"):
+                self._function(a, b, out=out)
+        return out
+
+    def _view(self, address: cython.size_t, count: cython.Py_ssize_t) -> object:
+        start = cython.cast(cython.p_char, address)
+        memory = PyMemoryView_FromMemory(start, count * self.itemsize, PyBUF_WRITE)
+        return np.frombuffer(memory, self.dtype)
+
+    def _is_flat(self, array: object) -> cython.bint:
+        return type(array) is cnp.ndarray and cnp.PyArray_IS_C_CONTIGUOUS(array)
+
+
+def _address(array: object) -> cython.size_t:
+    return cython.cast(cython.size_t, cnp.PyArray_DATA(cython.cast(cnp.ndarray, array)))
+
+
+def alike(a: object, b: object) -> cython.bint:
+    """Whether both are arrays, of one shape and dtype."""
+    if not isinstance(a, cnp.ndarray) or not isinstance(b, cnp.ndarray):
+        return False
+    return cnp.PyArray_SAMESHAPE(a, b) and cnp.PyArray_EquivArrTypes(a, b)
+
+
+def is_writable(array: object) -> cython.bint:
+    """Whether an array may be written to."""
+    return cnp.PyArray_ISWRITEABLE(array)
+
+
+def overlaps_partly(a: object, b: object) -> cython.bint:
+    """Whether two arrays of one shape and dtype share memory, other than element for element."""
+    if a is b:
+        return False
+    first, second = _address(a), _address(b)
+    if cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b):
+        nbytes = cnp.PyArray_NBYTES(a)
+        return first != second and first < second + nbytes and second < first + nbytes
+    return not (first == second and a.strides == b.strides) and np.shares_memory(a, b)

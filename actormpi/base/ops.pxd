@@ -1,0 +1,40 @@
+from numpy cimport ndarray
+
+from actormpi.base.kernel cimport Kernel, alike, is_writable, overlaps_partly
+
+
+cdef class Op:
+    cdef readonly object fn
+    cdef readonly bint commute
+    cdef readonly bint elementwise
+    cdef readonly bint inplace
+    cdef readonly str name
+    cdef readonly int code
+    cdef dict _kernels
+    cdef object _last_dtype
+    cdef Kernel _last_kernel
+
+    cpdef Kernel kernel(self, object dtype)
+    cpdef object combine(self, object a, object b, object out=*)
+    cdef Kernel _make_kernel(self, object dtype)
+    cdef bint _is_leaf(self, object value) except -1
+    cdef object _combine_leaves(self, object a, object b, object out)
+    cdef object _combine_arrays(self, object a, object b, object out)
+    cdef object _call(self, object a, object b)
+
+
+cdef class _Predefined(Op):
+    cdef str _kinds
+    cdef object _numbers
+    cdef object _arithmetic
+
+
+cdef class _Locating(Op):
+    pass
+
+
+cpdef Op as_op(object op)
+cpdef Op as_reduction(object op)
+cpdef object check_out(object out, object like)
+cpdef object store(object value, object out)
+cdef int _refuse_overlap(object a, object b, object out) except -1
