@@ -1,0 +1,5 @@
+"""`python -m actormpi` is the `actormpi` command."""
+
+from actormpi.launcher.cli import main
+
+main()

@@ -1,0 +1,118 @@
+"""What a process tells the launcher that started it. Without a launcher, nothing is told.
+
+Invariant: a failure is told before any peer can notice it, so the launcher hears of a
+cause ahead of its effects. Reports are msgpack lists on a Unix socket that only the
+job's owner may use.
+"""
+
+import os
+import socket
+import struct
+import sys
+import traceback
+from contextlib import suppress
+from functools import cache
+from types import TracebackType
+from typing import Any
+
+import msgpack
+
+from actormpi.base.errors import DeadlockError, RankFailedError, RevokedError
+
+LAUNCHER = "ACTORMPI_LAUNCHER"
+PIECE = 1 << 20
+
+_told: list[BaseException] = []
+
+
+def pack(*fields: object) -> bytes:
+    """Encode one message. File names and arguments need not be valid UTF-8."""
+    return bytes(msgpack.packb(fields, unicode_errors="surrogateescape"))
+
+
+def unpacker() -> Any:
+    """Return a decoder for a stream of messages."""
+    return msgpack.Unpacker(unicode_errors="surrogateescape")
+
+
+def owner_pid(connection: socket.socket) -> int | None:
+    """Return the process at the far end of a Unix socket, or `None` if it is another user's."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, uid, _ = struct.unpack("iII", credentials)
+    return int(pid) if uid == os.geteuid() else None
+
+
+@cache
+def _launcher(pid: int) -> socket.socket | None:
+    """Connect, once in each process."""
+    if not (name := os.environ.get(LAUNCHER)):
+        return None
+    connection = socket.socket(socket.AF_UNIX)
+    if connection.connect_ex("\0" + name) == 0 and owner_pid(connection) is not None:
+        return connection
+    connection.close()
+    return None
+
+
+def tell(kind: str, *fields: object, payload: bytes = b"") -> bool:
+    """Send a report, and return whether a launcher listens."""
+    if (launcher := _launcher(os.getpid())) is None:
+        return False
+    try:
+        for start in range(0, len(payload), PIECE):
+            launcher.sendall(pack("piece", payload[start : start + PIECE]), socket.MSG_NOSIGNAL)
+        launcher.sendall(pack(kind, *fields), socket.MSG_NOSIGNAL)
+    except ConnectionError:
+        return False
+    return True
+
+
+def tell_failure(error: BaseException, rank: int | None = None) -> None:
+    """Report what ends `rank`, or this whole process. The launcher then prints the traceback."""
+    if not os.environ.get(LAUNCHER) or any(error is told for told in _told):
+        return
+    if isinstance(error, SystemExit):
+        if error.code:
+            status = error.code % 256 if isinstance(error.code, int) else 1
+            tell("exiting", rank, status or 1, _is_knock_on(error))
+        _told.append(error)
+        return
+    if not isinstance(error, KeyboardInterrupt):
+        headline = f"{type(error).__name__}: {error}".strip(": ").splitlines()[0]
+        details = "".join(traceback.format_exception(error))
+        texts = [text.encode(errors="backslashreplace").decode() for text in (headline, details)]
+        if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
+            return
+    _told.append(error)
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = _print_unless_told
+
+
+def _print_unless_told(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    if not any(error is told for told in _told):
+        sys.__excepthook__(kind, error, trace)
+
+
+def _is_knock_on(error: BaseException) -> bool:
+    """Return whether `error` may be the mere effect of another rank's end."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, RankFailedError | DeadlockError | RevokedError):
+            return True
+        if isinstance(link, BaseExceptionGroup):
+            return all(map(_is_knock_on, link.exceptions))
+        link = link.__cause__ or link.__context__
+    return False
+
+
+def _pickled(error: BaseException) -> bytes:
+    """Return the pickle of `error`, or nothing if it has none: its text travels in any case."""
+    import cloudpickle
+
+    with suppress(Exception):
+        return bytes(cloudpickle.dumps(error))
+    return b""

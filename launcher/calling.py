@@ -1,0 +1,113 @@
+"""`launch`: run a function as a job of processes, and bring back its results or its error."""
+
+import codecs
+import operator
+import os
+import pickle
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
+
+from .hosts import MOST_RANKS
+from .job import TRANSPORTS, Job, new_secret
+from .output import Stream
+from .verdict import Failure, Process
+
+T = TypeVar("T")
+
+
+class RankTraceback(Exception):
+    """The traceback of an exception as the rank's own process saw it."""
+
+
+async def launch(
+    main: Callable[..., Awaitable[T]],
+    n: int,
+    *args: object,
+    transport: str = "auto",
+    ranks_per_process: int = 1,
+    survive: bool = False,
+) -> list[T]:
+    """Run `main(comm, *args)` on `n` ranks in new processes, and return their results by rank.
+
+    `main`, `args` and the results travel by cloudpickle. What ranks print appears on
+    `sys.stdout` and `sys.stderr`. `transport` is `"auto"`, `"shm"` or `"zmq"`.
+
+    If a rank raises, the others are stopped and that first exception is raised here, with a
+    note of its rank. A rank that dies raises `RankFailedError`; with `survive` the others go on,
+    and that error is its result. Cancelling stops all ranks.
+    """
+    # Keepers import this package too, and have no use for these.
+    from .shipping import ship
+    from .supervisor import Supervisor
+
+    if not callable(main):
+        raise ArgumentTypeError(f"main must be an async function, not {main!r}. Do not call it.")
+    if transport not in TRANSPORTS:
+        raise ArgumentError(f"transport is {transport!r}; choose from {', '.join(TRANSPORTS)}")
+    size = _count("n", n)
+    job = Job(
+        "call",
+        sys.argv,
+        size,
+        {"localhost": range(size)},
+        _count("ranks_per_process", ranks_per_process),
+        exports={"ACTORMPI_TRANSPORT": transport, **new_secret()},
+        survive=survive,
+    )
+    with open(os.memfd_create("actormpi-call"), "wb") as file:
+        pickle.dump(sys.path, file)
+        ship((main, args), file)
+        file.flush()
+        job.call = file.fileno()
+        verdict = await Supervisor(job, _text_stream("stdout"), _text_stream("stderr")).run()
+    if verdict.cause:
+        raise _as_error(verdict.cause)
+    return [result for process in verdict.processes for result in _results(process, survive)]
+
+
+def _count(name: str, value: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
+    if not 1 <= count <= MOST_RANKS:
+        raise ArgumentError(f"{name} must be from 1 to {MOST_RANKS}, not {count}")
+    return count
+
+
+def _text_stream(name: str) -> Stream:
+    """Write through `sys`, where notebooks and pytest collect output."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(data: bytes) -> None:
+        print(decoder.decode(data), end="", file=getattr(sys, name), flush=True)
+
+    return Stream(write)
+
+
+def _results(process: Process, survive: bool) -> list[Any]:
+    if process.results is not None:
+        return list(pickle.loads(process.results))
+    silent = Failure(f"{process.name()} exited before main returned", 1, process.ranks)
+    if not survive:
+        raise _as_error(silent)
+    return [_as_error(process.failure or silent) for _ in process.ranks]
+
+
+def _as_error(failure: Failure) -> BaseException:
+    if failure.aborted:
+        return MPIError(failure.summary, "ERR_PROC_ABORTED")
+    if not failure.traceback:
+        return RankFailedError(failure.summary, failure.ranks)
+    error: BaseException = MPIError(failure.summary)
+    # An exception that does not survive pickling still shows its text and traceback.
+    with suppress(Exception):
+        error = pickle.loads(failure.pickled)
+    if not any(note.startswith("Raised on rank") for note in getattr(error, "__notes__", ())):
+        error.add_note(f"Raised on rank {failure.ranks[0]}.")
+    error.__cause__ = RankTraceback("\n" + failure.traceback.rstrip())
+    return error

@@ -1,0 +1,117 @@
+"""Run a job as a shell's foreground command: its files, its signals and its exit status."""
+
+import asyncio
+import os
+import select
+import signal
+from collections.abc import Callable
+from functools import partial
+
+from actormpi.base.errors import ArgumentError
+
+from .job import Job
+from .output import Cursor, Stream
+from .supervisor import HANG_UP_DELAY, Supervisor
+from .verdict import Failure, Verdict, signal_name
+
+# Seconds that ranks get for their `finally` blocks after Ctrl-C. A second one ends them at once.
+INTERRUPT_GRACE = 5.0
+_MOST_FAILURES_SHOWN = 5
+
+
+def run_in_foreground(job: Job, tag_output: bool) -> int:
+    """Run `job`, and return the exit status."""
+    # A closed standard descriptor would be taken by the first socket that we open.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    foreground = _Foreground(job, tag_output)
+    status = asyncio.run(foreground.run())
+    if foreground.interrupted_by == signal.SIGINT:
+        # A shell's loop or script stops only if its command dies of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return status
+
+
+class _Foreground:
+    def __init__(self, job: Job, tag_output: bool) -> None:
+        shared = Cursor() if os.path.sameopenfile(1, 2) else None
+        stdout, self._stderr = (
+            Stream(partial(self._write, descriptor), os.isatty(descriptor), shared)
+            for descriptor in (1, 2)
+        )
+        self._supervisor = Supervisor(job, stdout, self._stderr, tag_output)
+        self.interrupted_by: int | None = None
+
+    async def run(self) -> int:
+        supervisor = self._supervisor
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            # Under nohup, a hangup must stay ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                self._on_signal(number, self._interrupt, last_resort=True)
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            self._on_signal(number, supervisor.forward)
+        self._on_signal(signal.SIGTSTP, self._suspend)
+        try:
+            verdict = await supervisor.run()
+        except FileNotFoundError as error:
+            raise ArgumentError(f"cannot run {error.filename}: {error.strerror}") from None
+        return self._conclude(verdict)
+
+    def _on_signal(
+        self, number: int, action: Callable[[int], None], last_resort: bool = False
+    ) -> None:
+        loop = asyncio.get_running_loop()
+
+        def handle(*_: object) -> None:
+            if last_resort:
+                # The loop may be blocked on a full pipe. If the alarm kills us, keepers clean up.
+                signal.alarm(int(INTERRUPT_GRACE + HANG_UP_DELAY) + 1)
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(action, number)
+
+        signal.signal(number, handle)
+
+    def _interrupt(self, number: int) -> None:
+        if self.interrupted_by is None:
+            self.interrupted_by = number
+            failure = Failure(f"stopped by {signal_name(number)}", 128 + number)
+            passed_on = signal.SIGINT if number == signal.SIGINT else signal.SIGTERM
+            self._supervisor.fail(failure, passed_on, INTERRUPT_GRACE)
+        elif number == signal.SIGINT:
+            self._supervisor.stop(signal.SIGKILL, 0)
+
+    def _suspend(self, _: int) -> None:
+        self._supervisor.forward(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        self._supervisor.forward(signal.SIGCONT)
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[os.write(descriptor, view) :]
+            except BlockingIOError:
+                select.select([], [descriptor], [])
+            except OSError as error:
+                status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
+                self._supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
+                return
+
+    def _conclude(self, verdict: Verdict) -> int:
+        say, cause = self._supervisor.say, verdict.cause
+        if cause is None:
+            if len(verdict.losses) < len(verdict.processes):
+                return 0
+            say("no rank survived")
+            return verdict.losses[0].status
+        if cause.traceback:
+            self._stderr.say(cause.traceback)
+        say(cause.summary)
+        others = [f for f in verdict.failures if f is not cause and not f.knock_on]
+        for failure in others[:_MOST_FAILURES_SHOWN]:
+            say(f"later, {failure.summary}")
+        if len(others) > _MOST_FAILURES_SHOWN:
+            say(f"and {len(others) - _MOST_FAILURES_SHOWN} more failed")
+        return cause.status

@@ -1,0 +1,132 @@
+"""Fork the processes of one host from a keeper that has imported the library.
+
+Invariant: a child holds no descriptor of the keeper's or of a sibling's, leads a process
+group of its own, and dies with the keeper.
+"""
+
+import ctypes
+import gc
+import os
+import resource
+import signal
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from actormpi.services.supervision import LAUNCHER
+
+from .job import Kind
+from .program import preload
+
+_PR_SET_PDEATHSIG = 1
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_SIBLINGS = {"core": "thread_siblings_list", "socket": "core_siblings_list"}
+
+
+@dataclass
+class Plan:
+    """What the supervisor asks of one host."""
+
+    name: str
+    kind: Kind
+    argv: list[str]
+    # Each process's first rank, if known, and its number of ranks.
+    processes: list[tuple[int | None, int]]
+    environment: dict[str, str]
+    bind_to: str
+    call: int | None
+    # The descriptor that the first process reads, or -1 if the supervisor sends its input.
+    stdin: int | None
+
+
+@dataclass(eq=False)
+class Child:
+    """The keeper's hold on a process."""
+
+    index: int
+    pid: int
+    outputs: dict[int, int]
+    listener: socket.socket
+    running: bool = True
+    # What we have sent to stop it.
+    signals: tuple[int, ...] = ()
+
+    def send_signal(self, number: int) -> None:
+        """Signal the process and what it has started. It is not reaped, so the id is still its."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+
+def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Child] | None:
+    """Return the children in the keeper, and `None` in each child, which closes `private`."""
+    _prepare(plan)
+    prctl, keeper = ctypes.CDLL(None).prctl, os.getpid()
+    places = cpu_groups(plan.bind_to)
+    children: list[Child] = []
+    for index, (first, count) in enumerate(plan.processes):
+        address = f"actormpi/report/{plan.name}/{keeper}/{index}"
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        listener.bind("\0" + address)
+        listener.listen()
+        pipes = {1: os.pipe(), 2: os.pipe()}
+        pid = os.fork()
+        # Both sides set the group, so that it exists whichever runs first.
+        with suppress(PermissionError):
+            os.setpgid(pid, pid)
+        children.append(Child(index, pid, {n: pipe[0] for n, pipe in pipes.items()}, listener))
+        for number, (_, writing) in pipes.items():
+            if pid == 0:
+                os.dup2(writing, number)
+            os.close(writing)
+        if pid == 0:
+            prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+            if os.getppid() != keeper:
+                os._exit(1)
+            if index == 0 and stdin is not None:
+                os.dup2(stdin, 0)
+            _let_go(children, private)
+            if places:
+                os.sched_setaffinity(0, places[index % len(places)])
+            os.environ.update({LAUNCHER: address, "ACTORMPI_RANKS_PER_PROCESS": str(count)})
+            os.environ["ACTORMPI_RANK"] = "auto" if first is None else str(first)
+            return None
+    return children
+
+
+def _prepare(plan: Plan) -> None:
+    """Set up all that the children share, then import."""
+    os.environ.update(plan.environment)
+    if not any(name in os.environ for name in _THREAD_COUNTS):
+        share = len(os.sched_getaffinity(0)) // len(plan.processes)
+        threads = 1 if plan.bind_to == "core" else max(1, share)
+        os.environ.update(dict.fromkeys(_THREAD_COUNTS, str(threads)))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # A shell starts background jobs with SIGINT ignored, but that is how ranks are stopped.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    gc.disable()
+    preload(plan.kind)
+    # A collection in a child would otherwise write to, and so copy, every shared page.
+    gc.freeze()
+    gc.enable()
+
+
+def _let_go(children: list[Child], private: list[int]) -> None:
+    for child in children:
+        child.listener.close()
+        private = [*private, *child.outputs.values()]
+    for descriptor in private:
+        os.close(descriptor)
+
+
+def cpu_groups(level: str) -> list[set[int]]:
+    """Return the CPUs that we may use, grouped by core or socket; no groups for "none"."""
+    groups: dict[str, set[int]] = {}
+    if level != "none":
+        for cpu in sorted(os.sched_getaffinity(0)):
+            siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/{_SIBLINGS[level]}")
+            groups.setdefault(siblings.read_text(), set()).add(cpu)
+    return list(groups.values())

@@ -1,0 +1,90 @@
+"""Run the user's program in a freshly forked process, as `python` itself would have."""
+
+import builtins
+import os
+import pickle
+import runpy
+import signal
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+from actormpi.base.errors import ArgumentTypeError
+from actormpi.services.supervision import tell, tell_failure
+
+from .job import Kind
+
+
+def preload(kind: Kind) -> None:
+    """Import, once for the host, what each of its processes would import."""
+    if kind != "command":
+        import actormpi.api.running  # noqa: F401
+    if kind == "call":
+        import cloudpickle  # noqa: F401
+
+
+def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
+    """Run to the end. The interpreter then shuts down as usual: threads, `atexit`, open files."""
+    if kind == "command":
+        _become(argv)
+    if random := sys.modules.get("numpy.random"):
+        random.seed()
+    sys.argv = list(argv)
+    try:
+        if kind == "script":
+            _run_script(argv[0])
+        elif kind == "module":
+            sys.path.insert(0, os.getcwd())
+            runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+        elif call is not None:
+            _run_call(call)
+    except BaseException as error:
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            trace = trace.tb_next
+        tell_failure(error.with_traceback(trace))
+        raise
+
+
+def _become(argv: list[str]) -> None:
+    # Python ignores these two, and that would outlast the exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        print(f"actormpi: cannot run {argv[0]}: {error.strerror}", file=sys.stderr)
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _run_script(path: str) -> None:
+    # runpy.run_path would take `__main__` away again before threads and `atexit` are done with it.
+    file = os.path.join(os.getcwd(), path)
+    sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", file)
+    vars(main).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
+    with open(file, "rb") as source:
+        code = compile(source.read(), file, "exec", dont_inherit=True)
+    exec(code, vars(main))
+
+
+def _run_call(descriptor: int) -> None:
+    """Run what `launch` pickled, and send the results back."""
+    import cloudpickle
+
+    from actormpi.api.running import run_hosted
+
+    # Opening it anew gives this process a file position of its own.
+    with open(f"/proc/self/fd/{descriptor}", "rb") as file:
+        os.close(descriptor)
+        sys.path[:] = pickle.load(file)
+        main, args = pickle.load(file)
+    results = run_hosted(main, args, copy_args=True)
+    try:
+        payload = cloudpickle.dumps(results)
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"the result of main cannot be pickled ({error}). Return plain data or arrays."
+        ) from error
+    tell("returned", payload=payload)

@@ -1,0 +1,59 @@
+"""Pickle a call for processes that have the caller's `sys.path` and none of its modules."""
+
+import sys
+from types import FunctionType, ModuleType
+from typing import IO, Any
+
+import cloudpickle
+
+from actormpi.base.errors import ArgumentTypeError
+
+
+def ship(call: object, file: IO[bytes]) -> None:
+    """Write `call`. Code that a new process could not import travels by value."""
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(call)
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"main or an argument cannot be pickled ({error}). "
+            "Create sockets, locks and the like inside main."
+        ) from error
+    finally:
+        for module in pickler.by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle takes any loaded module to be importable; pytest's often are not."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.by_value: list[ModuleType] = []
+        self._checked = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, FunctionType | type) and obj.__module__ not in self._checked:
+            self._checked.add(obj.__module__)
+            module = sys.modules.get(obj.__module__)
+            if module is not None and not _importable(module):
+                cloudpickle.register_pickle_by_value(module)
+                self.by_value.append(module)
+        return super().reducer_override(obj)
+
+
+def _importable(module: ModuleType) -> bool:
+    """Return whether importing the module's name would find its file again."""
+    file = getattr(module, "__file__", None)
+    if module.__name__.partition(".")[0] in sys.stdlib_module_names or not file:
+        return True
+    if not file.endswith(".py"):
+        return True
+    name, path, origin = "", None, None
+    for part in module.__name__.split("."):
+        name = f"{name}.{part}" if name else part
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path)
+        if (spec := next(filter(None, specs), None)) is None:
+            return False
+        path, origin = list(spec.submodule_search_locations or ()), spec.origin
+    return bool(origin == file)
