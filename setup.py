@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import runpy
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("actormpi")
 GENERATED = Path("build/cython")
+# Without this flag, x86 compilers turn a prefetch for writing into one for reading.
+PREFETCH = ["-mprfchw"] if platform.machine() == "x86_64" else []
 stamp = runpy.run_path(str(PACKAGE / "base/stamp.py"))
 digests = stamp["digests"](PACKAGE)
 
@@ -45,7 +48,7 @@ setup(
             [str(PACKAGE / name)],
             include_dirs=[numpy.get_include()],
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-            extra_compile_args=["-O2", "-g0", "-fno-plt"],
+            extra_compile_args=["-O2", "-g0", "-fno-plt", *PREFETCH],
         )
         for name in digests
     ],

@@ -16,8 +16,10 @@ def digests(package: Path) -> dict[str, int]:
     """Return, for each compiled module, a digest of its source and of all declarations."""
     declarations = sorted(package.rglob("*.pxd"))
     shared = zlib.crc32(b"".join(path.read_bytes() for path in declarations))
-    sources = (path.with_suffix(".py") for path in declarations)
-    return {str(path.relative_to(package)): zlib.crc32(path.read_bytes(), shared) for path in sources}
+    sources = filter(Path.exists, (path.with_suffix(".py") for path in declarations))
+    return {
+        str(path.relative_to(package)): zlib.crc32(path.read_bytes(), shared) for path in sources
+    }
 
 
 def stale(package: Path, current: dict[str, int]) -> list[str]:

@@ -1,0 +1,98 @@
+"""What the fast path asks of an array, through numpy's C API.
+
+Functions that take `array` trust it to be an `ndarray`; those that take `value` check.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+from cython.cimports import numpy as api
+from cython.cimports.actormpi.base.numpy_api import (
+    NPY_HALF,
+    PyArray_NewFromDescr,
+    PyDataType_METADATA,
+)
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cython.cimports.cpython.ref import Py_INCREF
+from cython.cimports.libc.string import memcmp
+
+api.import_array()
+
+
+def dtype_code(value: object) -> cython.int:
+    """Return numpy's type number if that alone describes this exact `ndarray`'s dtype, or -1."""
+    if not api.PyArray_CheckExact(value):
+        return -1
+    array = cython.cast(api.ndarray, value)
+    code: cython.int = api.PyArray_TYPE(array)
+    if code > api.NPY_CDOUBLE and code != NPY_HALF:
+        return -1
+    if code == api.NPY_LONGDOUBLE or not api.PyArray_ISNOTSWAPPED(array):
+        return -1
+    return -1 if PyDataType_METADATA(api.PyArray_DESCR(array)) else code
+
+
+def is_contiguous(array: object) -> cython.bint:
+    return api.PyArray_IS_C_CONTIGUOUS(cython.cast(api.ndarray, array))
+
+
+def is_writable_array(value: object) -> cython.bint:
+    return api.PyArray_CheckExact(value) and api.PyArray_ISWRITEABLE(
+        cython.cast(api.ndarray, value)
+    )
+
+
+def array_ndim(array: object) -> cython.int:
+    return api.PyArray_NDIM(cython.cast(api.ndarray, array))
+
+
+def array_address(array: object) -> cython.size_t:
+    return cython.cast(cython.size_t, api.PyArray_DATA(cython.cast(api.ndarray, array)))
+
+
+def array_nbytes(array: object) -> cython.Py_ssize_t:
+    nbytes: cython.Py_ssize_t = api.PyArray_ITEMSIZE(cython.cast(api.ndarray, array))
+    axis: cython.int
+    for axis in range(array_ndim(array)):
+        nbytes *= api.PyArray_DIM(cython.cast(api.ndarray, array), axis)
+    return nbytes
+
+
+def packed_shape(array: object) -> bytes:
+    """Return the shape as 64-bit integers."""
+    dims = api.PyArray_DIMS(cython.cast(api.ndarray, array))
+    return PyBytes_FromStringAndSize(cython.cast(cython.p_char, dims), 8 * array_ndim(array))
+
+
+def has_shape(array: object, shape: bytes) -> cython.bint:
+    """Say whether `packed_shape(array) == shape`."""
+    dims = api.PyArray_DIMS(cython.cast(api.ndarray, array))
+    if len(shape) != 8 * array_ndim(array):
+        return False
+    return not shape or memcmp(dims, PyBytes_AS_STRING(shape), len(shape)) == 0
+
+
+def empty_vector(code: cython.int, count: cython.Py_ssize_t) -> Any:
+    length: api.npy_intp = count
+    return api.PyArray_SimpleNew(1, cython.address(length), code)
+
+
+def array_at(address: cython.size_t, count: cython.Py_ssize_t, dtype: object, owner: object) -> Any:
+    """Return a writable 1-D view of memory, which keeps `owner` alive."""
+    length: api.npy_intp = count
+    descr: api.dtype = dtype
+    Py_INCREF(descr)  # numpy steals this reference.
+    array = PyArray_NewFromDescr(
+        api.ndarray,
+        descr,
+        1,
+        cython.address(length),
+        cython.NULL,
+        cython.cast(cython.p_void, address),
+        api.NPY_ARRAY_WRITEABLE,
+        cython.NULL,
+    )
+    api.set_array_base(array, owner)
+    return array

@@ -1,0 +1,45 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from actormpi.base.operation cimport Operation
+
+cdef packed struct Header:
+    uint32_t stamp
+    uint8_t kind
+    uint8_t form
+    uint16_t meta_size
+    int32_t source
+    int32_t dest
+    uint64_t context
+    int64_t tag
+    uint32_t signature
+    uint32_t ticket
+    int64_t nbytes
+
+cdef int WHOLE, DATA, HEAD, OFFER, STRICT_OFFER, ACCEPT, CREDIT, WITHDRAW, WITHDRAWN, CONTROL
+cdef Py_ssize_t META_LIMIT
+
+@cython.final
+cdef class Frame:
+    cdef public int kind
+    cdef public int form
+    cdef public long source
+    cdef public long dest
+    cdef public size_t context
+    cdef public long tag
+    cdef public unsigned int signature
+    cdef public unsigned int ticket
+    cdef public Py_ssize_t nbytes
+    cdef public bytes meta
+    cdef public size_t body
+    cdef object keep
+    cdef Operation waiting
+
+    cpdef Py_ssize_t body_size(self) noexcept
+    cpdef Py_ssize_t head_size(self) noexcept
+    cpdef void write_head(self, size_t address) noexcept
+    cpdef void write(self, size_t address) noexcept
+    cdef int own_body(self) except -1
+
+cpdef Frame new_frame(int kind, long source, long dest)
+cpdef Frame read_frame(size_t address, Py_ssize_t limit)

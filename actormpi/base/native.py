@@ -1,0 +1,194 @@
+"""The calls into libc, the compiler's atomics and CPython's coroutine slots.
+
+Everything above this module handles memory as integer addresses. Whoever passes an
+address keeps its memory alive for the length of the call.
+"""
+
+from __future__ import annotations
+
+import os
+
+import cython
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cython.cimports.libc import errno
+from cython.cimports.libc.string import memmove
+from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
+
+
+def load32(address: cython.size_t) -> cython.uint:
+    """Read a 32-bit word, with acquire ordering."""
+    return atomic_load32(cython.cast(cython.pointer[uint32_t], address), ACQUIRE)
+
+
+def store32(address: cython.size_t, value: cython.uint) -> None:
+    """Write a 32-bit word, with release ordering."""
+    atomic_store32(cython.cast(cython.pointer[uint32_t], address), value, RELEASE)
+
+
+def load(address: cython.size_t) -> cython.size_t:
+    """Read a 64-bit word, with acquire ordering."""
+    return atomic_load(cython.cast(cython.pointer[uint64_t], address), ACQUIRE)
+
+
+def store(address: cython.size_t, value: cython.size_t) -> None:
+    """Write a 64-bit word, with release ordering."""
+    atomic_store(cython.cast(cython.pointer[uint64_t], address), value, RELEASE)
+
+
+def add(address: cython.size_t, delta: cython.size_t) -> cython.size_t:
+    """Add to a 64-bit word atomically, and return its old value."""
+    return atomic_add(cython.cast(cython.pointer[uint64_t], address), delta, SEQUENTIAL)
+
+
+def swap(address: cython.size_t, value: cython.size_t) -> cython.size_t:
+    """Replace a 64-bit word atomically, and return its old value."""
+    return atomic_swap(cython.cast(cython.pointer[uint64_t], address), value, SEQUENTIAL)
+
+
+def compare_swap(
+    address: cython.size_t, expected: cython.size_t, value: cython.size_t
+) -> cython.bint:
+    """Replace a 64-bit word if it holds `expected`, and say whether it did."""
+    seen: uint64_t = expected
+    word = cython.cast(cython.pointer[uint64_t], address)
+    return atomic_compare_swap(word, cython.address(seen), value, False, SEQUENTIAL, SEQUENTIAL)
+
+
+def fence() -> None:
+    """Order every earlier store before every later load."""
+    atomic_fence(SEQUENTIAL)
+
+
+def prefetch(address: cython.size_t) -> None:
+    """Start fetching a cache line that is about to be written."""
+    builtin_prefetch(cython.cast(cython.p_void, address), 1)
+
+
+def copy(target: cython.size_t, source: cython.size_t, nbytes: cython.Py_ssize_t) -> None:
+    """Copy bytes. The two ranges may overlap."""
+    memmove(cython.cast(cython.p_void, target), cython.cast(cython.p_void, source), nbytes)
+
+
+def copy_across(
+    pid: cython.int,
+    here: cython.size_t,
+    there: cython.size_t,
+    nbytes: cython.Py_ssize_t,
+    outward: cython.bint,
+) -> cython.bint:
+    """Have the kernel copy to or from another process. Say whether all of it was copied."""
+    local: iovec = iovec(cython.cast(cython.p_void, here), nbytes)
+    remote: iovec = iovec(cython.cast(cython.p_void, there), nbytes)
+    if outward:
+        return (
+            process_vm_writev(pid, cython.address(local), 1, cython.address(remote), 1, 0) == nbytes
+        )
+    return process_vm_readv(pid, cython.address(local), 1, cython.address(remote), 1, 0) == nbytes
+
+
+def now() -> cython.long:
+    """Return the monotonic clock in nanoseconds, as `time.monotonic_ns` does."""
+    time = cython.declare(timespec)
+    clock_gettime(CLOCK_MONOTONIC, cython.address(time))
+    return time.tv_sec * 1_000_000_000 + time.tv_nsec
+
+
+def relinquish() -> None:
+    """Offer this core to another process."""
+    sched_yield()
+
+
+def current_thread() -> cython.size_t:
+    return pthread_self()
+
+
+def bytes_address(value: bytes) -> cython.size_t:
+    return cython.cast(cython.size_t, PyBytes_AS_STRING(value))
+
+
+def bytes_at(address: cython.size_t, nbytes: cython.Py_ssize_t) -> bytes:
+    return PyBytes_FromStringAndSize(cython.cast(cython.p_char, address), nbytes)
+
+
+def blank_bytes(nbytes: cython.Py_ssize_t) -> bytes:
+    """Return bytes that the caller must fill before anyone else sees them."""
+    return PyBytes_FromStringAndSize(cython.NULL, nbytes)
+
+
+class Mapping:
+    """A shared mapping of a file. Unlike `mmap.mmap` it holds no descriptor."""
+
+    address: cython.size_t
+    nbytes: cython.Py_ssize_t
+
+    def __init__(self, fd: int, nbytes: int) -> None:
+        start = mmap(cython.NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+        if start == MAP_FAILED:
+            raise OSError(errno.errno, os.strerror(errno.errno))
+        self.address = cython.cast(cython.size_t, start)
+        self.nbytes = nbytes
+
+    def __dealloc__(self) -> None:
+        if self.address:
+            munmap(cython.cast(cython.p_void, self.address), self.nbytes)
+
+
+class Stepper:
+    """Something that runs in steps, as a coroutine does.
+
+    Raising `StopIteration` from Python code builds a traceback, which costs more than a
+    whole message. The slots below return a value to `await` without one.
+    """
+
+    returned: cython.bint
+
+    def step(self) -> object:
+        """Return what to yield; or set `returned`, and return the result."""
+        self.returned = True
+        return None
+
+
+def resume(coroutine: object, into: Stepper) -> object:
+    """Run `coroutine` for one step, in the manner of `into.step`."""
+    raw = cython.declare(cython.pointer[RawObject])
+    into.returned = PyIter_Send(coroutine, None, cython.address(raw)) == PYGEN_RETURN
+    value = cython.cast(object, raw)
+    release_reference(raw)
+    return value
+
+
+@cython.cfunc
+@cython.exceptval(PYGEN_ERROR, check=False)
+def _send(
+    stepper: cython.pointer[RawObject],
+    _: cython.pointer[RawObject],
+    result: cython.pointer[cython.pointer[RawObject]],
+) -> PySendResult:
+    result[0] = cython.NULL
+    value = cython.cast(Stepper, stepper).step()
+    result[0] = cython.cast(cython.pointer[RawObject], value)
+    retain_reference(result[0])
+    return PYGEN_RETURN if cython.cast(Stepper, stepper).returned else PYGEN_NEXT
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _next(stepper: cython.pointer[RawObject]) -> cython.pointer[RawObject]:
+    value = cython.declare(cython.pointer[RawObject])
+    send = cython.cast(sendfunc, _send)
+    if send(stepper, cython.NULL, cython.address(value)) != PYGEN_RETURN:
+        return value
+    stop = PyObject_CallOneArg(PyExc_StopIteration, value)
+    if stop:
+        PyErr_SetObject(PyExc_StopIteration, stop)
+    release_reference(stop)
+    release_reference(value)
+    return cython.NULL
+
+
+def install_slots(kind: object) -> None:
+    """Make `await` drive a `Stepper` subclass, which defines `__await__`, through `step`."""
+    raw = cython.cast(cython.pointer[RawType], kind)
+    raw.tp_as_async.am_send = cython.cast(sendfunc, _send)
+    raw.tp_iternext = _next

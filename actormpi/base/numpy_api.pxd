@@ -1,0 +1,7 @@
+from numpy cimport dtype
+
+cdef extern from "numpy/arrayobject.h":
+    enum:
+        NPY_HALF
+    void *PyDataType_METADATA(void *)
+    object PyArray_NewFromDescr(type, dtype, int, void *, void *, void *, int, void *)

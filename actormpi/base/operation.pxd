@@ -1,0 +1,24 @@
+from actormpi.base.native cimport Stepper
+
+cdef class Operation(Stepper):
+    cdef readonly bint finished
+    cdef public bint abandoned
+    cdef readonly object error
+    cdef readonly Operation listener
+    cdef list[Operation] listeners
+    cdef public dict ledger
+    cdef readonly size_t context
+    cdef readonly long source
+    cdef readonly long tag
+    cdef Py_ssize_t slot
+
+    cpdef int finish(self) except -1
+    cpdef int fail(self, object error) except -1
+    cpdef int listen(self, Operation listener) except -1
+    cpdef int unlisten(self, Operation listener) except -1
+    cpdef int notify(self, Operation operation) except -1
+    cpdef object outcome(self)
+    cpdef bint abandon(self, bint plain) except -1
+    cpdef bint held(self) except -1
+
+cdef Operation DONE

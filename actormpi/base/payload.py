@@ -1,0 +1,219 @@
+"""The body of a message, as a sequence of bytes that can be read or written by offset.
+
+A payload may borrow a caller's array. `release` swaps that for a private copy, so no
+address may be kept across a turn of the loop: ask `locate` each time. Whoever must keep
+one (a peer process, ZeroMQ's thread) holds a `Pin`, and `release` waits for it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from typing import Any
+
+import cython
+import numpy as np
+
+from actormpi.base.strided import copy_range
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_address, array_nbytes, is_contiguous
+    from actormpi.base.native import bytes_address, copy
+
+RAW = 127  # The form of bytes whose meaning both ends know.
+STAGE = 128 * 1024  # A strided array passes through a contiguous window of about this size.
+
+
+class Pin:
+    def shut(self) -> cython.bint:
+        """Start no new access to the pinned memory, and say whether all accesses have ended."""
+        return True
+
+
+@cython.no_gc
+@cython.freelist(64)
+@cython.cclass
+class Payload:
+    form: cython.int  # With `meta`, what the codec needs to rebuild the value.
+    meta: bytes
+    nbytes: cython.Py_ssize_t
+    owner: Any  # Holds the bytes. An array's elements count in C order.
+    borrowed: cython.bint
+    filled: Any  # The view of the caller's `out` that a receive returns.
+    address: cython.size_t
+    indirect: cython.bint  # One of `base`, `parts` and `stage` is set.
+    base: Payload | None
+    start: cython.Py_ssize_t  # The offset in `base`, or that of the window now in `stage`.
+    parts: list[Payload] | None
+    starts: list[int]
+    stage: Any
+    pins: list[Pin] | None
+    closing: cython.bint
+
+    def locate(self, offset: cython.Py_ssize_t) -> cython.size_t:
+        """Return the address of a byte. `run(offset)` bytes are contiguous from there."""
+        if not self.indirect:
+            return self.address + offset
+        if self.base is not None:
+            return self.base.locate(self.start + offset)
+        if self.parts is not None:
+            index: cython.Py_ssize_t = self._part_at(offset)
+            return self.parts[index].locate(offset - self.starts[index])
+        start: cython.Py_ssize_t = offset - offset % array_nbytes(self.stage)
+        if start != self.start:
+            copy_range(self.owner, start // self.stage.itemsize, self.stage, store=False)
+            self.start = start
+        return self.address + offset - start
+
+    def run(self, offset: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        rest: cython.Py_ssize_t = self.nbytes - offset
+        if not self.indirect or not rest:
+            return rest
+        if self.base is not None:
+            return min(rest, self.base.run(self.start + offset))
+        if self.parts is not None:
+            index: cython.Py_ssize_t = self._part_at(offset)
+            return self.parts[index].run(offset - self.starts[index])
+        return min(rest, array_nbytes(self.stage) - offset % array_nbytes(self.stage))
+
+    def write(
+        self, offset: cython.Py_ssize_t, source: cython.size_t, nbytes: cython.Py_ssize_t
+    ) -> cython.int:
+        """Copy bytes in. A strided array must be written in order."""
+        if not self.indirect:
+            copy(self.address + offset, source, nbytes)
+            return 0
+        if self.base is not None:
+            return self.base.write(self.start + offset, source, nbytes)
+        while nbytes:
+            run: cython.Py_ssize_t = self.run(offset)
+            step: cython.Py_ssize_t = min(run, nbytes)
+            if self.parts is not None:
+                index: cython.Py_ssize_t = self._part_at(offset)
+                self.parts[index].write(offset - self.starts[index], source, step)
+            else:
+                within: cython.Py_ssize_t = offset % array_nbytes(self.stage)
+                copy(self.address + within, source, step)
+                if step == run:
+                    first = (offset - within) // self.stage.itemsize
+                    copy_range(self.owner, first, self.stage, store=True)
+            offset += step
+            source += step
+            nbytes -= step
+        return 0
+
+    def read(self, target: cython.size_t) -> cython.int:
+        """Copy all the bytes out."""
+        offset: cython.Py_ssize_t = 0
+        while offset < self.nbytes:
+            step: cython.Py_ssize_t = self.run(offset)
+            copy(target + offset, self.locate(offset), step)
+            offset += step
+        return 0
+
+    def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> Payload:
+        """Return a part as raw bytes. It follows this payload through a `release`."""
+        part: Payload = of_memory(None, 0, nbytes)
+        part.indirect = nbytes > 0
+        part.base = self
+        part.start = start
+        return part
+
+    def pin(self, offset: cython.Py_ssize_t, pin: Pin) -> Any:
+        """Keep the run at `offset` in place until `unpin`. Return its owner; None refuses."""
+        holder: Payload = self._holder(offset)
+        if holder.closing or holder.indirect:
+            return None
+        if holder.pins is None:
+            holder.pins = []
+        holder.pins.append(pin)
+        return holder.owner
+
+    def unpin(self, offset: cython.Py_ssize_t, pin: Pin) -> cython.int:
+        pins: list[Pin] | None = self._holder(offset).pins
+        if pins is not None and pin in pins:
+            pins.remove(pin)
+        return 0
+
+    def quiet(self) -> cython.bint:
+        """Shut all pins, and say whether nothing outside touches the memory any more."""
+        if self.base is not None:
+            return self.base.quiet()
+        self.closing = True
+        quiet: cython.bint = True
+        part: Payload
+        for part in self.parts or ():
+            quiet &= part.quiet()
+        pin: Pin
+        for pin in tuple(self.pins or ()):
+            quiet &= pin.shut()
+        return quiet
+
+    def release(self) -> cython.bint:
+        """Go on with a private copy of what is borrowed. False asks to be called again later."""
+        if self.base is not None:
+            return self.base.release()
+        if not self.borrowed:
+            return True
+        if not self.quiet():
+            return False
+        part: Payload
+        for part in self.parts or ():
+            part.release()
+        if self.parts is None:
+            self.owner = self.owner.copy()
+            if self.stage is None:
+                self.address = array_address(self.owner)
+        self.borrowed = False
+        self.filled = None
+        return True
+
+    def _holder(self, offset: cython.Py_ssize_t) -> Payload:
+        if self.base is not None:
+            return self.base._holder(self.start + offset)
+        if self.parts is None:
+            return self
+        index: cython.Py_ssize_t = self._part_at(offset)
+        return self.parts[index]._holder(offset - self.starts[index])
+
+    def _part_at(self, offset: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        return bisect_right(self.starts, offset) - 1
+
+
+def of_memory(owner: object, address: cython.size_t, nbytes: cython.Py_ssize_t) -> Payload:
+    """Wrap contiguous memory that is the library's own, and that `owner` keeps alive."""
+    payload: Payload = Payload.__new__(Payload)
+    payload.form = RAW
+    payload.meta = b""
+    payload.owner = owner
+    payload.address = address
+    payload.nbytes = nbytes
+    return payload
+
+
+def of_bytes(value: bytes) -> Payload:
+    return of_memory(value, bytes_address(value), len(value))
+
+
+def of_array(array: Any, borrowed: cython.bint) -> Payload:
+    """Wrap the elements of an `ndarray` that holds no objects, without copying them."""
+    payload: Payload = of_memory(array, array_address(array), array_nbytes(array))
+    payload.borrowed = borrowed
+    if payload.nbytes and not is_contiguous(array):
+        payload.indirect = True
+        payload.stage = np.empty(min(array.size, STAGE // array.itemsize + 1), array.dtype)
+        payload.address = array_address(payload.stage)
+        payload.start = -1
+    return payload
+
+
+def of_parts(parts: list[Payload]) -> Payload:
+    """Join one or more payloads end to end, without copying them."""
+    payload: Payload = of_memory(None, 0, 0)
+    payload.indirect = True
+    payload.parts = parts
+    payload.starts = []
+    for part in parts:
+        payload.starts.append(payload.nbytes)
+        payload.nbytes += part.nbytes
+        payload.borrowed |= part.borrowed or part.base is not None
+    return payload
