@@ -1,0 +1,55 @@
+from actormpi.base.frame cimport DATA, Frame, new_frame
+from actormpi.base.operation cimport Operation
+from actormpi.base.payload cimport Payload
+
+cdef class Link
+
+cdef class Hub:
+    cdef readonly object loop
+    cdef readonly bint delivering
+    cdef bint scheduled
+
+    cpdef int receive(self, Link link, Frame frame) except -1
+    cpdef int lose(self, Link link, str reason) except -1
+    cpdef int stir(self) except -1
+
+cdef class Stream(Operation):
+    cdef readonly Payload payload
+    cdef readonly long origin
+    cdef readonly long dest
+    cdef readonly unsigned int ticket
+    cdef readonly Py_ssize_t offset
+    cdef readonly Py_ssize_t end
+
+cdef class Link:
+    cdef readonly Hub hub
+    cdef readonly object ranks
+    cdef readonly long first
+    cdef readonly long stop
+    cdef public Py_ssize_t whole_limit
+    cdef public Py_ssize_t eager_limit
+    cdef public Py_ssize_t chunk_limit
+    cdef readonly bint dead
+    cdef readonly bint pending
+    cdef public bint unflushed
+    cdef readonly object backlog
+    cdef bint queued
+    cdef object streams
+    cdef Py_ssize_t streak
+
+    cpdef bint put(self, Frame frame) except -1
+    cpdef bint put_chunk(self, Frame frame, Stream stream) except -1
+    cpdef int end_stream(self, Stream stream) except -1
+    cpdef bint poll(self) except -1
+    cpdef int flush(self) except -1
+    cpdef int arm(self) except -1
+    cpdef int check(self) except -1
+    cpdef bint send(self, Frame frame) except -1
+    cpdef int queue(self, Frame frame, Operation waiting) except -1
+    cpdef int stream(self, Stream stream) except -1
+    cpdef bint pump(self) except -1
+    cdef bint _pump_backlog(self) except -1
+    cdef bint _pump_stream(self) except -1
+
+cdef class LocalLink(Link):
+    pass

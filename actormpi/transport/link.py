@@ -1,0 +1,221 @@
+"""The one interface of all transports: an ordered, reliable path to one process.
+
+A transport implements `put` and `poll`; this class queues what `put` has no room for.
+Frames leave in the order given, except that they may overtake the DATA of a stream, so
+a large transfer never holds up a small message.
+"""
+
+from __future__ import annotations
+
+from asyncio import AbstractEventLoop
+from collections import deque
+
+import cython
+
+from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
+from actormpi.base.payload import Payload
+
+if not cython.compiled:
+    from actormpi.base.frame import DATA, new_frame
+
+SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 8192)
+STREAK = cython.declare(cython.Py_ssize_t, 4 << 20)  # Bytes before the next stream has a turn.
+
+
+class Hub:
+    """What a link needs of the progress loop that drives it."""
+
+    loop: AbstractEventLoop | None
+    delivering: cython.bint
+    scheduled: cython.bint
+
+    def receive(self, link: Link, frame: Frame) -> cython.int:
+        """Take an arriving frame, whose body must be aligned to 16 bytes."""
+        return 0
+
+    def lose(self, link: Link, reason: str) -> cython.int:
+        """Give up on the link's process, once all that it sent has been received."""
+        return 0
+
+    def stir(self) -> cython.int:
+        """Poll all links on the next turn of the loop."""
+        return 0
+
+
+class Stream(Operation):
+    """The bytes `offset:end` of a payload, on their way out as DATA frames."""
+
+    payload: Payload
+    origin: cython.long
+    dest: cython.long
+    ticket: cython.uint
+    offset: cython.Py_ssize_t
+    end: cython.Py_ssize_t
+
+
+class Link:
+    hub: Hub
+    ranks: range  # The world ranks at the other end.
+    first: cython.long
+    stop: cython.long
+    whole_limit: cython.Py_ssize_t  # The largest body of a WHOLE frame,
+    eager_limit: cython.Py_ssize_t  # of a message sent unasked,
+    chunk_limit: cython.Py_ssize_t  # and of a DATA frame.
+    dead: cython.bint
+    pending: cython.bint  # `pump` has work to do.
+    unflushed: cython.bint  # `flush` has work to do.
+    backlog: deque[Frame]
+    queued: cython.bint  # The backlog is not empty.
+    streams: deque[Stream]
+    streak: cython.Py_ssize_t
+
+    def __init__(self, hub: Hub, ranks: range) -> None:
+        self.hub = hub
+        self.ranks = ranks
+        self.first = ranks.start
+        self.stop = ranks.stop
+        self.whole_limit = 16 << 10
+        self.eager_limit = 256 << 10
+        self.chunk_limit = 64 << 10
+        self.backlog = deque()
+        self.streams = deque()
+
+    # What a transport implements.
+
+    def put(self, frame: Frame) -> cython.bint:
+        """Take a copy of the frame, or return False if there is no room for it now."""
+        return False
+
+    def put_chunk(self, frame: Frame, stream: Stream) -> cython.bint:
+        """Put a DATA frame. A transport that keeps its body must pin `stream.payload`."""
+        return self.put(frame)
+
+    def end_stream(self, stream: Stream) -> cython.int:
+        """All chunks are put. Finish the stream, once nothing reads its payload."""
+        return stream.finish()
+
+    def poll(self) -> cython.bint:
+        """Pass the next frame, if any, to `hub.receive`. Say whether anything happened."""
+        return False
+
+    def flush(self) -> cython.int:
+        """Send what `put` has held back. Called at each wait and turn while `unflushed`."""
+        return 0
+
+    def arm(self) -> cython.int:
+        """See that the loop wakes when a frame arrives or room frees. One more poll follows."""
+        return 0
+
+    def check(self) -> cython.int:
+        """Do what the loop's callbacks would, for a caller who keeps the loop from running."""
+        return 0
+
+    def attach(self, loop: AbstractEventLoop) -> None:
+        """Start watching descriptors with `loop`."""
+
+    def detach(self, loop: AbstractEventLoop) -> None:
+        """Stop watching descriptors. The link may be attached again, to another loop."""
+
+    def close(self) -> None:
+        """Release what the link holds. It is detached, and will not be used again."""
+        self.dead = True
+        self.pending = self.queued = self.unflushed = False
+        self.backlog.clear()
+        self.streams.clear()
+
+    def disown(self) -> None:
+        """In a forked child, close inherited descriptors without disturbing the parent."""
+
+    # What the layers above call.
+
+    def send(self, frame: Frame) -> cython.bint:
+        """Put the frame if it is next in order, and say whether it went."""
+        return not self.queued and not self.dead and self.put(frame)
+
+    def queue(self, frame: Frame, waiting: Operation | None) -> cython.int:
+        """Send the frame now or later, and then finish `waiting`."""
+        if self.send(frame):
+            return 0 if waiting is None else waiting.finish()
+        if not self.dead:
+            frame.own_body()
+            frame.waiting = waiting
+            self.backlog.append(frame)
+            self.pending = self.queued = True
+            self.hub.stir()
+        return 0
+
+    def stream(self, stream: Stream) -> cython.int:
+        """Send a stream's bytes, the first `eager_limit` of them at once if there is room."""
+        if self.dead:
+            return 0
+        self.streams.append(stream)
+        self.pending = True
+        while stream.offset < self.eager_limit and len(self.streams) == 1 and self.pump():
+            pass
+        return self.hub.stir() if self.pending else 0
+
+    def pump(self) -> cython.bint:
+        """Put the backlog, or else one chunk. Say whether anything went."""
+        moved: cython.bint = self._pump_backlog() if self.queued else self._pump_stream()
+        self.pending = self.queued or len(self.streams) > 0
+        return moved
+
+    def _pump_backlog(self) -> cython.bint:
+        moved: cython.Py_ssize_t = 0
+        while self.queued and moved < 256:
+            frame: Frame = self.backlog[0]
+            if not self.put(frame) or self.dead:
+                break
+            self.backlog.popleft()
+            self.queued = len(self.backlog) > 0
+            moved += 1
+            if frame.waiting is not None:
+                frame.waiting.finish()
+        return moved > 0
+
+    def _pump_stream(self) -> cython.bint:
+        if not self.streams:
+            return False
+        stream: Stream = self.streams[0]
+        if not stream.finished and stream.offset < stream.end:
+            # In eighths, so that the receiver empties one chunk while the next is filled.
+            size: cython.Py_ssize_t = max((stream.payload.nbytes >> 3) & ~4095, SMALLEST_CHUNK)
+            frame: Frame = new_frame(DATA, stream.origin, stream.dest)
+            frame.ticket = stream.ticket
+            frame.tag = stream.offset
+            frame.nbytes = min(
+                size,
+                self.chunk_limit,
+                stream.end - stream.offset,
+                stream.payload.run(stream.offset),
+            )
+            frame.body = stream.payload.locate(stream.offset)
+            if not self.put_chunk(frame, stream) or self.dead:
+                return False
+            stream.offset += frame.nbytes
+            self.streak += frame.nbytes
+        if stream.finished or stream.offset == stream.end:
+            self.streams.popleft()
+            self.streak = 0
+            self.end_stream(stream)
+        elif self.streak >= STREAK:
+            self.streams.rotate(-1)
+            self.streak = 0
+        return True
+
+
+class LocalLink(Link):
+    """The in-process transport: the receiver copies straight from the sender's memory."""
+
+    def __init__(self, hub: Hub, ranks: range) -> None:
+        super().__init__(hub, ranks)
+        self.whole_limit = self.eager_limit
+        self.chunk_limit = 1 << 20
+
+    def put(self, frame: Frame) -> cython.bint:
+        # An answer to a delivery waits for the next poll, so that deliveries never nest.
+        if self.hub.delivering:
+            return False
+        self.hub.receive(self, frame)
+        return True

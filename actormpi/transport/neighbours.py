@@ -1,0 +1,117 @@
+"""Link the processes of one host, each pair over an abstract Unix socket and a memfd.
+
+Neither has a name in the file system, so nothing outlives the processes. The pages of a
+ring are only touched, and so only exist, once the pair talks.
+"""
+
+import asyncio
+import fcntl
+import os
+import secrets
+import socket
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from actormpi.base.errors import RankFailedError, name_ranks
+from actormpi.base.native import Mapping
+from actormpi.transport.link import Hub
+from actormpi.transport.shm import ShmLink, shared_size
+
+LARGEST_RING = 512 << 10
+SMALLEST_RING = 64 << 10
+RING_BUDGET = 128 << 20  # For all rings of a host, as far as the smallest size allows.
+_GREETING = struct.Struct("Q16s")
+
+
+class Neighbour(NamedTuple):
+    ranks: range
+    name: str  # The socket that the process listens on.
+    token: bytes  # Known only to the job, through the rendezvous.
+
+
+def ring_capacity(processes: int) -> int:
+    share = RING_BUDGET // processes**2
+    return min(max(1 << share.bit_length() >> 1, SMALLEST_RING), LARGEST_RING)
+
+
+def sealed_memory(nbytes: int) -> int:
+    """Return a memfd that no holder can shrink under another's mapping."""
+    fd = os.memfd_create("actormpi", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(fd, nbytes)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    return fd
+
+
+def credentials(connection: socket.socket) -> tuple[int, int]:
+    """Return the pid, as this process numbers it, and the uid of a socket's other end."""
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    pid, uid, _ = struct.unpack("iII", raw)
+    return pid, uid
+
+
+class Doorstep:
+    """Listens for this host's other processes until all are linked."""
+
+    def __init__(self) -> None:
+        self.name = f"actormpi-{secrets.token_hex(12)}"
+        self.token = secrets.token_bytes(16)
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        self._listener.bind(f"\0{self.name}")
+        self._listener.listen(socket.SOMAXCONN)
+
+    def close(self) -> None:
+        self._listener.close()
+
+    async def link(self, hub: Hub, mine: range, others: Sequence[Neighbour]) -> list[ShmLink]:
+        """Call on each process with lower ranks, and let in those with higher ones."""
+        capacity = ring_capacity(len(others) + 1)
+        links = [_call(hub, mine, n, capacity) for n in others if n.ranks.start < mine.start]
+        expected = {n.ranks.start: n.ranks for n in others if n.ranks.start > mine.start}
+        while expected:
+            connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+            first, fds = await self._greeting(connection)
+            if first in expected and len(fds) == 1:
+                memory = Mapping(fds[0], shared_size(capacity))
+                links.append(ShmLink(hub, expected.pop(first), connection, memory, capacity, True))
+            else:
+                connection.close()
+            for fd in fds:
+                os.close(fd)
+        return links
+
+    async def _greeting(self, connection: socket.socket) -> tuple[int | None, list[int]]:
+        """Return the caller's first rank, None for a stranger, and the descriptors it sent."""
+        connection.setblocking(False)
+        deadline = asyncio.get_running_loop().time() + 10
+        while credentials(connection)[1] == os.geteuid():
+            try:
+                data, fds, _, _ = socket.recv_fds(connection, _GREETING.size, 1)
+            except BlockingIOError:
+                if asyncio.get_running_loop().time() > deadline:
+                    break
+                await asyncio.sleep(0.001)
+            else:
+                first, token = _GREETING.unpack(data.ljust(_GREETING.size))
+                return first if secrets.compare_digest(token, self.token) else None, fds
+        return None, []
+
+
+def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> ShmLink:
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    fd = sealed_memory(shared_size(capacity))
+    try:
+        connection.connect(f"\0{other.name}")
+        if credentials(connection)[1] != os.geteuid():
+            raise ConnectionRefusedError("its socket now belongs to another user")
+        socket.send_fds(connection, [_GREETING.pack(mine.start, other.token)], [fd])
+        memory = Mapping(fd, shared_size(capacity))
+    except ConnectionError as error:
+        connection.close()
+        raise RankFailedError(
+            f"{name_ranks(other.ranks)} ended while the job was starting: {error}", other.ranks
+        ) from error
+    finally:
+        os.close(fd)
+    connection.setblocking(False)
+    return ShmLink(hub, other.ranks, connection, memory, capacity, False)

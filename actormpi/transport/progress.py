@@ -1,0 +1,333 @@
+"""Drive all links of a process from its event loop.
+
+A wait tries four things in turn: the operation may be finished already; it spins for a
+few microseconds; the links are polled between turns of the loop; the process sleeps.
+
+Invariant: whenever the loop runs, either a turn is scheduled or every link is armed.
+"""
+
+from __future__ import annotations
+
+import os
+from asyncio import AbstractEventLoop, Future, Task, TimerHandle, current_task
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import cython
+
+from actormpi.base.errors import MPIError, ProtocolError, name_ranks
+from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
+from actormpi.transport.link import Hub, Link
+
+if not cython.compiled:
+    from actormpi.base.native import current_thread, now, relinquish
+
+# Nanoseconds.
+SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kept from running.
+POLLING = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
+WATCH = cython.declare(cython.long, 250_000_000)  # Between ticks, while anything waits.
+# Idle polls in a spin. The count doubles when a spin pays, and halves when it does not.
+LEAST_PATIENCE = cython.declare(cython.long, 256)
+MOST_PATIENCE = cython.declare(cython.long, 4096)
+
+
+_all: WeakSet[Progress] = WeakSet()
+
+
+def _disown_all() -> None:
+    for progress in _all:
+        progress.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
+
+
+class Progress(Hub):
+    links: list[Link]
+    parked: dict[Parked, None]  # The waits that sleep.
+    frames: cython.size_t  # How many have arrived.
+    crowded: cython.bint  # More processes than cores: polling gives the core away.
+    throttled: cython.bint  # More processes than the CPU quota feeds: no polling at all.
+    batching: cython.bint  # Some link may set `unflushed`.
+    thread: cython.size_t
+    disowned: cython.bint
+    ready: list[Operation]  # Routines that can take a step.
+    runnable: cython.long  # Waits that will resume on the next turn.
+    patience: cython.long
+    countdown: cython.long
+    last_look: cython.long
+    slice_end: cython.long
+    poll_until: cython.long
+    turn_callback: Callable[[], None] | None
+    alarm: TimerHandle | None
+    alarm_at: cython.long
+
+    def __init__(self) -> None:
+        self.links = []
+        self.parked = {}
+        self.ready = []
+        self.patience = MOST_PATIENCE
+        _all.add(self)
+
+    def attach(self, loop: AbstractEventLoop) -> None:
+        self.loop = loop
+        self.thread = current_thread()
+        self.turn_callback = self.turn
+        self.scheduled = False
+        self.runnable = 0
+        for link in self.links:
+            link.attach(loop)
+        self.stir()
+
+    def detach(self) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+        if self.loop is not None:
+            self.flush()
+            for link in self.links:
+                link.detach(self.loop)
+        self.loop = self.alarm = self.turn_callback = None
+
+    def close(self) -> None:
+        if not self.disowned:
+            for link in self.links:
+                link.close()
+
+    def disown(self) -> None:
+        """In a forked child, let go of the parent's links and refuse all calls."""
+        self.thread = 0
+        self.disowned = True
+        self.loop = None
+        for link in self.links:
+            link.disown()
+
+    def check_thread(self) -> cython.int:
+        if self.thread == current_thread():
+            return 0
+        where = "a forked child" if self.disowned else "another thread"
+        raise MPIError(
+            f"actormpi was called from {where}. A rank belongs to the process and thread of its "
+            "event loop; from a thread, use asyncio.run_coroutine_threadsafe."
+        )
+
+    def receive(self, link: Link, frame: Frame) -> cython.int:
+        self.frames += 1
+        self.delivering = True
+        try:
+            if not link.first <= frame.source < link.stop:
+                raise ProtocolError(f"a frame from {name_ranks(link.ranks)} names {frame.source}")
+            self.deliver(frame)
+        except ProtocolError as error:
+            self.lose(link, f"it sent a malformed frame: {error}")
+        finally:
+            self.delivering = False
+        return 0
+
+    def deliver(self, frame: Frame) -> cython.int:
+        return 0
+
+    def lose(self, link: Link, reason: str) -> cython.int:
+        if self.loop is not None:
+            link.detach(self.loop)
+        link.close()
+        self.links = [other for other in self.links if other is not link]
+        return 0
+
+    def stir(self) -> cython.int:
+        if not self.scheduled and self.loop is not None and self.turn_callback is not None:
+            self.scheduled = True
+            self.loop.call_soon(self.turn_callback)
+        return 0
+
+    def schedule(self, routine: Operation) -> cython.int:
+        """Call `routine.step()` soon, outside any delivery."""
+        self.ready.append(routine)
+        return 0 if self.scheduled else self.stir()
+
+    def advance(self) -> cython.bint:
+        """Move each link by a frame and each ready routine by a step. Say whether any moved."""
+        if self.delivering:
+            return False
+        moved: cython.bint = False
+        for link in self.links:
+            moved |= link.poll()
+            if link.pending:
+                moved |= link.pump()
+        if self.ready:
+            moved = True
+            routine: Operation
+            if len(self.ready) == 1:
+                routine = self.ready.pop()
+                routine.step()
+            else:
+                ready, self.ready = self.ready, []
+                for routine in ready:
+                    routine.step()
+        return moved
+
+    def flush(self) -> cython.int:
+        for link in self.links:
+            if link.unflushed:
+                link.flush()
+        return 0
+
+    def spin(self, operation: Operation) -> cython.int:
+        """Advance until `operation` finishes, the links fall idle, or the slice is spent."""
+        idle: cython.long = 0
+        moves: cython.long = 0
+        while not operation.finished:
+            if self.advance():
+                idle = 0
+                moves += 1
+                if moves > 2 and now() > self.slice_end:
+                    return 0
+                continue
+            if self.batching:
+                self.flush()
+            # Spinning cannot help if only a task of this loop can end the wait.
+            if self.runnable > 0 or self.throttled or len(self.links) < 2:
+                return 0
+            idle += 64 if self.crowded else 1
+            if idle >= self.patience:
+                self.patience = max(self.patience >> 1, LEAST_PATIENCE)
+                return 0
+            if idle & 63 == 0 and now() > self.slice_end:
+                return 0
+            if self.crowded:
+                relinquish()
+        self.patience = min(self.patience << 1, MOST_PATIENCE)
+        return 0
+
+    def test(self, operation: Operation) -> cython.int:
+        """Advance without waiting, for a caller who may never let the loop run."""
+        self.check_thread()
+        if self.loop is None or self.delivering:
+            return 0
+        start: cython.long = now()
+        while not operation.finished and self.advance() and now() < start + SLICE:
+            pass
+        self.flush()
+        if start > self.slice_end and start > self.poll_until:
+            self.poll_until = start + SLICE
+            for link in self.links:
+                link.check()
+            if self.alarm is not None and start > self.alarm_at:
+                self.ring_alarm()
+        return 0
+
+    def overdue(self) -> cython.bint:
+        """Say whether the loop should run. The clock is read less often while calls are quick."""
+        if self.countdown > 0:
+            self.countdown -= 1
+            return False
+        time: cython.long = now()
+        self.countdown = 7 if time - self.last_look < 8_000 else 0
+        self.last_look = time
+        return time > self.slice_end
+
+    def turn(self) -> None:
+        """Poll once between turns of the loop; then poll again, or go to sleep."""
+        self.scheduled = False
+        if self.loop is None:
+            return
+        start: cython.long = now()
+        frames: cython.size_t = self.frames
+        moved: cython.bint = False
+        try:
+            while self.advance():
+                moved = True
+                if now() > start + SLICE // 2:
+                    break
+            self.flush()
+        finally:
+            # Also when a handler raises: the invariant must hold.
+            if moved or self.frames != frames:
+                self.stir()
+        time: cython.long = now()
+        self.slice_end = time + SLICE
+        if moved:
+            self.poll_until = time + POLLING
+        elif self.runnable > 0:
+            self.stir()
+        elif time < self.poll_until and not self.throttled and len(self.links) > 1:
+            relinquish()
+            self.stir()
+        else:
+            for link in self.links:
+                link.arm()
+            if self.advance():
+                self.stir()
+            if self.parked:
+                self.remind(WATCH)
+
+    def remind(self, delay: cython.long) -> cython.int:
+        """Call `tick` within `delay` nanoseconds."""
+        at: cython.long = now() + delay
+        if self.loop is None or (self.alarm is not None and self.alarm_at <= at):
+            return 0
+        if self.alarm is not None:
+            self.alarm.cancel()
+        self.alarm_at = at
+        self.alarm = self.loop.call_later(delay / 1e9, self.ring_alarm)
+        return 0
+
+    def ring_alarm(self) -> None:
+        if self.alarm is not None:
+            self.alarm.cancel()
+        self.alarm = None
+        if self.parked:
+            self.remind(WATCH)
+        self.stir()
+        self.tick()
+
+    def tick(self) -> cython.int:
+        return 0
+
+
+class Parked(Operation):
+    """A task that sleeps until `operation` finishes."""
+
+    progress: Progress
+    operation: Operation
+    future: Future[None]
+    task: Task[Any] | None
+    scope: Any  # Says whose wait it is.
+    call: str
+    since: cython.long  # As `time.monotonic_ns` counts.
+    woken: cython.bint
+
+    def notify(self, operation: Operation) -> cython.int:
+        if not self.future.done():
+            self.woken = True
+            self.progress.runnable += 1
+            self.future.set_result(None)
+        return 0
+
+    def leave(self) -> cython.int:
+        self.progress.runnable -= self.woken
+        self.progress.parked.pop(self, None)
+        return self.operation.unlisten(self)
+
+
+def park(progress: Progress, operation: Operation, scope: object, call: str) -> Parked:
+    """Prepare the running task to yield `future`, which the operation's end completes."""
+    if progress.loop is None:
+        raise MPIError(f"{call}() cannot finish, because this rank's last session has closed.")
+    parked: Parked = Parked.__new__(Parked)
+    parked.progress = progress
+    parked.operation = operation
+    parked.future = progress.loop.create_future()
+    parked.future._asyncio_future_blocking = True
+    parked.task = current_task(progress.loop)
+    parked.scope = scope
+    parked.call = call
+    parked.since = now()
+    operation.listen(parked)
+    progress.parked[parked] = None
+    progress.poll_until = parked.since + POLLING
+    if progress.alarm is None:
+        progress.remind(WATCH)
+    progress.stir()
+    return parked

@@ -1,0 +1,22 @@
+cimport cython
+
+from actormpi.base.frame cimport META_LIMIT, Frame, read_frame
+from actormpi.base.native cimport Mapping, fence, load, load32, prefetch, store, store32, swap
+
+@cython.final
+cdef class Ring:
+    cdef Mapping mapping
+    cdef size_t control
+    cdef size_t records
+    cdef readonly size_t capacity
+    cdef size_t position
+    cdef size_t published
+
+    cpdef bint write(self, Frame frame) except -1
+    cpdef Frame peek(self)
+    cpdef bint consume(self, Frame frame) noexcept
+    cpdef void sleep_reader(self) noexcept
+    cpdef void sleep_writer(self) noexcept
+    cpdef bint reader_needs_waking(self) noexcept
+
+cpdef Py_ssize_t footprint(Py_ssize_t capacity) noexcept

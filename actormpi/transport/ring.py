@@ -1,0 +1,127 @@
+"""A single-producer, single-consumer queue of frames in shared memory.
+
+    consumed | reader asleep | writer asleep | records: `capacity` bytes | overhang
+
+The three words lie two cache lines apart. A record is a frame, padded to whole cache
+lines. It is never split: one that starts near the end runs on into the overhang.
+
+A record is ready when its first word holds the stamp of its position. The reader polls
+that word, so a small message costs one cache miss, and the reader writes nothing back
+but, now and then, how much it has consumed.
+"""
+
+from __future__ import annotations
+
+import cython
+
+from actormpi.base.frame import Frame
+from actormpi.base.native import Mapping
+
+if not cython.compiled:
+    from actormpi.base.frame import META_LIMIT, read_frame
+    from actormpi.base.native import fence, load, load32, prefetch, store, store32, swap
+
+LINE = cython.declare(cython.size_t, 64)
+CONSUMED = cython.declare(cython.size_t, 0)
+READER_ASLEEP = cython.declare(cython.size_t, 128)
+WRITER_ASLEEP = cython.declare(cython.size_t, 256)
+RECORDS = cython.declare(cython.size_t, 384)
+
+
+def footprint(capacity: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """Return the bytes that a ring needs. A body may be up to an eighth of `capacity`."""
+    return RECORDS + capacity + _largest_record(capacity) + LINE
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _largest_record(capacity: cython.size_t) -> cython.size_t:
+    return LINE + META_LIMIT + (capacity >> 3)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _record_size(frame: Frame) -> cython.size_t:
+    return (frame.head_size() + frame.body_size() + 63) & ~63
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _stamp(position: cython.size_t) -> cython.uint:
+    return (position >> 6) + 1
+
+
+class Ring:
+    """One end of a ring: use either `write`, or `peek` and `consume`."""
+
+    mapping: Mapping
+    control: cython.size_t
+    records: cython.size_t
+    capacity: cython.size_t  # A power of two, 64 KiB or more.
+    position: cython.size_t  # Bytes written, or consumed, so far.
+    published: cython.size_t  # The last known value of the `consumed` word.
+
+    def __init__(self, mapping: Mapping, offset: int, capacity: int) -> None:
+        self.mapping = mapping
+        self.control = mapping.address + offset
+        self.records = self.control + RECORDS
+        self.capacity = capacity
+
+    def write(self, frame: Frame) -> cython.bint:
+        """Append a frame, or return False if the ring is full."""
+        end: cython.size_t = self.position + _record_size(frame)
+        if end + LINE > self.published + self.capacity:
+            # Acquire: pairs with the store in `consume`, so the reader is done with this room.
+            self.published = load(self.control + CONSUMED)
+            if end + LINE > self.published + self.capacity:
+                return False
+        # Old body bytes could look like the next record's stamp.
+        following: cython.size_t = self.records + (end & (self.capacity - 1))
+        if load32(following) == _stamp(end):
+            store32(following, ~_stamp(end))
+        record: cython.size_t = self.records + (self.position & (self.capacity - 1))
+        frame.write(record)
+        # Release: pairs with the load in `peek`, so a reader who sees the stamp sees the frame.
+        store32(record, _stamp(self.position))
+        self.position = end
+        prefetch(self.records + ((end + 4 * LINE) & (self.capacity - 1)))
+        return True
+
+    def peek(self) -> Frame | None:
+        """Return the next frame, whose body stays valid until `consume`."""
+        record: cython.size_t = self.records + (self.position & (self.capacity - 1))
+        if load32(record) != _stamp(self.position):
+            return None
+        return read_frame(record, _largest_record(self.capacity))
+
+    def consume(self, frame: Frame) -> cython.bint:
+        """Free the frame's record, and say whether the writer needs waking."""
+        self.position += _record_size(frame)
+        # A writer stops only when more than this is unpublished, so it is never left waiting.
+        if self.position - self.published < self.capacity >> 3:
+            return False
+        self.published = self.position
+        store(self.control + CONSUMED, self.position)
+        return _needs_waking(self.control + WRITER_ASLEEP)
+
+    def sleep_reader(self) -> None:
+        """Ask to be woken by the next `write`. Then `peek` once more, before sleeping."""
+        swap(self.control + READER_ASLEEP, 1)
+        fence()
+
+    def sleep_writer(self) -> None:
+        """Ask to be woken when room frees. Then `write` once more, before sleeping."""
+        swap(self.control + WRITER_ASLEEP, 1)
+        fence()
+
+    def reader_needs_waking(self) -> cython.bint:
+        return _needs_waking(self.control + READER_ASLEEP)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _needs_waking(flag: cython.size_t) -> cython.bint:
+    # Pairs with the fence in `sleep_reader` and `sleep_writer`. Without both, each end
+    # could miss the other's store, and one would sleep on work that is already there.
+    fence()
+    return load(flag) != 0 and swap(flag, 0) != 0

@@ -1,0 +1,11 @@
+from actormpi.base.frame cimport Frame
+from actormpi.base.native cimport Mapping
+from actormpi.transport.link cimport Hub, Link
+from actormpi.transport.ring cimport Ring, footprint
+
+cdef class ShmLink(Link):
+    cdef Ring inbound
+    cdef Ring outbound
+    cdef object socket
+
+    cdef int wake_peer(self) except -1

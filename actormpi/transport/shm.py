@@ -1,0 +1,106 @@
+"""The link to a process on this host: a ring each way, and a Unix socket.
+
+The socket is the doorbell that wakes a sleeping peer, and its end is the peer's death.
+"""
+
+from __future__ import annotations
+
+from asyncio import AbstractEventLoop
+from contextlib import suppress
+from socket import MSG_NOSIGNAL, socket
+
+import cython
+
+from actormpi.base.errors import ProtocolError
+from actormpi.base.frame import Frame
+from actormpi.base.native import Mapping
+from actormpi.transport.link import Hub, Link
+from actormpi.transport.ring import Ring
+
+if not cython.compiled:
+    from actormpi.transport.ring import footprint
+
+
+def shared_size(capacity: int) -> int:
+    """Return the bytes of shared memory that a link needs."""
+    return 2 * footprint(capacity)
+
+
+class ShmLink(Link):
+    inbound: Ring
+    outbound: Ring
+    socket: socket
+
+    def __init__(
+        self, hub: Hub, ranks: range, bell: socket, memory: Mapping, capacity: int, lower: bool
+    ) -> None:
+        """`lower` says whether this end is the process with the lower ranks."""
+        super().__init__(hub, ranks)
+        rings = Ring(memory, 0, capacity), Ring(memory, footprint(capacity), capacity)
+        self.outbound, self.inbound = rings if lower else rings[::-1]
+        self.socket = bell
+        self.chunk_limit = capacity // 8
+        self.whole_limit = min(self.whole_limit, self.chunk_limit)
+
+    def put(self, frame: Frame) -> cython.bint:
+        if not self.outbound.write(frame):
+            return False
+        if self.outbound.reader_needs_waking():
+            self.wake_peer()
+        return True
+
+    def poll(self) -> cython.bint:
+        if self.dead:
+            return False
+        try:
+            frame: Frame | None = self.inbound.peek()
+        except ProtocolError as error:
+            self.hub.lose(self, f"it sent a malformed frame: {error}")
+            return True
+        if frame is None:
+            return False
+        try:
+            self.hub.receive(self, frame)
+        finally:
+            if self.inbound.consume(frame):
+                self.wake_peer()
+        return True
+
+    def arm(self) -> cython.int:
+        self.inbound.sleep_reader()
+        if self.pending:
+            self.outbound.sleep_writer()
+        return 0
+
+    def wake_peer(self) -> cython.int:
+        # A full socket will wake the peer anyway, and `check` deals with a closed one.
+        with suppress(OSError):
+            self.socket.send(b"!", MSG_NOSIGNAL)
+        return 0
+
+    def check(self) -> cython.int:
+        try:
+            alive = self.socket.recv(64)
+        except BlockingIOError:
+            return 0
+        except ConnectionError:
+            alive = b""
+        if not alive:
+            while self.poll():
+                pass
+            self.hub.lose(self, "its process has ended")
+        return self.hub.stir()
+
+    def attach(self, loop: AbstractEventLoop) -> None:
+        loop.add_reader(self.socket.fileno(), self.check)
+
+    def detach(self, loop: AbstractEventLoop) -> None:
+        if not self.dead:
+            loop.remove_reader(self.socket.fileno())
+
+    def close(self) -> None:
+        super().close()
+        self.socket.close()
+
+    def disown(self) -> None:
+        self.close()
