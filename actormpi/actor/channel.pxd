@@ -1,0 +1,43 @@
+cimport cython
+
+from actormpi.actor.node cimport Node
+from actormpi.base.operation cimport Operation
+
+cdef long ANY
+
+@cython.final
+cdef class Scope:
+    cdef readonly Node node
+    cdef readonly long rank
+    cdef readonly long index
+    cdef readonly dict departed
+    cdef readonly dict channels
+    cdef readonly dict unseen
+    cdef readonly list[Operation] running
+    cdef readonly list on_close
+    cdef readonly dict services
+    cdef public bint closed
+
+@cython.final
+cdef class Channel:
+    cdef readonly Scope scope
+    cdef readonly size_t context
+    cdef readonly object members
+    cdef readonly long rank
+    cdef readonly long size
+    cdef readonly str purpose
+    cdef public bint revoked
+    cdef public bint lingers
+    cdef public long counter
+    cdef readonly set acknowledged
+    cdef bint identity
+    cdef dict positions
+    cdef long epoch
+    cdef tuple failures
+    cdef bint deserted
+
+    cpdef long world_rank(self, long rank) except -1
+    cpdef long local_rank(self, long world_rank) except -2
+    cdef bint troubled(self) noexcept
+    cpdef object doom(self, long world_rank, Operation operation)
+    cdef int _refresh(self) except -1

@@ -1,0 +1,149 @@
+"""The steps by which an actor leaves a session, in good order or after an error."""
+
+from asyncio import CancelledError
+from typing import Any
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Scope
+from actormpi.actor.node import Node, handles
+from actormpi.base.errors import CollectiveMismatchError, name_ranks, report
+from actormpi.base.operation import Operation
+from actormpi.transport.link import Link
+
+FIRST_NEW_CONTEXT = 1 << 40
+
+
+class Farewell(Operation):
+    """Tells every process that this rank has closed, and finishes when each one knows.
+
+    From then on nothing more arrives: what is in the mailbox is all that nobody received.
+    """
+
+    def __init__(self, actor: Actor, scope: Scope) -> None:
+        self.actor = actor
+        self.scope = scope
+        self.unheard = set(actor.node.links)
+        scope.services[Farewell] = self
+        actor.on_sweep.append(self.review)
+        announce(actor, scope, None)
+
+    def heard(self, link: Link) -> None:
+        self.unheard.discard(link)
+        if not self.unheard and not self.finished:
+            self.actor.on_sweep.remove(self.review)
+            self.finish()
+
+    def review(self) -> None:
+        """A process whose ranks have all left may never answer, and need not."""
+        for link in list(self.unheard):
+            if has_left(link, self.scope):
+                self.heard(link)
+
+    def describe(self) -> str:
+        return f"close, which {name_ranks(self.needs())} must acknowledge"
+
+    def needs(self) -> list[int]:
+        return [rank for link in self.unheard for rank in link.ranks]
+
+
+def has_left(link: Link, scope: Scope) -> bool:
+    return link.dead or all(rank in scope.departed for rank in link.ranks)
+
+
+def announce(actor: Actor, scope: Scope, failure: str | None) -> None:
+    for link in actor.node.links:
+        actor.node.tell(actor.rank, link, -1, "left", (scope.index, failure))
+
+
+@handles("left")
+def _left(node: Node, source: int, value: Any) -> None:
+    session, failure = value
+    node.record_departure(int(session), source, None if failure is None else str(failure))
+    if failure is None:
+        node.tell(node.ranks.start, node.routes[source], source, "heard", session)
+
+
+@handles("heard")
+def _heard(actor: Actor, source: int, session: int) -> None:
+    if session in actor.scopes and Farewell in actor.scopes[session].services:
+        actor.scopes[session].services[Farewell].heard(actor.node.routes[source])
+
+
+def posted_receives(actor: Actor, scope: Scope) -> list[Any]:
+    entries: list[Any] = actor.inbox.posted.entries()
+    return [receive for receive in entries if receive.channel.scope is scope]
+
+
+def transfers(actor: Actor, scope: Scope) -> list[Any]:
+    """Return the session's unfinished sends, and the receives whose bodies are on their way."""
+    receives = [arrival.receive for arrival in actor.inbox.unfinished.values() if arrival.receive]
+    operations: list[Any] = [*actor.outbox.sends.values(), *receives]
+    return [operation for operation in operations if operation.channel.scope is scope]
+
+
+def stop_everything(actor: Actor, scope: Scope) -> None:
+    """End all operations of the session at once, as cancelled."""
+    for routine in list(scope.running):
+        routine.fail(CancelledError())
+    for receive in posted_receives(actor, scope):
+        receive.cancel()
+    for arrival in list(actor.inbox.unfinished.values()):
+        receive = arrival.receive
+        if receive is not None and receive.channel.scope is scope:
+            actor.inbox.forget(arrival)
+            receive.fail(CancelledError())
+    for send in transfers(actor, scope):
+        send.fail(CancelledError())
+
+
+def take_leftovers(actor: Actor, scope: Scope) -> list[Any]:
+    """Empty the mailbox of the session. Return the envelopes whose senders think them taken."""
+    last = len(actor.scopes) == 1
+    arrivals: list[Any] = [*actor.inbox.unexpected.entries(), *actor.inbox.claimed]
+    unreported = []
+    for arrival in arrivals:
+        if arrival.context in scope.channels or (last and arrival.context >= FIRST_NEW_CONTEXT):
+            if not arrival.unacknowledged:
+                unreported.append(arrival.frame)
+            actor.inbox.forget(arrival)
+    return unreported
+
+
+def check_leftovers(actor: Actor, scope: Scope, envelopes: list[Any]) -> None:
+    """Report messages that nobody received. Raise if one belongs to a collective."""
+    unreceived = []
+    strays = set()
+    for frame in envelopes:
+        channel = scope.channels.get(frame.context)
+        if channel is not None and channel.revoked:
+            continue
+        if channel is not None and channel.purpose == "collectives" and not channel.failed():
+            strays.add(frame.source)
+        elif channel.purpose == "messages" if channel is not None else frame.context % 2 == 0:
+            unreceived.append(frame)
+    if unreceived:
+        first = unreceived[0]
+        report(
+            f"rank {actor.rank} closed with {len(unreceived)} message(s) that nobody received, "
+            f"from {name_ranks({frame.source for frame in unreceived})}; the first has tag "
+            f"{first.tag} and {first.nbytes} bytes."
+        )
+    if strays:
+        raise CollectiveMismatchError(
+            f"rank {actor.rank} closed with data left over from a collective call of "
+            f"{name_ranks(strays)}. All ranks must make the same collective calls, in the same "
+            "order and with the same root."
+        )
+
+
+def raise_unseen(scope: Scope) -> None:
+    """Raise the first error that no wait has raised. That of a cancelled call is reported."""
+    operations = list(scope.unseen)
+    scope.unseen.clear()
+    for operation in operations:
+        if operation.abandoned:
+            report(f"a call went on after its wait was cancelled, and failed: {operation.error}")
+    errors = [op.error for op in operations if op.error is not None and not op.abandoned]
+    if errors:
+        errors[0].add_note(f"Raised at close, for {len(errors)} failed request(s) never awaited.")
+        raise errors[0]

@@ -1,0 +1,50 @@
+cimport cython
+
+from actormpi.actor.channel cimport ANY, Channel
+from actormpi.actor.mailbox cimport Posted, Unexpected
+from actormpi.actor.node cimport SOON, Node
+from actormpi.actor.outbox cimport Account, Accounts, cost_of
+from actormpi.actor.receive cimport Arrival, Receive
+from actormpi.base.codec cimport allocate
+from actormpi.base.frame cimport (
+    ACCEPT, CREDIT, HEAD, OFFER, WHOLE, WITHDRAWN, Frame, new_frame,
+)
+from actormpi.base.native cimport now
+from actormpi.base.payload cimport Payload
+from actormpi.transport.link cimport Link
+
+@cython.final
+cdef class Inbox:
+    cdef Node node
+    cdef long rank
+    cdef Accounts accounts
+    cdef readonly Posted posted
+    cdef readonly Unexpected unexpected
+    cdef readonly dict unfinished
+    cdef readonly dict claimed
+    cdef object offers
+    cdef readonly Py_ssize_t pool
+    cdef readonly Py_ssize_t pooled
+
+    cpdef int post(self, Receive receive) except -1
+    cpdef bint try_match(self, Receive receive) except -1
+    cpdef int open(self, Arrival arrival, Receive receive) except -1
+    cdef int arrive(self, Frame frame) except -1
+    cdef int take_data(self, Frame frame) except -1
+    cdef int retract(self, Frame frame) except -1
+    cpdef int withdraw(self, Receive receive, object error) except -1
+    cpdef int discard(self, Arrival arrival) except -1
+    cdef int pull_offers(self) except -1
+    cdef int sweep(self) except -1
+    cdef Receive _find_receive(self, Frame frame)
+    cdef int _meet(self, Arrival arrival, Receive receive) except -1
+    cdef int _dequeue(self, Arrival arrival) except -1
+    cdef int _hold(self, Arrival arrival) except -1
+    cdef int _pull(self, Arrival arrival) except -1
+    cdef int _count(self, Arrival arrival, Py_ssize_t nbytes) except -1
+    cdef int _hand_over(self, Arrival arrival, Receive receive) except -1
+    cdef int _accept(self, Arrival arrival, bint wanted) except -1
+    cdef int _reply(self, int kind, Frame frame, Py_ssize_t nbytes) except -1
+    cdef int _release_budget(self, Arrival arrival) except -1
+    cdef int _refund(self, Frame frame, Py_ssize_t cost) except -1
+    cdef object _doom(self, Receive receive)

@@ -1,0 +1,400 @@
+"""The receiving side of an actor: pair arriving messages with posted receives.
+
+Invariant: no waiting message matches any waiting receive. A newcomer takes the oldest
+match from the opposite tray, or joins its own. Links keep each sender's order, so
+messages never overtake.
+
+Unmatched bodies are bounded. Eager ones are paid for from their sender's allowance; an
+offer that has waited a moment is pulled in while the actor's pool has room, so that two
+ranks which both send before they receive do not hang at some message size.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Any
+
+import cython
+
+from actormpi.actor.channel import Channel
+from actormpi.actor.mailbox import Posted, Unexpected
+from actormpi.actor.node import Node
+from actormpi.actor.outbox import Account, Accounts
+from actormpi.actor.receive import Arrival, Receive
+from actormpi.base.errors import DeadlockError, MPIError, ProtocolError, report
+from actormpi.base.frame import Frame
+from actormpi.base.payload import Payload
+from actormpi.transport.link import Link
+
+if not cython.compiled:
+    from actormpi.actor.channel import ANY
+    from actormpi.actor.node import SOON
+    from actormpi.actor.outbox import cost_of
+    from actormpi.base.codec import allocate
+    from actormpi.base.frame import ACCEPT, CREDIT, HEAD, OFFER, WHOLE, WITHDRAWN, new_frame
+    from actormpi.base.native import now
+
+# A larger offer is pulled only while this process waits: it may be just about to post an `out`.
+MODEST = cython.declare(cython.Py_ssize_t, 8 << 20)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _key(frame: Frame) -> cython.size_t:
+    return cython.cast(cython.size_t, frame.source) << 32 | frame.ticket
+
+
+@cython.cfunc
+def _arrival(frame: Frame) -> Arrival:
+    arrival: Arrival = Arrival.__new__(Arrival)
+    arrival.frame = frame
+    arrival.context = frame.context
+    arrival.source = frame.source
+    arrival.tag = frame.tag
+    return arrival
+
+
+class Inbox:
+    node: Node
+    rank: cython.long
+    accounts: Accounts
+    posted: Posted
+    unexpected: Unexpected
+    unfinished: dict[int, Arrival]  # Those of which the sender has more to say or to hear.
+    claimed: dict[Arrival, None]  # Taken by a matching probe, and not yet opened.
+    offers: OrderedDict[Arrival, None]  # Those that may be pulled.
+    pool: cython.Py_ssize_t
+    pooled: cython.Py_ssize_t
+
+    def __init__(self, node: Node, rank: int, accounts: Accounts, pool: int) -> None:
+        self.node = node
+        self.rank = rank
+        self.accounts = accounts
+        self.posted = Posted()
+        self.unexpected = Unexpected()
+        self.unfinished = {}
+        self.claimed = {}
+        self.offers = OrderedDict()
+        self.pool = pool
+
+    # Calls from above.
+
+    def post(self, receive: Receive) -> cython.int:
+        if self.unexpected.count and not receive.channel.revoked and self.try_match(receive):
+            return 0
+        if receive.channel.troubled() or receive.others_only:
+            error = self._doom(receive)
+            if error is not None:
+                receive.channel.acknowledge(receive.source, error)
+                return receive.fail(error)
+        receive.inbox = self
+        receive.posted = True
+        return self.posted.add(receive)
+
+    def try_match(self, receive: Receive) -> cython.bint:
+        """Give the receive the oldest waiting message that matches, if there is one."""
+        found = self.unexpected.find(receive.context, receive.source, receive.tag)
+        if found is None:
+            return False
+        arrival: Arrival = cython.cast(Arrival, found)
+        receive.inbox = self
+        if receive.peeks:
+            receive.frame = arrival.frame
+            receive.complete()
+        else:
+            self._dequeue(arrival)
+            self._meet(arrival, receive)
+        return True
+
+    def open(self, arrival: Arrival, receive: Receive) -> cython.int:
+        """Deliver a message, which has left the queue, to its receive."""
+        if self.claimed:
+            self.claimed.pop(arrival, None)
+        frame: Frame = arrival.frame
+        receive.inbox = self
+        receive.frame = frame
+        if self.node.tracer is not None:
+            self.node.tracer.received(frame)
+        try:
+            if arrival.error is not None:
+                raise arrival.error
+            receive.prepare(frame, arrival.payload)
+        except Exception as error:
+            self.discard(arrival)
+            return receive.refuse(error)
+        if arrival.credit or arrival.pooled:
+            self._release_budget(arrival)
+        if arrival.finished:
+            self._accept(arrival, False)
+            return self._hand_over(arrival, receive)
+        if receive.channel.troubled() and receive.channel.failure(frame.source):
+            self.discard(arrival)
+            return receive.fail(receive.channel.doom(frame.source, receive))
+        arrival.receive = receive
+        receive.arrival = arrival
+        if not arrival.received:
+            arrival.payload = None
+        return self._accept(arrival, True)
+
+    def withdraw(self, receive: Receive, error: object) -> cython.int:
+        self.posted.remove(receive)
+        receive.posted = False
+        return receive.fail(error)
+
+    def put_back(self, receive: Receive) -> None:
+        """Return a cancelled receive's message, which it now owns, to the head of the queue."""
+        assert receive.frame is not None
+        arrival: Arrival | None = receive.arrival
+        if arrival is None:
+            arrival = _arrival(receive.frame)
+            arrival.asked = True
+            arrival.finish()
+        if arrival.payload is None:
+            arrival.payload = receive.payload
+        self.claimed.pop(arrival, None)
+        arrival.receive = receive.arrival = receive.payload = None
+        successor: Receive | None = self._find_receive(arrival.frame)
+        if successor is not None:
+            self._meet(arrival, successor)
+        else:
+            arrival.queued = True
+            self.unexpected.add_first(arrival)
+
+    def discard(self, arrival: Arrival) -> cython.int:
+        """Consume a message unread. What is still to come of it is dropped."""
+        self._dequeue(arrival)
+        self._release_budget(arrival)
+        self._accept(arrival, False)
+        self.claimed.pop(arrival, None)
+        if self.unfinished.get(_key(arrival.frame)) is arrival:
+            del self.unfinished[_key(arrival.frame)]
+        arrival.payload = arrival.receive = None
+        return 0
+
+    def forget(self, arrival: Arrival) -> None:
+        """Discard a message without telling its sender that it was taken."""
+        arrival.unacknowledged = False
+        self.discard(arrival)
+
+    # Frames from below.
+
+    def arrive(self, frame: Frame) -> cython.int:
+        receive: Receive | None = self._find_receive(frame) if self.posted.count else None
+        if receive is not None and frame.kind == WHOLE and not receive.claims:
+            # The usual small message needs no `Arrival`.
+            receive.frame = frame
+            if frame.ticket:
+                self._reply(ACCEPT, frame, 0)
+            if self.node.tracer is not None:
+                self.node.tracer.received(frame)
+            self._refund(frame, cost_of(frame))
+            try:
+                receive.prepare(frame, None)
+                receive.absorb(0, frame.body, frame.nbytes)
+                return receive.complete()
+            except Exception as error:
+                return receive.refuse(error)
+        arrival: Arrival = _arrival(frame)
+        link: Link = self.node.routes[frame.source]
+        arrival.asked = frame.kind in (WHOLE, HEAD)
+        arrival.unacknowledged = frame.ticket != 0 and frame.kind != HEAD
+        arrival.credit = cost_of(frame) if arrival.asked else 0
+        if frame.ticket:
+            self.unfinished[_key(frame)] = arrival
+        if frame.kind == WHOLE:
+            self._hold(arrival)
+            if arrival.payload is not None:
+                arrival.payload.write(0, frame.body, frame.nbytes)
+            arrival.finish()
+        if receive is not None:
+            return self._meet(arrival, receive)
+        arrival.queued = True
+        self.unexpected.add(arrival)
+        if frame.kind == OFFER and frame.nbytes <= self.pool - 65536:
+            if frame.nbytes <= link.eager_limit and self.pooled + cost_of(frame) <= self.pool:
+                return self._pull(arrival)
+            arrival.since = now()
+            self.offers[arrival] = None
+            self.node.remind(SOON)
+        return 0
+
+    def take_data(self, frame: Frame) -> cython.int:
+        arrival: Arrival | None = self.unfinished.get(_key(frame))
+        if arrival is None:
+            return 0  # It has been discarded.
+        if not arrival.asked or arrival.finished or frame.tag > arrival.frame.nbytes - frame.nbytes:
+            raise ProtocolError(f"{frame.nbytes} bytes at {frame.tag} belong to no message")
+        receive: Receive | None = arrival.receive
+        if arrival.payload is None and receive is None and arrival.error is None:
+            self._hold(arrival)
+        if arrival.payload is not None:
+            arrival.payload.write(frame.tag, frame.body, frame.nbytes)
+        elif receive is not None:
+            try:
+                receive.absorb(frame.tag, frame.body, frame.nbytes)
+            except Exception as error:
+                self.discard(arrival)
+                return receive.refuse(error)
+        return self._count(arrival, frame.nbytes)
+
+    def retract(self, frame: Frame) -> cython.int:
+        arrival: Arrival | None = self.unfinished.get(_key(frame))
+        if arrival is None or not arrival.queued or not arrival.unacknowledged:
+            return 0  # Too late: an ACCEPT tells the sender so.
+        self.forget(arrival)
+        return self._reply(WITHDRAWN, frame, 0)
+
+    # Ticks.
+
+    def pull_offers(self) -> cython.int:
+        while self.offers:
+            arrival: Arrival = next(iter(self.offers))
+            if self.pooled + cost_of(arrival.frame) > self.pool:
+                return 0
+            if arrival.frame.nbytes > MODEST and not self.node.parked:
+                return 0
+            if now() < arrival.since + SOON // 2:
+                return self.node.remind(SOON)
+            del self.offers[arrival]
+            self._pull(arrival)
+        return 0
+
+    def sweep(self) -> cython.int:
+        receive: Receive | None
+        entries: list[Any] = self.posted.entries() if self.posted.count else []
+        doomed = [(entry, self._doom(entry)) for entry in entries]
+        for receive, error in doomed:
+            if error is not None and receive.posted:
+                receive.channel.acknowledge(receive.source, error)
+                self.withdraw(receive, error)
+        arrival: Arrival
+        for arrival in list(self.unfinished.values()):
+            receive = arrival.receive
+            if receive is None or not receive.channel.troubled():
+                continue
+            error = receive.channel.doom(arrival.source, receive)
+            # A rank that is closing still sends the bodies that have been accepted.
+            if isinstance(error, DeadlockError) and arrival.source not in self.node.lost:
+                continue
+            if error is not None:
+                self.discard(arrival)
+                receive.fail(error)
+        return 0
+
+    # The steps of a message.
+
+    def _find_receive(self, frame: Frame) -> Receive | None:
+        """Take the oldest receive that matches, and answer the probes ahead of it."""
+        while True:
+            found = self.posted.find(frame.context, frame.source, frame.tag)
+            if found is None:
+                return None
+            receive: Receive = cython.cast(Receive, found)
+            self.posted.remove(receive)
+            receive.posted = False
+            if not receive.peeks:
+                return receive
+            receive.frame = frame
+            receive.complete()
+
+    def _meet(self, arrival: Arrival, receive: Receive) -> cython.int:
+        if not receive.claims:
+            return self.open(arrival, receive)
+        self.claimed[arrival] = None
+        receive.frame = arrival.frame
+        receive.arrival = arrival
+        return receive.complete()
+
+    def _dequeue(self, arrival: Arrival) -> cython.int:
+        if arrival.queued:
+            arrival.queued = False
+            self.unexpected.remove(arrival)
+            if not arrival.asked:
+                self.offers.pop(arrival, None)
+        return 0
+
+    def _hold(self, arrival: Arrival) -> cython.int:
+        frame: Frame = arrival.frame
+        try:
+            arrival.payload = allocate(frame.form, frame.meta, frame.nbytes)
+        except Exception as error:
+            arrival.error = error
+        return 0
+
+    def _pull(self, arrival: Arrival) -> cython.int:
+        arrival.pooled = cost_of(arrival.frame)
+        self.pooled += arrival.pooled
+        return self._accept(arrival, True)
+
+    def _accept(self, arrival: Arrival, wanted: cython.bint) -> cython.int:
+        """Answer the sender, if it waits: ask for the body, or tell it that it is done."""
+        if not arrival.unacknowledged:
+            return 0
+        arrival.unacknowledged = False
+        arrival.asked = True
+        if arrival.finished:
+            self.unfinished.pop(_key(arrival.frame), None)
+        self._reply(ACCEPT, arrival.frame, arrival.frame.nbytes if wanted else 0)
+        if wanted and not arrival.frame.nbytes:
+            if arrival.receive is None:
+                self._hold(arrival)
+            self._count(arrival, 0)
+        return 0
+
+    def _count(self, arrival: Arrival, nbytes: cython.Py_ssize_t) -> cython.int:
+        arrival.received += nbytes
+        if arrival.received < arrival.frame.nbytes:
+            return 0
+        self.unfinished.pop(_key(arrival.frame), None)
+        arrival.finish()
+        receive: Receive | None = arrival.receive
+        return 0 if receive is None else self._hand_over(arrival, receive)
+
+    def _hand_over(self, arrival: Arrival, receive: Receive) -> cython.int:
+        held: Payload | None = arrival.payload
+        arrival.payload = arrival.receive = receive.arrival = None
+        offset: cython.Py_ssize_t = 0
+        try:
+            while held is not None and held is not receive.payload and offset < held.nbytes:
+                receive.absorb(offset, held.locate(offset), held.run(offset))
+                offset += held.run(offset)
+            return receive.complete()
+        except Exception as error:
+            return receive.refuse(error)
+
+    def _release_budget(self, arrival: Arrival) -> cython.int:
+        if arrival.pooled and self.offers:
+            self.node.remind(SOON)
+        self.pooled -= arrival.pooled
+        credit: cython.Py_ssize_t = arrival.credit
+        arrival.credit = arrival.pooled = 0
+        return self._refund(arrival.frame, credit)
+
+    def _refund(self, frame: Frame, cost: cython.Py_ssize_t) -> cython.int:
+        account: Account = self.accounts.of(frame.source)
+        account.consumed += cost
+        if account.consumed > self.accounts.allowance >> 2:
+            cost, account.consumed = account.consumed, 0
+            self._reply(CREDIT, frame, cost)
+        return 0
+
+    def _reply(self, kind: cython.int, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
+        reply: Frame = new_frame(kind, self.rank, frame.source)
+        reply.ticket = frame.ticket
+        reply.nbytes = nbytes
+        link: Link = self.node.routes[frame.source]
+        return link.queue(reply, None)
+
+    def _doom(self, receive: Receive) -> MPIError | None:
+        channel: Channel = receive.channel
+        if not channel.troubled() and not receive.others_only:
+            return None
+        error = channel.doom(receive.source, receive)
+        if error is not None or receive.source != ANY or not channel.is_deserted():
+            return error
+        text = f"rank {channel.rank}'s {receive.describe()} has no other rank left to send to it"
+        if receive.others_only:
+            return DeadlockError(f"{text}.")
+        if channel.size > 1 and channel.purpose == "messages":
+            report(f"{text}. It waits on, in case another task of this rank sends.")
+        return None

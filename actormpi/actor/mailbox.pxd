@@ -1,0 +1,27 @@
+cimport cython
+
+from actormpi.actor.channel cimport ANY
+from actormpi.base.operation cimport Operation
+
+cdef class Tray:
+    cdef list[Operation] recent
+    cdef Py_ssize_t start
+    cdef dict index
+    cdef readonly Py_ssize_t count
+    cdef Py_ssize_t serial
+
+    cdef int add(self, Operation entry) except -1
+    cdef int remove(self, Operation entry) except -1
+    cdef Operation find(self, size_t context, long source, long tag)
+    cdef Operation _look_up(self, size_t context, long source, long tag)
+    cdef list _keys(self, Operation entry)
+    cdef int _file(self, Operation entry) except -1
+    cdef int _file_recent(self) except -1
+
+@cython.final
+cdef class Posted(Tray):
+    pass
+
+@cython.final
+cdef class Unexpected(Tray):
+    cdef int add_first(self, Operation entry) except -1

@@ -1,0 +1,28 @@
+from actormpi.base.frame cimport CONTROL, META_LIMIT, Frame, new_frame
+from actormpi.transport.link cimport Link, LocalLink
+from actormpi.transport.progress cimport Progress
+
+cdef long SOON
+
+cdef class Endpoint:
+    cdef int deliver(self, Frame frame) except -1
+    cpdef int sweep(self) except -1
+    cpdef int tick(self) except -1
+
+cdef class Node(Progress):
+    cdef readonly long size
+    cdef readonly object ranks
+    cdef long first
+    cdef readonly list[Endpoint] actors
+    cdef readonly list[Link] routes
+    cdef public object hosts
+    cdef public object processes
+    cdef public object tracer
+    cdef readonly dict lost
+    cdef dict departures
+    cdef readonly long epoch
+    cdef long swept
+    cdef public long sessions
+
+    cpdef int tell(self, long source, Link link, long dest, str topic, object value) except -1
+    cpdef int disturb(self) except -1

@@ -1,0 +1,149 @@
+"""A process's part of a job: its actors, the route to each rank, and who has left.
+
+Departures are kept here, once, and not by each actor, so that thousands of actors in a
+process can close in linear time. A change raises `epoch`; the next tick then has every
+actor sweep its operations for those that can no longer finish.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import cython
+import msgpack
+
+from actormpi.base.errors import MPIError, ProtocolError
+from actormpi.base.frame import Frame
+from actormpi.transport.link import Link, LocalLink
+from actormpi.transport.progress import Progress
+
+if not cython.compiled:
+    from actormpi.base.frame import CONTROL, META_LIMIT, new_frame
+
+SOON = 2_000_000  # Nanoseconds until a tick that has work to do.
+
+Handler = TypeVar("Handler", bound=Callable[[Any, int, Any], object])
+_handlers: dict[str, Callable[[Any, int, Any], object]] = {}
+
+
+def handles(topic: str) -> Callable[[Handler], Handler]:
+    """Register `handler(actor, source, value)` for control messages on `topic`.
+
+    It runs inside a delivery. For a message to the process itself, `actor` is the node.
+    """
+
+    def register(handler: Handler) -> Handler:
+        _handlers[topic] = handler
+        return handler
+
+    return register
+
+
+class Endpoint:
+    """What a node needs of an actor."""
+
+    def deliver(self, frame: Frame) -> cython.int:
+        return 0
+
+    def sweep(self) -> cython.int:
+        return 0
+
+    def tick(self) -> cython.int:
+        return 0
+
+
+class Node(Progress):
+    size: cython.long
+    ranks: range  # The world ranks that this process hosts.
+    first: cython.long
+    actors: list[Endpoint]
+    routes: list[Link]  # By world rank.
+    hosts: Sequence[int]  # By world rank: equal where ranks can share memory,
+    processes: Sequence[int]  # and where they share a process.
+    tracer: Any
+    lost: dict[int, str]  # Why each rank whose process is gone was given up.
+    departures: dict[int, dict[int, str | None]]
+    epoch: cython.long
+    swept: cython.long
+    sessions: cython.long  # How many are open, over all actors.
+
+    def __init__(self, size: int, ranks: range) -> None:
+        super().__init__()
+        self.size = size
+        self.ranks = ranks
+        self.first = ranks.start
+        self.actors = []
+        self.links.append(LocalLink(self, ranks))
+        self.routes = self.links * size
+        self.hosts = self.processes = [0] * size
+        self.lost = {}
+        self.departures = {}
+
+    def add_link(self, link: Link) -> None:
+        self.links.append(link)
+        for rank in link.ranks:
+            self.routes[rank] = link
+
+    def departed(self, session: int) -> dict[int, str | None]:
+        """Return the live record of who has left a session: None if closed, else the failure."""
+        if session not in self.departures:
+            self.departures[session] = dict(self.lost)
+        return self.departures[session]
+
+    def record_departure(self, session: int, rank: int, failure: str | None) -> None:
+        departed = self.departed(session)
+        if departed.get(rank) is None:
+            departed[rank] = failure
+        if len(departed) == self.size:
+            del self.departures[session]
+        self.disturb()
+
+    def lose(self, link: Link, reason: str) -> cython.int:
+        if link.dead:
+            return 0
+        Progress.lose(self, link, reason)
+        for rank in link.ranks:
+            self.lost[rank] = reason
+            for departed in self.departures.values():
+                departed.setdefault(rank, reason)
+        return self.disturb()
+
+    def disturb(self) -> cython.int:
+        """Have all actors look for operations that can no longer finish."""
+        self.epoch += 1
+        return self.remind(SOON)
+
+    def tick(self) -> cython.int:
+        disturbed: cython.bint = self.swept != self.epoch
+        self.swept = self.epoch
+        for actor in self.actors:
+            if disturbed:
+                actor.sweep()
+            actor.tick()
+        return 0
+
+    def tell(
+        self, source: cython.long, link: Link, dest: cython.long, topic: str, value: object
+    ) -> cython.int:
+        """Send a control message, which needs no credit and keeps its place among envelopes."""
+        frame: Frame = new_frame(CONTROL, source, dest)
+        frame.meta = msgpack.packb((topic, value), unicode_errors="replace")
+        if len(frame.meta) > META_LIMIT:
+            raise MPIError(f"a {topic} message exceeds {META_LIMIT} bytes", "ERR_INTERN")
+        link.queue(frame, None)
+        return self.stir()
+
+    def deliver(self, frame: Frame) -> cython.int:
+        index: cython.long = frame.dest - self.first
+        for_actor: cython.bint = 0 <= index < len(self.actors)
+        if frame.kind != CONTROL and for_actor:
+            return self.actors[index].deliver(frame)
+        if frame.kind != CONTROL or not (for_actor or frame.dest == -1):
+            raise ProtocolError(f"a frame is addressed to rank {frame.dest}, which is not here")
+        try:
+            topic, value = msgpack.unpackb(frame.meta, strict_map_key=False, use_list=False)
+            _handlers[topic](self.actors[index] if for_actor else self, frame.source, value)
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise ProtocolError(f"a control message makes no sense: {error!r}") from error
+        return 0

@@ -1,0 +1,225 @@
+"""The sending side of an actor: the choice of protocol, and credits.
+
+A message goes eagerly while the receiver's allowance for this sender lasts and the link
+calls it small. Otherwise only its envelope travels, as an offer, and the body follows
+when the receiver accepts it. Either way the envelope leaves in call order.
+"""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from collections.abc import Iterable
+
+import cython
+
+from actormpi.actor.channel import Channel
+from actormpi.actor.node import Node
+from actormpi.base.errors import DeadlockError, ProtocolError, report
+from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
+from actormpi.base.payload import Payload
+from actormpi.transport.link import Link, Stream
+
+if not cython.compiled:
+    from actormpi.base.frame import (
+        ACCEPT,
+        CREDIT,
+        HEAD,
+        OFFER,
+        STRICT_OFFER,
+        WHOLE,
+        WITHDRAW,
+        new_frame,
+    )
+    from actormpi.base.operation import DONE
+
+
+def cost_of(frame: Frame) -> cython.Py_ssize_t:
+    """Return what an unmatched message counts against the budget, bookkeeping included."""
+    return frame.nbytes + len(frame.meta) + 256
+
+
+@cython.no_gc
+@cython.cclass
+class Account:
+    """The eager bytes between this actor and one rank, for which no credit has been returned."""
+
+    rank: cython.long
+    spent: cython.Py_ssize_t
+    consumed: cython.Py_ssize_t
+
+
+class Accounts:
+    allowance: cython.Py_ssize_t  # What each sender may spend.
+    accounts: dict[int, Account]
+    latest: Account
+
+    def __init__(self, allowance: int) -> None:
+        self.allowance = allowance
+        self.latest = Account()
+        self.accounts = {0: self.latest}
+
+    def of(self, rank: cython.long) -> Account:
+        if self.latest.rank != rank:
+            account: Account | None = self.accounts.get(rank)
+            if account is None:
+                account = self.accounts[rank] = Account()
+                account.rank = rank
+            self.latest = account
+        return self.latest
+
+
+class Send(Stream):
+    """A send that could not finish inside its call."""
+
+    channel: Channel
+    link: Link
+    registry: dict[int, Send]
+    unmatched: cython.bint  # It waits for an ACCEPT.
+    has_body: cython.bint  # The body has yet to leave.
+
+    def finish(self) -> cython.int:
+        self.registry.pop(self.ticket, None)
+        return Stream.finish(self)
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        return self.finished or not self.has_body or self.payload.release()
+
+    def held(self) -> cython.bint:
+        return not self.payload.quiet()
+
+    def cancel(self) -> bool:
+        if self.finished or not self.unmatched:
+            return False
+        frame: Frame = new_frame(WITHDRAW, self.origin, self.dest)
+        frame.ticket = self.ticket
+        self.link.queue(frame, None)
+        return True
+
+    def describe(self) -> str:
+        text = f"send of {self.payload.nbytes} bytes to rank {self.channel.local_rank(self.dest)}"
+        purpose = self.channel.purpose
+        return f"{text} (tag {self.tag})" if purpose == "messages" else f"{text} ({purpose})"
+
+    def needs(self) -> Iterable[int]:
+        return (self.dest,)
+
+
+class Outbox:
+    node: Node
+    rank: cython.long
+    accounts: Accounts
+    sends: dict[int, Send]  # The unfinished, by ticket.
+    last_ticket: cython.uint
+
+    def __init__(self, node: Node, rank: int, accounts: Accounts) -> None:
+        self.node = node
+        self.rank = rank
+        self.accounts = accounts
+        self.sends = {}
+
+    def send(
+        self,
+        channel: Channel,
+        dest: cython.long,
+        tag: cython.long,
+        payload: Payload,
+        synchronous: cython.bint,
+        signature: cython.uint,
+    ) -> Operation:
+        frame: Frame = new_frame(WHOLE, self.rank, channel.world_rank(dest))
+        frame.context = channel.context
+        frame.tag = tag
+        frame.signature = signature
+        frame.form = payload.form
+        frame.meta = payload.meta
+        frame.nbytes = payload.nbytes
+        link: Link = self.node.routes[frame.dest]
+        account: Account = self.accounts.of(frame.dest)
+        eager: cython.bint = (
+            frame.nbytes <= link.eager_limit
+            and account.spent + cost_of(frame) <= self.accounts.allowance
+        )
+        send: Send
+        if channel.troubled() and (channel.revoked or frame.dest in channel.scope.departed):
+            send = self._register(channel, frame, payload, link)
+            if _refuse(send, eager and not synchronous):
+                return send
+            frame.ticket = 0
+        if self.node.tracer is not None:
+            self.node.tracer.sent(frame)
+        if eager and frame.nbytes <= link.whole_limit and payload.run(0) == frame.nbytes:
+            account.spent += cost_of(frame)
+            frame.body = payload.locate(0)
+            if not synchronous and link.send(frame):
+                return DONE
+            send = self._register(channel, frame, payload, link)
+            send.unmatched = synchronous
+            frame.ticket = send.ticket if synchronous else 0
+            link.queue(frame, None if synchronous else send)
+            return send
+        send = self._register(channel, frame, payload, link)
+        send.has_body = True
+        send.unmatched = synchronous or not eager
+        frame.kind = STRICT_OFFER if synchronous else HEAD if eager else OFFER
+        link.queue(frame, None)
+        if frame.kind == HEAD:
+            account.spent += cost_of(frame)
+            link.stream(send)
+        return send
+
+    def _register(self, channel: Channel, frame: Frame, payload: Payload, link: Link) -> Send:
+        self.last_ticket += 1
+        while not self.last_ticket or self.last_ticket in self.sends:  # It has wrapped around.
+            self.last_ticket += 1
+        send: Send = Send.__new__(Send)
+        send.ticket = frame.ticket = self.last_ticket
+        send.channel = channel
+        send.link = link
+        send.origin = self.rank
+        send.dest = frame.dest
+        send.tag = frame.tag
+        send.payload = payload
+        send.end = payload.nbytes
+        send.registry = self.sends
+        self.sends[send.ticket] = send
+        return send
+
+    def answer(self, frame: Frame) -> cython.int:
+        """Take a receiver's CREDIT, ACCEPT or WITHDRAWN."""
+        if frame.kind == CREDIT:
+            account: Account = self.accounts.of(frame.source)
+            if frame.nbytes > account.spent:
+                raise ProtocolError(f"a credit of {frame.nbytes} bytes exceeds what was sent")
+            account.spent -= frame.nbytes
+            return 0
+        send: Send | None = self.sends.get(frame.ticket)
+        if send is None or send.dest != frame.source or not send.unmatched:
+            return 0  # It has failed meanwhile.
+        send.unmatched = False
+        if frame.kind != ACCEPT:
+            return send.fail(CancelledError())
+        return send.link.stream(send) if frame.nbytes and send.has_body else send.finish()
+
+    def sweep(self) -> cython.int:
+        send: Send
+        for send in list(self.sends.values()):
+            error = send.channel.doom(send.dest, send) if send.channel.troubled() else None
+            # A rank that is closing still takes the bodies that are on their way to it.
+            on_its_way = not send.unmatched and not send.link.dead
+            if error is not None and not (on_its_way and isinstance(error, DeadlockError)):
+                send.fail(error)
+        return 0
+
+
+def _refuse(send: Send, eager: bool) -> bool:
+    """End a send before it starts, and say whether it has to stay unsent."""
+    channel: Channel = send.channel
+    error = channel.doom(send.dest, send)
+    if eager and isinstance(error, DeadlockError) and channel.purpose == "messages":
+        # A moment earlier this send would have finished, so it does not fail now.
+        report(f"nobody received rank {channel.rank}'s {send.describe()}: that rank has closed.")
+    elif error is not None:
+        send.fail(error)
+    send.finish()
+    return error is not None

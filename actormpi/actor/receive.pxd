@@ -1,0 +1,47 @@
+cimport cython
+
+from actormpi.actor.channel cimport ANY, Channel
+from actormpi.base.codec cimport aim, allocate, decode, element_count
+from actormpi.base.frame cimport Frame
+from actormpi.base.operation cimport Operation
+from actormpi.base.payload cimport Payload
+
+cdef class Receive
+
+@cython.final
+cdef class Arrival(Operation):
+    cdef readonly Frame frame
+    cdef Payload payload
+    cdef readonly Receive receive
+    cdef Py_ssize_t received
+    cdef readonly bint asked
+    cdef readonly bint unacknowledged
+    cdef bint queued
+    cdef Py_ssize_t credit
+    cdef Py_ssize_t pooled
+    cdef long since
+
+cdef class Receive(Operation):
+    cdef readonly Channel channel
+    cdef object inbox
+    cdef public object out
+    cdef public Payload payload
+    cdef public unsigned int signature
+    cdef public object report_to
+    cdef public bint peeks
+    cdef public bint claims
+    cdef public bint others_only
+    cdef readonly Frame frame
+    cdef public Arrival arrival
+    cdef bint posted
+    cdef bint decoded
+    cdef object value
+
+    cpdef int expect(self, Channel channel, long source, long tag) except -1
+    cpdef int prepare(self, Frame frame, Payload held) except -1
+    cpdef int absorb(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes) except -1
+    cpdef int complete(self) except -1
+    cpdef int refuse(self, object error) except -1
+    cdef int _fill_status(self, object status) except -1
+
+cpdef Receive new_receive(Channel channel, long source, long tag, object out)

@@ -1,0 +1,186 @@
+"""A receive, and a message on its way to one.
+
+A receive learns its message in three steps: `prepare` chooses where the body goes,
+`absorb` takes each piece, and `complete` ends it. A subclass may override them, to add
+pieces up instead of storing them, say.
+"""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from collections.abc import Iterable
+from typing import Any
+
+import cython
+
+from actormpi.actor.channel import Channel
+from actormpi.base.errors import CollectiveMismatchError, MPIError
+from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
+from actormpi.base.outs import fill
+from actormpi.base.payload import Payload
+from actormpi.base.status import Status
+
+if not cython.compiled:
+    from actormpi.actor.channel import ANY
+    from actormpi.base.codec import aim, allocate, decode, element_count
+
+
+class Arrival(Operation):
+    """A message that no receive has finished with. It finishes when its body is here."""
+
+    frame: Frame  # Its envelope.
+    payload: Payload | None  # Holds the body until a receive takes it.
+    receive: Receive | None
+    received: cython.Py_ssize_t
+    asked: cython.bint  # The body is here, or coming.
+    unacknowledged: cython.bint  # The sender waits for an ACCEPT.
+    queued: cython.bint
+    credit: cython.Py_ssize_t  # What it takes of the sender's allowance,
+    pooled: cython.Py_ssize_t  # or of the actor's pool.
+    since: cython.long
+
+
+class Receive(Operation):
+    channel: Channel
+    inbox: Any
+    out: Any  # As `outs.as_out` returns it.
+    payload: Payload | None  # Where the body goes. Set beforehand, it demands that exact size.
+    signature: cython.uint  # What a collective's message must carry.
+    report_to: Status | None
+    peeks: cython.bint  # A probe: it leaves the message in the queue.
+    claims: cython.bint  # A matching probe: it takes `arrival` unopened.
+    others_only: cython.bint  # As a wildcard, it does not expect a message from its own rank.
+    frame: Frame | None  # The envelope of its message, once matched.
+    arrival: Arrival | None
+    posted: cython.bint
+    decoded: cython.bint
+    value: Any
+
+    def expect(self, channel: Channel, source: cython.long, tag: cython.long) -> cython.int:
+        """Set the pattern. `source` is a rank of the channel; it and `tag` may be ANY."""
+        self.channel = channel
+        self.context = channel.context
+        self.source = ANY if source == ANY else channel.world_rank(source)
+        self.tag = tag
+        return 0
+
+    def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        """Set `payload`, or raise. `held` is where the body has been put so far, if anywhere."""
+        if frame.signature != self.signature:
+            raise CollectiveMismatchError("the sender is in a different collective call.")
+        if self.payload is not None:
+            if frame.nbytes != self.payload.nbytes:
+                raise CollectiveMismatchError(
+                    f"{frame.nbytes} bytes came where {self.payload.nbytes} were expected."
+                )
+            return 0
+        if self.out is not None:
+            self.payload = aim(frame.form, frame.meta, frame.nbytes, self.out)
+        if self.payload is not None:
+            self.out = None
+        else:
+            self.payload = allocate(frame.form, frame.meta, frame.nbytes) if held is None else held
+        return 0
+
+    def absorb(
+        self, offset: cython.Py_ssize_t, address: cython.size_t, nbytes: cython.Py_ssize_t
+    ) -> cython.int:
+        """Take a piece of the body. It is skipped for a `held` that `prepare` has adopted."""
+        assert self.payload is not None
+        return self.payload.write(offset, address, nbytes)
+
+    def complete(self) -> cython.int:
+        if self.report_to is not None:
+            self._fill_status(self.report_to)
+        if self.out is not None:
+            self.value = fill(self.out, self.outcome())
+        return self.finish()
+
+    def refuse(self, error: Any) -> cython.int:
+        """Fail, because of the message that this receive has consumed."""
+        assert self.frame is not None
+        sender = self.channel.local_rank(self.frame.source)
+        where = f"rank {self.channel.rank} cannot take the message from rank {sender}"
+        if self.channel.purpose == "messages":
+            where += f" (tag {self.frame.tag})"
+        if isinstance(error, MPIError):
+            error.args = (f"{where}: {error}",)
+        else:
+            error.add_note(where)
+        if self.report_to is not None:
+            self._fill_status(self.report_to)
+        return self.fail(error)
+
+    def outcome(self) -> Any:
+        if not self.decoded and self.payload is not None:
+            try:
+                self.value = decode(self.payload)
+            except Exception as error:
+                raise MPIError(
+                    f"the value that rank {self.channel.rank} received from rank "
+                    f"{self.status().source} cannot be rebuilt here: {error!r}",
+                    "ERR_CONVERSION",
+                ) from error
+            self.decoded = True
+        return self.value
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        if self.cancel() or self.error is not None:
+            return not self.held()
+        if self.finished and not plain:
+            return True
+        self.out = self.report_to = None
+        if self.payload is not None and not self.payload.release():
+            return False
+        if plain and not self.peeks:
+            self.inbox.put_back(self)
+            self.error = CancelledError()
+            self.finish()
+        return True
+
+    def held(self) -> cython.bint:
+        return self.payload is not None and not self.payload.quiet()
+
+    def cancel(self) -> bool:
+        if not self.posted:
+            return False
+        self.inbox.withdraw(self, CancelledError())
+        return True
+
+    def status(self) -> Status:
+        status = Status()
+        self._fill_status(status)
+        return status
+
+    def _fill_status(self, status: Any) -> cython.int:
+        frame: Frame | None = self.frame
+        if frame is not None:
+            status.source = self.channel.local_rank(frame.source)
+            status.tag = frame.tag
+            status.nbytes = frame.nbytes
+            try:
+                status.count = element_count(frame.form, frame.meta, frame.nbytes)
+            except Exception:  # A descriptor that cannot be read: the receive raises that.
+                status.count = 0
+        return 0
+
+    def describe(self) -> str:
+        call = "probe" if self.peeks or self.claims else "receive"
+        world_rank = self.source if self.frame is None else self.frame.source
+        source = "any rank" if world_rank == ANY else f"rank {self.channel.local_rank(world_rank)}"
+        if self.channel.purpose != "messages":
+            return f"{call} from {source} ({self.channel.purpose})"
+        return f"{call} from {source} ({'any tag' if self.tag == ANY else f'tag {self.tag}'})"
+
+    def needs(self) -> Iterable[int]:
+        if self.frame is not None:
+            return (self.frame.source,)
+        return self.channel.members if self.source == ANY else (self.source,)
+
+
+def new_receive(channel: Channel, source: cython.long, tag: cython.long, out: object) -> Receive:
+    receive: Receive = Receive.__new__(Receive)
+    receive.expect(channel, source, tag)
+    receive.out = out
+    return receive

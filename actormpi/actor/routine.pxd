@@ -1,0 +1,17 @@
+from actormpi.actor.channel cimport Scope
+from actormpi.base.native cimport resume
+from actormpi.base.operation cimport Operation
+from actormpi.base.payload cimport Payload
+
+cdef class Routine(Operation):
+    cdef readonly Scope scope
+    cdef readonly Operation awaiting
+    cdef public object value
+    cdef object coroutine
+    cdef list[Payload] borrowed
+    cdef bint counted
+    cdef readonly bint released
+
+    cpdef Routine start(self, Scope scope, object coroutine, bint background=*)
+    cpdef Payload borrow(self, Payload payload)
+    cpdef Operation pause(self)
