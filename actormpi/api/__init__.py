@@ -1,1 +1,82 @@
 """The public classes and functions: argument checks and docstrings."""
+
+from actormpi.api.comm import Comm
+from actormpi.api.messaging import Persistent
+from actormpi.api.receives import Message
+from actormpi.api.request import Request
+from actormpi.api.running import run, run_inprocess
+from actormpi.api.session import Session
+from actormpi.api.waiting import waitall, waitany, waitsome
+from actormpi.base.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CollectiveMismatchError,
+    DeadlockError,
+    MPIError,
+    MPIWarning,
+    RankFailedError,
+    RevokedError,
+    TruncationError,
+)
+from actormpi.base.ops import (
+    BAND,
+    BOR,
+    BXOR,
+    LAND,
+    LOR,
+    LXOR,
+    MAX,
+    MAXLOC,
+    MIN,
+    MINLOC,
+    NO_OP,
+    PROD,
+    REPLACE,
+    SUM,
+    Op,
+    reduce_local,
+)
+from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
+
+__all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
+    "BAND",
+    "BOR",
+    "BXOR",
+    "LAND",
+    "LOR",
+    "LXOR",
+    "MAX",
+    "MAXLOC",
+    "MIN",
+    "MINLOC",
+    "NO_OP",
+    "PROC_NULL",
+    "PROD",
+    "REPLACE",
+    "SUM",
+    "TAG_UB",
+    "ArgumentError",
+    "ArgumentTypeError",
+    "CollectiveMismatchError",
+    "Comm",
+    "DeadlockError",
+    "MPIError",
+    "MPIWarning",
+    "Message",
+    "Op",
+    "Persistent",
+    "RankFailedError",
+    "Request",
+    "RevokedError",
+    "Session",
+    "Status",
+    "TruncationError",
+    "reduce_local",
+    "run",
+    "run_inprocess",
+    "waitall",
+    "waitany",
+    "waitsome",
+]

@@ -1,0 +1,4 @@
+from actormpi.api.messaging cimport Messaging
+
+cdef class Collectives(Messaging):
+    pass

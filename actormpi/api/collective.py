@@ -1,0 +1,7 @@
+"""The collective half of `Comm`."""
+
+from actormpi.api.messaging import Messaging
+
+
+class Collectives(Messaging):
+    pass

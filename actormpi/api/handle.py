@@ -1,0 +1,199 @@
+"""The coroutine object through which a task waits for an operation.
+
+The operation has started before its handle exists, so awaiting only collects. A finished
+one returns without a trip through the event loop, unless the loop is overdue.
+"""
+
+from __future__ import annotations
+
+import warnings
+from asyncio import CancelledError, InvalidStateError
+from typing import Any
+
+import cython
+
+from actormpi.actor.channel import Scope
+from actormpi.actor.node import Node
+from actormpi.api.request import Request
+from actormpi.base.native import Stepper
+from actormpi.base.operation import Operation
+from actormpi.base.status import Status
+from actormpi.transport.progress import Parked
+
+if not cython.compiled:
+    from actormpi.base.native import current_thread, install_slots, now
+    from actormpi.transport.progress import park
+
+TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, for a few turns.
+
+
+@cython.no_gc_clear
+@cython.cclass
+class Handle(Stepper):
+    operation: Operation
+    scope: Scope | None  # None only for a wait on nothing.
+    call: str
+    plain: cython.bint  # From a call such as `recv`: it must be awaited, and only once.
+    awaited: cython.bint
+    turning: cython.bint  # It has yielded for one turn of the loop.
+    turns: cython.int
+    since: cython.long
+    parked: Parked | None
+    thrown: BaseException | None  # Raised as soon as the caller's arrays are free.
+
+    def step(self) -> object:
+        self.awaited = True
+        self.returned = False
+        operation: Operation = self.operation
+        if self.scope is None:
+            return self._take_result()
+        node: Node = self.scope.node
+        resumed: cython.bint = self._resume()
+        if self.thrown is not None:
+            if not operation.abandon(self.plain):
+                return self._yield_turn()
+            error, self.thrown = self.thrown, None
+            raise error
+        if not operation.finished:
+            node.check_thread()
+            if node.tracer is not None and not self.since:
+                self.since = now()
+            node.spin(operation)
+        if node.batching:
+            node.flush()
+        if operation.finished:
+            if operation.error is not None and operation.held():
+                return self._yield_turn()
+            if not resumed and node.overdue():
+                return self._yield_turn()
+            if self.since:
+                node.tracer.waited(self.scope, self.call, self.since, now())
+                self.since = 0
+            return self._take_result()
+        if self.turns < TURNS and not node.throttled:
+            self.turns += 1
+            return self._yield_turn()
+        self.parked = park(node, operation, self.scope, self.call)
+        return self.parked.future
+
+    def _take_result(self) -> Any:
+        operation: Operation = self.operation
+        if operation.error is not None:
+            if operation.ledger is not None:
+                operation.ledger.pop(operation, None)
+            raise operation.error
+        value = operation.outcome()
+        self.returned = True
+        return value
+
+    def _yield_turn(self) -> Any:
+        assert self.scope is not None
+        self.turning = True
+        self.scope.node.runnable += 1
+        self.scope.node.stir()
+        return None
+
+    def _resume(self) -> cython.bint:
+        """Undo the last suspension, and say whether there was one."""
+        if self.turning and self.scope is not None:
+            self.turning = False
+            self.scope.node.runnable -= 1
+            return True
+        if self.parked is None:
+            return False
+        self.parked.leave()
+        self.parked = None
+        return True
+
+    # The coroutine protocol. `install_slots` sends `await` and `next` straight to `step`.
+
+    def __await__(self) -> Any:
+        if self.turning or self.parked is not None:  # Another task is waiting through this one.
+            return as_request(self.scope, self.operation, self.call)
+        return self
+
+    def send(self, value: None) -> object:
+        return next(self)  # type: ignore[call-overload]
+
+    def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> object:
+        error = kind if error is None else error
+        self.thrown = error() if isinstance(error, type) else error
+        if self.scope is None:
+            raise self.thrown
+        if self.plain and not self.operation.finished:
+            self.operation.abandoned = True
+        return self.send(None)
+
+    def close(self) -> None:
+        self.awaited = True
+        self._resume()
+        if self.scope is not None and self.scope.node.thread == current_thread():
+            self.operation.abandon(self.plain)
+
+    def __dealloc__(self) -> None:
+        if self.plain and not self.awaited:
+            warnings.warn(
+                f"{self.call}() was never awaited. Write `await {self.call}(...)`.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            if self.scope is not None and self.scope.node.thread == current_thread():
+                self.operation.abandon(True)
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the result of {self.call}() has no truth value. Await it, or use done().")
+
+    def __repr__(self) -> str:
+        state = "done" if self.operation.finished else f"waiting: {self.operation.describe()}"
+        return f"<Request {self.call}(), {state}>"
+
+    # `Request`, which documents these.
+
+    def done(self) -> bool:
+        if not self.operation.finished and self.scope is not None:
+            self.scope.node.test(self.operation)
+        if self.operation.error is not None and self.operation.held():
+            return False
+        return self.operation.finished
+
+    def result(self) -> Any:
+        if not self.done():
+            raise InvalidStateError(f"{self.call}() has not finished. Await it, or check done().")
+        self.awaited = True
+        return self._take_result()
+
+    def cancel(self) -> bool:
+        if self.scope is not None:
+            self.scope.node.check_thread()
+        return self.operation.cancel()
+
+    def cancelled(self) -> bool:
+        return isinstance(self.operation.error, CancelledError)
+
+    @property
+    def status(self) -> Status:
+        return self.operation.status()
+
+
+install_slots(Handle)
+Request.register(Handle)
+
+
+def as_request(scope: Scope | None, operation: Operation, call: str) -> Any:
+    """Return the `Request` of a nonblocking call."""
+    handle: Handle = Handle.__new__(Handle)
+    handle.operation = operation
+    handle.scope = scope
+    handle.call = call
+    if scope is not None and (not operation.finished or operation.error is not None):
+        if operation.finished and operation.ledger is None:
+            scope.unseen[operation] = None
+        operation.ledger = scope.unseen
+    return handle
+
+
+def as_call(scope: Scope | None, operation: Operation, call: str) -> Any:
+    """Return what a plain call, such as `recv`, gives its caller to await."""
+    handle: Handle = as_request(scope, operation, call)
+    handle.plain = True
+    return handle

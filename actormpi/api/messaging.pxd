@@ -1,0 +1,28 @@
+from actormpi.actor.actor cimport Actor
+from actormpi.actor.channel cimport ANY, Channel, Scope
+from actormpi.actor.receive cimport Receive
+from actormpi.api.handle cimport as_call, as_request
+from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, check_out, null_receive
+from actormpi.base.codec cimport encode
+from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.payload cimport Payload
+
+cdef class Messaging:
+    cdef readonly long rank
+    cdef readonly long size
+    cdef readonly object session
+    cdef readonly Actor _actor
+    cdef readonly Scope _scope
+    cdef readonly Channel _channel
+    cdef public bint _freed
+    cdef object __weakref__
+
+    cdef int _check_usable(self) except -1
+    cdef long _rank_of(self, object value, str name, bint wildcard) except? -3
+    cdef long _tag_of(self, object value, bint wildcard) except? -3
+    cdef Operation _send(self, int mode, object data, object dest, object tag)
+    cdef Operation _receive(
+        self, Receive receive, object source, object tag, object out, object status, bint post)
+    cdef Operation _exchange(
+        self, object data, object dest, object source, object sendtag, object recvtag, object out,
+        object status)

@@ -1,0 +1,357 @@
+"""The point-to-point half of `Comm`. Every send goes through `_send`, whatever its form."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.receive import Receive
+from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
+from actormpi.api.request import Request
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
+from actormpi.base.operation import Operation
+from actormpi.base.outs import may_overlap
+from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
+
+if not cython.compiled:
+    from actormpi.actor.channel import ANY
+    from actormpi.api.handle import as_call, as_request
+    from actormpi.api.receives import check_out, null_receive
+    from actormpi.base.codec import encode
+    from actormpi.base.operation import DONE
+
+T = TypeVar("T")
+
+STANDARD = cython.declare(cython.int, 0)
+SYNCHRONOUS = cython.declare(cython.int, 1)
+NOBODY = cython.declare(cython.long, -2)  # PROC_NULL, as `_rank_of` returns it.
+_ANY_SOURCE = cython.declare(cython.long, ANY_SOURCE)
+_ANY_TAG = cython.declare(cython.long, ANY_TAG)
+_PROC_NULL = cython.declare(cython.long, PROC_NULL)
+_TAG_UB = cython.declare(cython.long, TAG_UB)
+
+
+@cython.cfunc
+def _integer(value: Any, name: str, error_class: str) -> cython.long:
+    """Return an integer argument. One too large for any use comes back as another such."""
+    try:
+        number: cython.long = value if type(value) is int else operator.index(value)
+    except OverflowError:
+        return _TAG_UB + 1
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", error_class) from None
+    return number
+
+
+class Messaging:
+    rank: cython.long
+    size: cython.long
+    session: Any
+    _actor: Actor
+    _scope: Scope
+    _channel: Channel
+    _freed: cython.bint
+
+    def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
+        self.rank = rank
+        self.size = len(members)
+        self.session = session
+        self._actor = session._actor
+        self._scope = session._scope
+        self._channel = Channel(self._scope, context, members, rank, "messages")
+
+    def send(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+        """Send an array or any picklable value. Arrays may change again once this returns."""
+        return as_call(self._scope, self._send(STANDARD, data, dest, tag), "send")
+
+    def isend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+        """Start `send`, and return its request."""
+        return as_request(self._scope, self._send(STANDARD, data, dest, tag), "isend")
+
+    def ssend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+        """Send, and wait until a matching receive has started."""
+        return as_call(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "ssend")
+
+    def issend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+        """Start `ssend`, and return its request."""
+        return as_request(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "issend")
+
+    def rsend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+        """Send to a receive that is already posted. If it is not, this is a `send`."""
+        return as_call(self._scope, self._send(STANDARD, data, dest, tag), "rsend")
+
+    def irsend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+        """Start `rsend`, and return its request."""
+        return as_request(self._scope, self._send(STANDARD, data, dest, tag), "irsend")
+
+    def recv(
+        self,
+        source: int = ANY_SOURCE,
+        *,
+        tag: int = ANY_TAG,
+        out: Any = None,
+        status: Status | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Return the data of the oldest matching message.
+
+        `out` is an array of the message's dtype: of its shape, or 1-D and at least as long.
+        The filled view is returned. `status` is filled with the source, tag and size.
+        """
+        receive = self._receive(Receive.__new__(Receive), source, tag, out, status, True)
+        return as_call(self._scope, receive, "recv")
+
+    def irecv(
+        self,
+        source: int = ANY_SOURCE,
+        *,
+        tag: int = ANY_TAG,
+        out: Any = None,
+        status: Status | None = None,
+    ) -> Request[Any]:
+        """Start `recv`, and return its request."""
+        receive = self._receive(Receive.__new__(Receive), source, tag, out, status, True)
+        return as_request(self._scope, receive, "irecv")
+
+    def sendrecv(
+        self,
+        data: object,
+        dest: int,
+        *,
+        source: int = ANY_SOURCE,
+        sendtag: int = 0,
+        recvtag: int = ANY_TAG,
+        out: Any = None,
+        status: Status | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Send and receive at once, and return what was received. `out` may be `data`."""
+        exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
+        return as_call(self._scope, exchange, "sendrecv")
+
+    def isendrecv(
+        self,
+        data: object,
+        dest: int,
+        *,
+        source: int = ANY_SOURCE,
+        sendtag: int = 0,
+        recvtag: int = ANY_TAG,
+        out: Any = None,
+        status: Status | None = None,
+    ) -> Request[Any]:
+        """Start `sendrecv`, and return its request."""
+        exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
+        return as_request(self._scope, exchange, "isendrecv")
+
+    def probe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Coroutine[Any, Any, Status]:
+        """Wait for a matching message, and return its status. The message stays queued."""
+        return as_call(self._scope, self._probe(False, source, tag, True), "probe")
+
+    def iprobe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Status | None:
+        """Return the status of a matching message that has arrived, or None. Not awaited."""
+        return self._probe_now(False, source, tag)
+
+    def mprobe(
+        self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG
+    ) -> Coroutine[Any, Any, Message]:
+        """Wait for a matching message, and take it out of the queue without receiving it."""
+        return as_call(self._scope, self._probe(True, source, tag, True), "mprobe")
+
+    def improbe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Message | None:
+        """Take a matching message that has arrived, or return None. Not awaited."""
+        return self._probe_now(True, source, tag)
+
+    def messages(
+        self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG
+    ) -> AsyncIterator[tuple[Any, Status]]:
+        """Yield `(data, status)` for each matching message, until all its sources have closed."""
+        self._tag_of(tag, True)
+        return _Messages(self, source, tag, self._rank_of(source, "source", True) == NOBODY)
+
+    def send_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+        """Prepare a `send` that can be started again and again, with `data` as it then is."""
+        return self._persistent_send(self.isend, data, dest, tag)
+
+    def ssend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+        """Prepare a repeatable `ssend`."""
+        return self._persistent_send(self.issend, data, dest, tag)
+
+    def rsend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+        """Prepare a repeatable `rsend`."""
+        return self._persistent_send(self.irsend, data, dest, tag)
+
+    def recv_init(
+        self,
+        source: int = ANY_SOURCE,
+        *,
+        tag: int = ANY_TAG,
+        out: Any = None,
+        status: Status | None = None,
+    ) -> Persistent[Any]:
+        """Prepare a repeatable `recv`."""
+        self._rank_of(source, "source", True)
+        self._tag_of(tag, True)
+        return Persistent(partial(self.irecv, source, tag=tag, out=check_out(out), status=status))
+
+    def _persistent_send(self, start: Any, data: object, dest: object, tag: object) -> Any:
+        self._rank_of(dest, "dest", False)
+        self._tag_of(tag, False)
+        return Persistent(partial(start, data, dest, tag))
+
+    def _check_usable(self) -> cython.int:
+        if self._freed or self._scope.closed:
+            why = "it has been freed" if self._freed else "its session has closed"
+            raise MPIError(f"this communicator cannot be used: {why}.", "ERR_COMM")
+        return self._scope.node.check_thread()
+
+    def _rank_of(self, value: object, name: str, wildcard: cython.bint) -> cython.long:
+        rank: cython.long = _integer(value, name, "ERR_RANK")
+        if 0 <= rank < self.size:
+            return rank
+        if rank == _PROC_NULL:
+            return NOBODY
+        if rank == _ANY_SOURCE and wildcard:
+            return ANY
+        raise ArgumentError(
+            f"{name} is {'ANY_SOURCE' if rank == _ANY_SOURCE else value}, but the ranks of this "
+            f"communicator are 0 to {self.size - 1}.",
+            "ERR_RANK",
+        )
+
+    def _tag_of(self, value: object, wildcard: cython.bint) -> cython.long:
+        tag: cython.long = _integer(value, "tag", "ERR_TAG")
+        if 0 <= tag <= _TAG_UB:
+            return tag
+        if tag == _ANY_TAG and wildcard:
+            return ANY
+        raise ArgumentError(
+            f"tag is {'ANY_TAG' if tag == _ANY_TAG else value}, but must be 0 to {TAG_UB}.",
+            "ERR_TAG",
+        )
+
+    def _send(self, mode: cython.int, data: object, dest: object, tag: object) -> Operation:
+        self._check_usable()
+        rank: cython.long = self._rank_of(dest, "dest", False)
+        number: cython.long = self._tag_of(tag, False)
+        if rank == NOBODY:
+            return DONE
+        outbox = self._actor.outbox
+        return outbox.send(self._channel, rank, number, encode(data), mode == SYNCHRONOUS, 0)
+
+    def _receive(
+        self,
+        receive: Receive,
+        source: object,
+        tag: object,
+        out: object,
+        status: Any,
+        post: cython.bint,
+    ) -> Operation:
+        self._check_usable()
+        rank: cython.long = self._rank_of(source, "source", True)
+        number: cython.long = self._tag_of(tag, True)
+        if status is not None and not isinstance(status, Status):
+            raise ArgumentTypeError(
+                f"status must be an actormpi.Status, not {status!r}.", "ERR_ARG"
+            )
+        receive.out = check_out(out)
+        if rank == NOBODY:
+            return null_receive(out, status)
+        receive.expect(self._channel, rank, number)
+        receive.report_to = status
+        if post:
+            self._actor.inbox.post(receive)
+        return receive
+
+    def _exchange(
+        self,
+        data: Any,
+        dest: object,
+        source: object,
+        sendtag: object,
+        recvtag: object,
+        out: object,
+        status: object,
+    ) -> Operation:
+        # Check both halves before either starts.
+        receive: Receive = Receive.__new__(Receive)
+        incoming: Operation = self._receive(receive, source, recvtag, out, status, False)
+        send: Operation = self._send(STANDARD, data, dest, sendtag)
+        if send.error is not None:
+            return send
+        if not send.finished and out is not None and may_overlap(data, receive.out):
+            while not send.abandon(False):  # It goes on from a private copy.
+                self._scope.node.test(send)
+        if incoming is receive:
+            self._actor.inbox.post(receive)
+        if send.finished:
+            return incoming
+        exchange: Exchange = Exchange.__new__(Exchange)
+        return exchange.join(send, incoming)
+
+    def _probe(self, claims: bool, source: object, tag: object, post: bool) -> Operation:
+        probe: Receive = Claim.__new__(Claim) if claims else Probe.__new__(Probe)
+        probe.claims = claims
+        probe.peeks = not claims
+        if self._receive(probe, source, tag, None, None, post) is probe:
+            return probe
+        return null_receive(Message(None, Status(PROC_NULL)) if claims else Status(PROC_NULL), None)
+
+    def _probe_now(self, claims: bool, source: object, tag: object) -> Any:
+        probe: Any = self._probe(claims, source, tag, False)
+        if not probe.finished and not self._actor.inbox.try_match(probe):
+            self._scope.node.test(probe)
+            if not self._actor.inbox.try_match(probe):
+                error = self._channel.doom(probe.source, probe)
+                if error is None or error.error_class == "ERR_PENDING":
+                    return None
+                self._channel.acknowledge(probe.source, error)
+                raise error
+        return probe.outcome()
+
+
+@cython.cclass
+class _Messages:
+    comm: Messaging
+    source: object
+    tag: object
+    empty: cython.bint
+
+    def __init__(self, comm: Messaging, source: object, tag: object, empty: bool) -> None:
+        self.comm = comm
+        self.source = source
+        self.tag = tag
+        self.empty = empty
+
+    def __aiter__(self) -> _Messages:
+        return self
+
+    def __anext__(self) -> Any:
+        if self.empty:
+            raise StopAsyncIteration
+        receive: Receive = Streamed.__new__(Streamed)
+        receive.others_only = True
+        self.comm._receive(receive, self.source, self.tag, None, None, True)
+        return as_call(self.comm._scope, receive, "messages")
+
+
+class Persistent(Generic[T]):
+    """A send or receive with its arguments fixed. One round may be under way at a time."""
+
+    __slots__ = ("_latest", "_start")
+
+    def __init__(self, start: Callable[[], Request[T]]) -> None:
+        self._start = start
+        self._latest: Request[T] | None = None
+
+    def start(self) -> Request[T]:
+        """Start a round, and return its request."""
+        if self._latest is not None and not self._latest.done():
+            raise MPIError("the previous round is still under way. Await it first.", "ERR_REQUEST")
+        request = self._latest = self._start()
+        return request

@@ -1,0 +1,23 @@
+from actormpi.actor.channel cimport Channel
+from actormpi.actor.receive cimport Arrival, Receive, new_receive
+from actormpi.api.handle cimport as_call, as_request
+from actormpi.base.arrays cimport is_writable_array
+from actormpi.base.operation cimport Operation
+
+cpdef object check_out(object out)
+cpdef Operation null_receive(object out, object status)
+
+cdef class Probe(Receive):
+    pass
+
+cdef class Claim(Receive):
+    pass
+
+cdef class Streamed(Receive):
+    pass
+
+cdef class Exchange(Operation):
+    cdef Operation send
+    cdef Operation receive
+
+    cdef Exchange join(self, Operation send, Operation receive)

@@ -1,0 +1,151 @@
+"""The kinds of receive that return something other than a value."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+import cython
+
+from actormpi.actor.receive import Receive
+from actormpi.api.request import Request
+from actormpi.base.errors import ArgumentError, DeadlockError
+from actormpi.base.operation import Operation
+from actormpi.base.outs import as_out
+from actormpi.base.status import ANY_TAG, PROC_NULL, Status
+
+if not cython.compiled:
+    from actormpi.actor.receive import new_receive
+    from actormpi.api.handle import as_call, as_request
+    from actormpi.base.arrays import is_writable_array
+
+
+def check_out(out: object) -> Any:
+    return out if out is None or is_writable_array(out) else as_out(out)
+
+
+@cython.cclass
+class _Null(Operation):
+    value: Any
+
+    @cython.ccall
+    def outcome(self) -> Any:
+        return self.value
+
+    def status(self) -> Status:
+        return Status(PROC_NULL)
+
+
+def null_receive(out: object, status: Any) -> Operation:
+    """Return a finished receive from PROC_NULL, whose result is `out`."""
+    null: _Null = _Null.__new__(_Null)
+    null.value = out
+    null.finished = True
+    if status is not None:
+        status.source, status.tag, status.count, status.nbytes = PROC_NULL, ANY_TAG, 0, 0
+    return null
+
+
+class Probe(Receive):
+    def outcome(self) -> Any:
+        return self.status()
+
+
+class Claim(Receive):
+    def outcome(self) -> Any:
+        if self.value is None:
+            self.value = Message(self, self.status())
+        return self.value
+
+
+class Streamed(Receive):
+    """One step of `Comm.messages`."""
+
+    def fail(self, error: Any) -> cython.int:
+        if isinstance(error, DeadlockError):
+            error = StopAsyncIteration()
+        return Receive.fail(self, error)
+
+    def outcome(self) -> Any:
+        return Receive.outcome(self), self.status()
+
+
+class Message:
+    """A message that `mprobe` has taken out of the queue. Receive it once."""
+
+    def __init__(self, claim: Any, status: Status) -> None:
+        self._claim = claim
+        self.status = status
+
+    def recv(self, out: Any = None) -> Coroutine[Any, Any, Any]:
+        """Return the message's data, in `out` if given."""
+        return as_call(self._scope(), self._open(out), "recv")
+
+    def irecv(self, out: Any = None) -> Request[Any]:
+        """Start `recv`, and return its request."""
+        return as_request(self._scope(), self._open(out), "irecv")
+
+    def _scope(self) -> Any:
+        return None if self._claim is None else self._claim.channel.scope
+
+    def _open(self, out: Any) -> Operation:
+        claim: Receive | None = self._claim
+        if claim is None:
+            return null_receive(out, None)
+        claim.channel.scope.node.check_thread()
+        if claim.arrival is None or claim.channel.scope.closed:
+            raise ArgumentError(
+                "this message has been received already, or its session has closed.", "ERR_REQUEST"
+            )
+        receive: Receive = new_receive(claim.channel, self.status.source, claim.tag, check_out(out))
+        arrival, claim.arrival = claim.arrival, None
+        claim.inbox.open(arrival, receive)
+        return receive
+
+
+class Exchange(Operation):
+    """A send and a receive that end together, with the receive's result."""
+
+    send: Operation
+    receive: Operation
+
+    def join(self, send: Operation, receive: Operation) -> Exchange:
+        self.send = send
+        self.receive = receive
+        if not send.finished:
+            send.listen(self)
+        if not receive.finished:
+            receive.listen(self)
+        self.notify(receive)
+        return self
+
+    def notify(self, operation: Operation) -> cython.int:
+        if self.finished:
+            return 0
+        error = self.receive.error if self.send.error is None else self.send.error
+        if error is not None:
+            self.receive.unlisten(self)
+            self.held()
+            return self.fail(error)
+        return self.finish() if self.send.finished and self.receive.finished else 0
+
+    def outcome(self) -> Any:
+        return self.receive.outcome()
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        return self.send.abandon(plain) & self.receive.abandon(plain)
+
+    def held(self) -> cython.bint:
+        return not self.abandon(True)
+
+    def cancel(self) -> bool:
+        return self.receive.cancel()
+
+    def status(self) -> Status:
+        return self.receive.status()
+
+    def describe(self) -> str:
+        return " and ".join([op.describe() for op in (self.send, self.receive) if not op.finished])
+
+    def needs(self) -> Iterable[int]:
+        return [rank for op in (self.send, self.receive) if not op.finished for rank in op.needs()]

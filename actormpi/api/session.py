@@ -1,0 +1,151 @@
+"""A rank's membership of the job, from joining until a drained close."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Self, cast
+
+from actormpi.actor import closing
+from actormpi.actor.actor import Actor, new_node
+from actormpi.actor.channel import Scope
+from actormpi.actor.node import Node
+from actormpi.api.comm import Comm
+from actormpi.api.waiting import settled
+from actormpi.base.errors import ArgumentError, MPIError
+from actormpi.transport.environment import read_job
+from actormpi.transport.join import join
+
+current_actor: ContextVar[Actor] = ContextVar("actormpi.actor")
+_joining: asyncio.Future[Node] | None = None
+
+
+async def job_node() -> Node:
+    """Join the job that the environment describes, once. The links last as long as the process."""
+    global _joining
+    if _joining is None or (_joining.done() and (_joining.cancelled() or _joining.exception())):
+        _joining = asyncio.ensure_future(_join())
+    return _joining.result() if _joining.done() else await asyncio.shield(_joining)
+
+
+async def _join() -> Node:
+    job = read_job()
+    if job is None:
+        return new_node(1, range(1))
+    node = await join(job, new_node)
+    atexit.register(node.close)
+    return node
+
+
+def calling_actor() -> Actor:
+    """Return the rank on whose behalf the running task acts."""
+    if (actor := current_actor.get(None)) is not None:
+        return actor
+    if _joining is None or not _joining.done():
+        raise MPIError("no rank is running here. Use mpi.run, or open a Session.", "ERR_SESSION")
+    actor, *others = cast(list[Actor], _joining.result().actors)
+    if others:
+        raise MPIError(
+            f"this process hosts {len(others) + 1} ranks, and this task belongs to none of them. "
+            "Start them with mpi.run, or give each rank a process of its own.",
+            "ERR_SESSION",
+        )
+    return actor
+
+
+class Session:
+    """Takes part in the job from inside a running loop: `async with mpi.Session() as session`.
+
+    A rank may hold several. The first session of each rank belong together, and so on,
+    and their messages never mix. Leaving the block withdraws receives and finishes sends.
+    If an exception leaves it, the other ranks see this one as failed.
+    """
+
+    psets = ("mpi://WORLD", "mpi://SELF")
+    """The process sets from which `comm` makes communicators."""
+
+    world: Comm
+    """The communicator of all ranks."""
+
+    _actor: Actor
+    _scope: Scope
+
+    async def __aenter__(self) -> Self:
+        if current_actor.get(None) is None:
+            await job_node()
+        self._open(calling_actor())
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        actor, scope = self._actor, self._scope
+        scope.closed = True
+        clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        try:
+            if clean:
+                await self._drain()
+        except BaseException as interruption:
+            clean, error = False, interruption
+            raise
+        finally:
+            if not clean:
+                closing.stop_everything(actor, scope)
+                closing.announce(actor, scope, f"it raised {error!r}"[:400])
+            leftovers = closing.take_leftovers(actor, scope)
+            self._detach()
+        if clean:
+            closing.raise_unseen(scope)
+            closing.check_leftovers(actor, scope, leftovers)
+
+    async def comm(self, pset: str) -> Comm:
+        """Return a new communicator of a process set. Each of its ranks must call this."""
+        if pset not in self.psets:
+            raise ArgumentError(
+                f"there is no process set {pset!r}, only {' and '.join(self.psets)}."
+            )
+        if pset == "mpi://SELF":
+            return Comm(self, self._actor.new_context(), (self._actor.rank,), 0)
+        return await self.world.dup()
+
+    def _open(self, actor: Actor) -> None:
+        node, loop = actor.node, asyncio.get_running_loop()
+        if hasattr(self, "_scope"):
+            raise MPIError("a Session can be entered only once. Make a new one.", "ERR_SESSION")
+        if node.sessions or node.disowned:
+            node.check_thread()
+        else:
+            node.attach(loop)
+        node.sessions += 1
+        self._actor, self._scope = actor, actor.open_scope()
+        self.world = Comm(self, 2 * self._scope.index, range(node.size), actor.rank)
+
+    async def _drain(self) -> None:
+        actor, scope = self._actor, self._scope
+        for receive in closing.posted_receives(actor, scope):
+            if receive.channel.purpose == "messages":
+                receive.cancel()
+        while scope.running:
+            await settled(scope, scope.running[-1], "close")
+        await settled(scope, closing.Farewell(actor, scope), "close")
+        for finish in list(scope.on_close):
+            await finish()
+        while operations := closing.transfers(actor, scope):
+            for operation in operations:
+                await settled(scope, operation, "close")
+        closing.stop_everything(actor, scope)
+        # Answers that are still queued, such as an ACCEPT, must leave before the loop may end.
+        while any(link.backlog and not closing.has_left(link, scope) for link in actor.node.links):
+            await asyncio.sleep(0.001)
+
+    def _detach(self) -> None:
+        node = self._actor.node
+        del self._actor.scopes[self._scope.index]
+        node.sessions -= 1
+        if not node.sessions:
+            node.detach()
