@@ -43,6 +43,7 @@ async def launch(
     # Keepers import this package too, and have no use for these.
     from .shipping import ship
     from .supervisor import Supervisor
+    from .watch import run_watched
 
     if not callable(main):
         raise ArgumentTypeError(f"main must be an async function, not {main!r}. Do not call it.")
@@ -55,7 +56,7 @@ async def launch(
         size,
         {"localhost": range(size)},
         _count("ranks_per_process", ranks_per_process),
-        exports={"ACTORMPI_TRANSPORT": transport, **new_secret()},
+        exports={"ACTORMPI_TRANSPORT": transport, "ACTORMPI_TRACE": "", **new_secret()},
         survive=survive,
     )
     with open(os.memfd_create("actormpi-call"), "wb") as file:
@@ -63,7 +64,7 @@ async def launch(
         ship((main, args), file)
         file.flush()
         job.call = file.fileno()
-        verdict = await Supervisor(job, _text_stream("stdout"), _text_stream("stderr")).run()
+        verdict = await run_watched(Supervisor(job, _text_stream("stdout"), _text_stream("stderr")))
     if verdict.cause:
         raise _as_error(verdict.cause)
     return [result for process in verdict.processes for result in _results(process, survive)]

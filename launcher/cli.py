@@ -12,9 +12,18 @@ def main() -> None:
     options = parse_arguments(sys.argv[1:])
     try:
         # Each command imports its own modules: a job should not wait for those of the others.
-        from .foreground import run_in_foreground
+        if options.command == "run":
+            from .foreground import run_in_foreground
 
-        sys.exit(run_in_foreground(describe_job(options), options.tag_output))
+            sys.exit(run_in_foreground(describe_job(options), options.tag_output, options.trace))
+        elif options.command == "inspect":
+            from .inspection import inspect_jobs
+
+            print(inspect_jobs(options.pid))
+        else:
+            from .info import describe_machine
+
+            print(describe_machine())
     except MPIError as error:
         print(f"actormpi: {error}", file=sys.stderr)
         sys.exit(2)

@@ -21,7 +21,12 @@ from .hosts import is_local
 from .job import Job
 from .keeper import GREETING, opening
 
-_KEEPER = ("-u", "-P", "-c", "from actormpi.launcher.keeper import main; main()")
+# The working directory leaves the path first, so that no file there can pass for a module of ours.
+_START = (
+    "import sys; sys.flags.safe_path or sys.path.pop(0); "
+    "from actormpi.launcher.keeper import main; main()"
+)
+_KEEPER = ("-c", _START)
 # ssh takes the first value of an option, so those in `--ssh` win over these.
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=3")
 _PATIENCE = 2.0

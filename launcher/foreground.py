@@ -5,28 +5,39 @@ import os
 import select
 import signal
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
-from actormpi.base.errors import ArgumentError
+from actormpi.base.errors import MPIError
 
 from .job import Job
 from .output import Cursor, Stream
 from .supervisor import HANG_UP_DELAY, Supervisor
+from .timeline import Timeline
 from .verdict import Failure, Verdict, signal_name
+from .watch import run_watched
 
 # Seconds that ranks get for their `finally` blocks after Ctrl-C. A second one ends them at once.
 INTERRUPT_GRACE = 5.0
 _MOST_FAILURES_SHOWN = 5
 
 
-def run_in_foreground(job: Job, tag_output: bool) -> int:
+def run_in_foreground(job: Job, tag_output: bool, trace: str | None) -> int:
     """Run `job`, and return the exit status."""
     # A closed standard descriptor would be taken by the first socket that we open.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     os.close(spare)
     foreground = _Foreground(job, tag_output)
-    status = asyncio.run(foreground.run())
+    try:
+        with ExitStack() as stack:
+            if trace:
+                timeline = Timeline(stack.enter_context(open(trace, "w")))
+                stack.callback(timeline.finish)
+                foreground.supervisor.on_trace = timeline.add
+            status = asyncio.run(foreground.run())
+    except OSError as error:
+        raise MPIError(f"cannot run the job: {error}") from None
     if foreground.interrupted_by == signal.SIGINT:
         # A shell's loop or script stops only if its command dies of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -41,11 +52,11 @@ class _Foreground:
             Stream(partial(self._write, descriptor), os.isatty(descriptor), shared)
             for descriptor in (1, 2)
         )
-        self._supervisor = Supervisor(job, stdout, self._stderr, tag_output)
+        self.supervisor = Supervisor(job, stdout, self._stderr, tag_output)
         self.interrupted_by: int | None = None
 
     async def run(self) -> int:
-        supervisor = self._supervisor
+        supervisor = self.supervisor
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             # Under nohup, a hangup must stay ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -53,11 +64,7 @@ class _Foreground:
         for number in (signal.SIGUSR1, signal.SIGUSR2):
             self._on_signal(number, supervisor.forward)
         self._on_signal(signal.SIGTSTP, self._suspend)
-        try:
-            verdict = await supervisor.run()
-        except FileNotFoundError as error:
-            raise ArgumentError(f"cannot run {error.filename}: {error.strerror}") from None
-        return self._conclude(verdict)
+        return self._conclude(await run_watched(supervisor))
 
     def _on_signal(
         self, number: int, action: Callable[[int], None], last_resort: bool = False
@@ -78,14 +85,14 @@ class _Foreground:
             self.interrupted_by = number
             failure = Failure(f"stopped by {signal_name(number)}", 128 + number)
             passed_on = signal.SIGINT if number == signal.SIGINT else signal.SIGTERM
-            self._supervisor.fail(failure, passed_on, INTERRUPT_GRACE)
+            self.supervisor.fail(failure, passed_on, INTERRUPT_GRACE)
         elif number == signal.SIGINT:
-            self._supervisor.stop(signal.SIGKILL, 0)
+            self.supervisor.stop(signal.SIGKILL, 0)
 
     def _suspend(self, _: int) -> None:
-        self._supervisor.forward(signal.SIGSTOP)
+        self.supervisor.forward(signal.SIGSTOP)
         signal.raise_signal(signal.SIGSTOP)
-        self._supervisor.forward(signal.SIGCONT)
+        self.supervisor.forward(signal.SIGCONT)
 
     def _write(self, descriptor: int, data: bytes) -> None:
         view = memoryview(data)
@@ -96,11 +103,11 @@ class _Foreground:
                 select.select([], [descriptor], [])
             except OSError as error:
                 status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
-                self._supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
+                self.supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
                 return
 
     def _conclude(self, verdict: Verdict) -> int:
-        say, cause = self._supervisor.say, verdict.cause
+        say, cause = self.supervisor.say, verdict.cause
         if cause is None:
             if len(verdict.losses) < len(verdict.processes):
                 return 0

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from actormpi.services.doors import Door, address
 from actormpi.services.supervision import LAUNCHER
 
 from .job import Kind
@@ -65,9 +66,9 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
     places = cpu_groups(plan.bind_to)
     children: list[Child] = []
     for index, (first, count) in enumerate(plan.processes):
-        address = f"actormpi/report/{plan.name}/{keeper}/{index}"
+        name = address("keeper", plan.name, keeper, index)
         listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        listener.bind("\0" + address)
+        listener.bind(name)
         listener.listen()
         pipes = {1: os.pipe(), 2: os.pipe()}
         pid = os.fork()
@@ -88,8 +89,10 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
             _let_go(children, private)
             if places:
                 os.sched_setaffinity(0, places[index % len(places)])
-            os.environ.update({LAUNCHER: address, "ACTORMPI_RANKS_PER_PROCESS": str(count)})
+            os.environ.update({LAUNCHER: name[1:], "ACTORMPI_RANKS_PER_PROCESS": str(count)})
             os.environ["ACTORMPI_RANK"] = "auto" if first is None else str(first)
+            if plan.kind != "command":
+                Door(plan.name, first, count)
             return None
     return children
 

@@ -11,13 +11,16 @@ import selectors
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Container
 from contextlib import suppress
+from dataclasses import astuple
 from functools import partial
 from typing import Any, NoReturn
 
 from actormpi.base.version import VERSION
+from actormpi.services.doors import survey
 from actormpi.services.supervision import PIECE, owner_pid, pack, unpacker
 
 from .forking import Child, Plan, fork_children
@@ -105,6 +108,7 @@ class Keeper:
         self._job = job
         self._children = children
         self._outward = outward
+        self._sending = threading.Lock()
         self._feed = feed
         self._unfed = b""
         self._selector = selectors.DefaultSelector()
@@ -163,7 +167,8 @@ class Keeper:
         self._selector.register(source, selectors.EVENT_READ, handler)
 
     def _send(self, *fields: object) -> None:
-        _write(self._outward, pack(*fields))
+        with self._sending:
+            _write(self._outward, pack(*fields))
 
     def _obey(self, inward: int, decoder: Any) -> None:
         decoder.feed(os.read(inward, PIECE) or sys.exit())
@@ -174,10 +179,16 @@ class Keeper:
                 case "stop", number, grace, spared:
                     self._signal(number, spared)
                     self._end_within(grace)
+                case ["survey"]:
+                    threading.Thread(target=self._survey, daemon=True).start()
                 case "input", data if self._feed is not None:
                     self._unfed = data
                     writable = partial(self._feed_input, self._feed)
                     self._selector.register(self._feed, selectors.EVENT_WRITE, writable)
+
+    def _survey(self) -> None:
+        with suppress(ConnectionError):
+            self._send("answers", [astuple(answer) for answer in survey(self._job)])
 
     def _signal(self, number: int, spared: Container[int] = (), stopping: bool = True) -> None:
         for child in self._children:

@@ -45,6 +45,9 @@ def parse_arguments(arguments: list[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    inspect = commands.add_parser("inspect", help="show what each rank of a job waits for")
+    inspect.add_argument("pid", nargs="?", type=int, help="a launcher or rank (default: all jobs)")
+    commands.add_parser("info", help="show which fast paths this machine allows")
     actions = [*_run_options(run), *_host_options(run)]
     if arguments[:1] != ["run"]:
         return top.parse_args(arguments)
@@ -68,6 +71,7 @@ def _run_options(run: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--tag-output", action="store_true", help="begin each line with its rank"),
         add("-x", action="append", default=[], metavar="NAME[=VALUE]", help="export a variable"),
         add("--timeout", type=_seconds, metavar="SECONDS", help="then report on ranks, end them"),
+        add("--trace", metavar="FILE", help="write a timeline for ui.perfetto.dev"),
         add("--survive", action="store_true", help="let the job go on when a rank dies"),
         add("--bind-to", type=str.lower, choices=places, default="none", help="pin each process"),
         add("--wdir", "-wdir", default=".", metavar="DIR", help="the ranks' working directory"),
@@ -181,6 +185,7 @@ def _exports(options: argparse.Namespace) -> dict[str, str]:
         exports[name] = value if assigned else os.environ[name]
     if options.transport:
         exports["ACTORMPI_TRANSPORT"] = options.transport
+    exports["ACTORMPI_TRACE"] = "1" if options.trace else ""
     return exports
 
 

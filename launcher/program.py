@@ -30,12 +30,14 @@ def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
     if random := sys.modules.get("numpy.random"):
         random.seed()
     sys.argv = list(argv)
+    sys.modules["__main__"] = ModuleType("__main__")
     try:
         if kind == "script":
             _run_script(argv[0])
         elif kind == "module":
             sys.path.insert(0, os.getcwd())
-            runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+            # This is what `python -m` calls. The public run_module gives `__main__` up too soon.
+            runpy._run_module_as_main(argv[0])  # type: ignore[attr-defined]
         elif call is not None:
             _run_call(call)
     except BaseException as error:
@@ -58,10 +60,10 @@ def _become(argv: list[str]) -> None:
 
 
 def _run_script(path: str) -> None:
-    # runpy.run_path would take `__main__` away again before threads and `atexit` are done with it.
+    # runpy.run_path would give `__main__` up before threads and `atexit` are done with it.
     file = os.path.join(os.getcwd(), path)
     sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
-    main = sys.modules["__main__"] = ModuleType("__main__")
+    main = sys.modules["__main__"]
     loader = SourceFileLoader("__main__", file)
     vars(main).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
     with open(file, "rb") as source:
@@ -80,7 +82,7 @@ def _run_call(descriptor: int) -> None:
         os.close(descriptor)
         sys.path[:] = pickle.load(file)
         main, args = pickle.load(file)
-    results = run_hosted(main, args, copy_args=True)
+    results = run_hosted(main, args)
     try:
         payload = cloudpickle.dumps(results)
     except Exception as error:

@@ -7,6 +7,7 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from actormpi.base.version import VERSION
+from actormpi.services.doors import Answer
 
 from .connection import Connection
 from .forking import Plan
@@ -28,6 +30,8 @@ GRACE = 1.0
 CAUSE_DELAY = 0.3
 # Seconds past the grace after which a silent host is given up.
 HANG_UP_DELAY = 3.0
+# Seconds after which a report goes without a host that has not answered.
+SURVEY_DELAY = 5.0
 
 
 class Supervisor:
@@ -40,9 +44,12 @@ class Supervisor:
         self._tag_output = tag_output
         self._hosted = {host: self._divide(host) for host in job.placement}
         self.verdict = Verdict([p for hosted in self._hosted.values() for p in hosted], job.survive)
+        self.on_trace: Callable[[list[list[Any]]], None] | None = None
         self._connections: list[Connection] = []
         self._hellos: dict[Connection, tuple[list[str], int | None]] = {}
         self._timers: list[asyncio.TimerHandle] = []
+        self._surveys: dict[Connection, asyncio.Future[list[list[Any]]]] = {}
+        self._surveying = asyncio.Lock()
         self._losses_told = 0
         self._stopping = False
 
@@ -92,7 +99,7 @@ class Supervisor:
             return
         self._stopping = True
         for connection in self._connections:
-            if len(self._hellos) < len(self._connections):
+            if not self._running():
                 connection.hang_up()
                 continue
             # A process that has failed is on its way out; a signal would cut its cleanup short.
@@ -103,9 +110,27 @@ class Supervisor:
 
     def forward(self, number: int) -> None:
         """Pass a signal on to every process."""
-        if len(self._hellos) == len(self._connections):
-            for connection in self._connections:
-                connection.send("signal", number)
+        for connection in self._running():
+            connection.send("signal", number)
+
+    async def survey(self) -> list[tuple[str | None, Answer]]:
+        """Ask every process what it is doing. Return the answers that come, each with its host."""
+        async with self._surveying:
+            loop = asyncio.get_running_loop()
+            self._surveys = {connection: loop.create_future() for connection in self._running()}
+            for connection in self._surveys:
+                connection.send("survey")
+            if self._surveys:
+                await asyncio.wait(self._surveys.values(), timeout=SURVEY_DELAY)
+            return [
+                (self._hosted[connection.host][0].host, Answer(*fields))
+                for connection, survey in self._surveys.items()
+                for fields in (survey.result() if survey.done() else ())
+            ]
+
+    def _running(self) -> list[Connection]:
+        """Return the connections whose keepers take orders: all have their plans, or none."""
+        return self._connections if len(self._hellos) == len(self._connections) else []
 
     def say(self, text: str) -> None:
         """Print a message of the launcher's own."""
@@ -132,6 +157,8 @@ class Supervisor:
                 case "started", pids:
                     for process, pid in zip(hosted, pids, strict=True):
                         process.pid = pid
+                case "answers", answers if not self._surveys[connection].done():
+                    self._surveys[connection].set_result(answers)
                 case ["hungry"]:
                     _send_input(connection)
         stderr.end(connection, tag)
@@ -155,6 +182,10 @@ class Supervisor:
                 process.payload += data
             case ["returned"]:
                 process.results, process.payload = process.payload, bytearray()
+            case "trace", events if self.on_trace:
+                self.on_trace(events)
+            case ["stalled"]:
+                process.stalled_at = time.monotonic()
             case ["joining"]:
                 self.verdict.joining(process)
             case "joined", first:
@@ -189,7 +220,7 @@ class Supervisor:
         if self._stopping:
             return
         self._hellos[connection] = (route, port)
-        if len(self._hellos) < len(self._connections):
+        if not self._running():
             return
         job = self.job
         shared = {"ACTORMPI_COORDINATOR": self._coordinator(), "ACTORMPI_SIZE": str(job.size)}

@@ -4,6 +4,7 @@ Invariant: the cause is the earliest failure that is not a knock-on of another r
 A knock-on is the cause only if nothing else has failed.
 """
 
+import math
 import signal
 from dataclasses import dataclass, field
 
@@ -32,6 +33,8 @@ class Process:
     joining: int = 0
     joined: int = 0
     ended: bool = False
+    # When it last said that all its ranks have long been waiting.
+    stalled_at: float = -math.inf
     failure: Failure | None = None
     payload: bytearray = field(default_factory=bytearray)
     results: bytearray | None = None

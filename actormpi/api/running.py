@@ -1,66 +1,177 @@
-"""Run a program's `main` for each rank that this process hosts."""
+"""Run a program's `main` for each rank that this process hosts.
+
+Invariant: the first rank to fail stops its siblings, and its error is the one raised.
+"""
 
 import asyncio
 import copy
+import operator
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import uvloop
 
 from actormpi.actor.actor import Actor, new_node
 from actormpi.actor.node import Node
+from actormpi.api.interrupts import Interrupts
 from actormpi.api.session import Session, current_actor, job_node
-from actormpi.base.errors import ArgumentError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
+from actormpi.services import diagnosis
+from actormpi.services.aborting import abort
+from actormpi.services.supervision import tell_failure
+from actormpi.transport.environment import MAX_RANKS
 
 T = TypeVar("T")
 Main = Callable[..., Awaitable[T]]
 
+_SWALLOWED = "main raised CancelledError, but was not cancelled. It awaited a cancelled task."
+
 
 def run(main: Main[T], *args: Any) -> T:
-    """Join the job, run `main(comm, *args)` on uvloop for each rank of this process.
+    """Join the job, and run `main(comm, *args)` on uvloop for each rank of this process.
 
     Returns the lowest rank's result. Started without a launcher, the job has one rank.
+    SIGINT and SIGTERM cancel `main`, so its `finally` blocks run.
     """
-    return run_hosted(main, args)[0]
+    ranks = _Ranks(main, args, hosted=True)
+    results = _host(ranks)
+    if ranks.exited:
+        raise SystemExit
+    return results[0]
 
 
-def run_hosted(main: Main[T], args: tuple[Any, ...], copy_args: bool = False) -> list[T]:
-    async def host() -> list[T]:
-        return await run_ranks(await job_node(), main, args, copy_args)
-
-    return uvloop.run(host())
+def run_hosted(main: Main[T], args: tuple[Any, ...]) -> list[T]:
+    """As `run`, but each rank has its own `args`, and the results of all are returned."""
+    return _host(_Ranks(main, args, hosted=True, copy_args=True))
 
 
 async def run_inprocess(main: Main[T], n: int, *args: Any) -> list[T]:
-    """Run `n` ranks as actors in the running loop, and return their results by rank.
+    """Run `main(comm, *args)` on `n` actors in the running loop. Return their results by rank.
 
-    Each gets its own copy of `args`. If one raises, the others are stopped.
+    Each rank gets its own copy of `args`. If one raises, the others are stopped and that first
+    exception is raised here, with a note of its rank. Cancelling stops all ranks.
     """
-    if not isinstance(n, int) or n < 1:
-        raise ArgumentError(f"a job needs at least one rank, not {n!r}.")
-    return await run_ranks(new_node(n, range(n)), main, args, copy_args=True)
+    size = rank_count("n", n)
+    return await _Ranks(main, args, copy_args=True).run(new_node(size, range(size)))
 
 
-async def run_ranks(node: Node, main: Main[T], args: tuple[Any, ...], copy_args: bool) -> list[T]:
-    failures: list[BaseException] = []
+def rank_count(name: str, value: int) -> int:
+    """Return `value` if a job can have that many ranks."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.") from None
+    if not 1 <= count <= MAX_RANKS:
+        raise ArgumentError(f"{name} must be from 1 to {MAX_RANKS}, not {count}.")
+    return count
 
-    async def run_rank(actor: Actor) -> T:
+
+def check_main(main: object) -> None:
+    if not callable(main):
+        raise ArgumentTypeError(f"main must be an async function, not {main!r}. Do not call it.")
+
+
+class _Ranks(Generic[T]):
+    """The `main` tasks of one node. If `hosted`, they are the process's share of a job."""
+
+    def __init__(
+        self, main: Main[T], args: tuple[Any, ...], hosted: bool = False, copy_args: bool = False
+    ) -> None:
+        check_main(main)
+        self._main = main
+        self._args = args
+        self._hosted = hosted
+        self._copy_args = copy_args
+        self._tasks: list[asyncio.Task[Any]] = []
+        self._failure: BaseException | None = None
+        self._stopping = False
+        self.exited = False  # Some rank has called `sys.exit(0)`.
+
+    async def run(self, node: Node) -> list[T]:
+        actors = cast(list[Actor], node.actors)
+        # Arguments that were unpickled for a single rank are its own already.
+        self._copy_args &= not self._hosted or len(actors) > 1
+        self._tasks = [asyncio.create_task(self._run(a), name=f"rank {a.rank}") for a in actors]
+        try:
+            await asyncio.wait(self._tasks)
+        except asyncio.CancelledError:
+            self._stop()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            raise
+        if self._failure is not None:
+            raise self._failure
+        return [task.result() for task in self._tasks]
+
+    async def _run(self, actor: Actor) -> T | None:
         current_actor.set(actor)
+        actor.services[diagnosis.MAIN] = asyncio.current_task()
+        if not self._hosted:
+            actor.services[abort] = lambda error: self._fail(actor, error)
         try:
             async with Session() as session:
-                return await main(session.world, *(copy.deepcopy(args) if copy_args else args))
-        except Exception as error:
-            error.add_note(f"Raised on rank {actor.rank}.")
-            failures.append(error)
-            raise
+                try:
+                    args = copy.deepcopy(self._args) if self._copy_args else self._args
+                    return await self._main(session.world, *args)
+                except BaseException as error:
+                    # Leaving the session tells the peers, so the launcher must hear of it now.
+                    self._tell(actor, error)
+                    raise
+        except asyncio.CancelledError as error:
+            if _being_cancelled():
+                raise
+            self._fail(actor, MPIError(_SWALLOWED).with_traceback(error.__traceback__))
+        except BaseException as error:
+            self._fail(actor, error)
+        return None
 
-    tasks = [asyncio.create_task(run_rank(actor)) for actor in cast(list[Actor], node.actors)]
+    def _tell(self, actor: Actor, error: BaseException) -> None:
+        if self._hosted and not isinstance(error, asyncio.CancelledError):
+            tell_failure(error, actor.rank)
+
+    def _fail(self, actor: Actor, error: BaseException) -> None:
+        self._tell(actor, error)
+        if isinstance(error, SystemExit) and not error.code:
+            self.exited = True
+            return
+        if isinstance(error, SystemExit) and not self._hosted:
+            error = RankFailedError(f"rank {actor.rank} exited with {error.code!r}.", [actor.rank])
+        if self._failure is None:
+            error.add_note(f"Raised on rank {actor.rank}.")
+            self._failure = error
+        self._stop()
+
+    def _stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            for task in self._tasks:
+                task.cancel()
+
+
+def _being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _host(ranks: _Ranks[T]) -> list[T]:
+    if asyncio._get_running_loop() is not None:
+        raise MPIError(
+            "mpi.run starts an event loop, and one is running. Here use `async with "
+            "mpi.Session()`, `await mpi.run_inprocess(...)` or `await launch(...)`."
+        )
+    interrupts = Interrupts()
+
+    async def join_and_run() -> list[T]:
+        interrupts.task = asyncio.current_task()
+        return await ranks.run(await job_node())
+
     try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        interrupts.install()
+        return uvloop.run(join_and_run())
+    except BaseException as error:
+        ending = interrupts.ending(error)
+        tell_failure(ending)
+        if ending is error:
+            raise
+        raise ending from None
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    if failures:
-        raise failures[0]
-    return [task.result() for task in tasks]
+        Interrupts.uninstall()

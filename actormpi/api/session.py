@@ -15,6 +15,8 @@ from actormpi.actor.node import Node
 from actormpi.api.comm import Comm
 from actormpi.api.waiting import settled
 from actormpi.base.errors import ArgumentError, MPIError
+from actormpi.services import diagnosis
+from actormpi.services.supervision import tell
 from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
@@ -32,10 +34,11 @@ async def job_node() -> Node:
 
 async def _join() -> Node:
     job = read_job()
-    if job is None:
-        return new_node(1, range(1))
-    node = await join(job, new_node)
+    tell("joining")
+    node = new_node(1, range(1)) if job is None else await join(job, new_node)
     atexit.register(node.close)
+    tell("joined", node.ranks.start)
+    diagnosis.observe(node, job)
     return node
 
 
@@ -121,6 +124,7 @@ class Session:
             node.check_thread()
         else:
             node.attach(loop)
+            diagnosis.attach(node, loop)
         node.sessions += 1
         self._actor, self._scope = actor, actor.open_scope()
         self.world = Comm(self, 2 * self._scope.index, range(node.size), actor.rank)
@@ -148,4 +152,5 @@ class Session:
         del self._actor.scopes[self._scope.index]
         node.sessions -= 1
         if not node.sessions:
+            diagnosis.detach(node)
             node.detach()

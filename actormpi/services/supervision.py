@@ -6,6 +6,7 @@ job's owner may use.
 """
 
 import os
+import re
 import socket
 import struct
 import sys
@@ -21,6 +22,15 @@ from actormpi.base.errors import DeadlockError, RankFailedError, RevokedError
 
 LAUNCHER = "ACTORMPI_LAUNCHER"
 PIECE = 1 << 20
+# Every PULSE seconds, a process says so if it has waited for STALL seconds with no traffic.
+PULSE = 3.0
+STALL = 30.0
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY = re.compile(
+    rf"<|actormpi/|{re.escape(_PACKAGE)}/|.*/(asyncio|uvloop|concurrent/futures|launcher)/\w+\.py$"
+    r"|.*/(threading|selectors)\.py$"
+)
 
 _told: list[BaseException] = []
 
@@ -40,6 +50,11 @@ def owner_pid(connection: socket.socket) -> int | None:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     pid, uid, _ = struct.unpack("iII", credentials)
     return int(pid) if uid == os.geteuid() else None
+
+
+def is_users_code(file: str) -> bool:
+    """Return whether a frame in `file` is worth showing: it is neither ours nor the loop's."""
+    return not _LIBRARY.match(file)
 
 
 @cache

@@ -1,0 +1,30 @@
+"""End the whole job at once, at the word of one rank."""
+
+import operator
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from actormpi.actor.actor import Actor
+from actormpi.base.errors import MPIError
+from actormpi.services.supervision import tell
+
+
+def abort(actor: Actor, code: int) -> NoReturn:
+    """Exit without any cleanup. Ranks of `run_inprocess` end that call, and not the process."""
+    code = operator.index(code)
+    error = MPIError(f"rank {actor.rank} called abort({code})", "ERR_PROC_ABORTED")
+    if stop := actor.services.get(abort):
+        stop(error)
+        raise error
+    try:
+        if actor.node.tracer is not None:
+            actor.node.tracer.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        if not tell("aborted", actor.rank, code):
+            print(f"actormpi: {error}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(code % 256 or int(code != 0))

@@ -1,0 +1,45 @@
+"""Record a process's messages and waits, for the timeline that `--trace` writes.
+
+Invariant: at most one batch of events is held; the launcher gets each batch as it fills.
+"""
+
+import time
+from typing import Any
+
+from actormpi.actor.channel import Scope
+from actormpi.base.frame import Frame
+from actormpi.services.supervision import tell
+
+TRACE = "ACTORMPI_TRACE"
+_BATCH = 2048
+
+
+class Tracer:
+    """What the core calls when `node.tracer` is set. Times are nanoseconds of the wall clock."""
+
+    def __init__(self) -> None:
+        self._events: list[tuple[Any, ...]] = []
+        # Hosts share no monotonic clock, and the wall clock may jump: so read it only once.
+        self._epoch = time.time_ns() - time.monotonic_ns()
+
+    def sent(self, frame: Frame) -> None:
+        self._record("send", frame.source, frame.dest, frame.context, frame.tag, frame.nbytes)
+
+    def received(self, frame: Frame) -> None:
+        self._record("receive", frame.source, frame.dest, frame.context, frame.tag, frame.nbytes)
+
+    def withdrawn(self, source: int, dest: int, context: int, tag: int) -> None:
+        self._record("withdraw", source, dest, context, tag, 0)
+
+    def waited(self, scope: Scope, call: str, start: int, end: int) -> None:
+        self._record("wait", scope.rank, call, self._epoch + start)
+
+    def flush(self) -> None:
+        if self._events:
+            events, self._events = self._events, []
+            tell("trace", events)
+
+    def _record(self, *event: object) -> None:
+        self._events.append((self._epoch + time.monotonic_ns(), *event))
+        if len(self._events) >= _BATCH:
+            self.flush()

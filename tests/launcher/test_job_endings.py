@@ -1,0 +1,127 @@
+"""However a job ends, its first cause is shown and nothing is left."""
+
+import os
+import signal
+
+import pytest
+
+SLEEPERS = """
+    import os, subprocess, time
+    child = subprocess.Popen(["sleep", "600"])
+    print(os.getpid(), os.getppid(), child.pid)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "cause"),
+    [
+        ("raise ValueError('boom')", 1, "rank 2 raised ValueError: boom"),
+        ("sys.exit(3)", 3, "rank 2 exited with status 3"),
+        ("os._exit(4)", 4, "rank 2 exited with status 4"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "rank 2 was killed by SIGKILL"),
+        ("comm.abort(5)", 5, "rank 2 called abort(5)"),
+    ],
+)
+def test_the_first_cause_is_shown_and_not_its_effects(cli, ending, status, cause):
+    app = cli.ranks(f"""
+        await comm.barrier()
+        if comm.rank == 2:
+            print("last words", end="")
+            {ending}
+        if comm.rank == 3:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            time.sleep(600)
+        await comm.recv(2)
+    """)
+    result = cli("run", "-n", 4 if status == 1 else 3, app)
+    assert result.returncode == status
+    assert result.stderr.splitlines()[-1] == f"actormpi: {cause}"
+    assert "RankFailedError" not in result.stderr
+    assert result.stdout == "last words"
+
+
+def test_an_error_on_import_is_shown_once_with_its_line(cli):
+    result = cli("run", "-n", 4, cli.script("pass\nimport no_such_module"))
+    assert result.returncode == 1
+    assert result.stderr.count("Traceback") == 1
+    assert result.stderr.splitlines()[1].endswith('app.py", line 2, in <module>')
+
+
+def test_a_rank_that_never_joins_does_not_leave_the_others_waiting(cli):
+    app = cli.ranks("pass", top="if os.environ['ACTORMPI_RANK'] == '1': sys.exit()")
+    result = cli("run", "-n", 3, app)
+    assert result.returncode == 1
+    assert "rank 1 ended without joining the job" in result.stderr
+
+
+def test_with_survive_the_others_finish(cli):
+    app = cli.ranks("""
+        if comm.rank == 0:
+            await comm.recv(1)
+            os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            await comm.sendrecv("go", 0)
+        except mpi.RankFailedError as error:
+            await asyncio.sleep(0.5)
+            print("lost", *error.ranks)
+    """)
+    result = cli("run", "-n", 2, "--survive", app)
+    assert (result.returncode, result.stdout) == (0, "lost 0\n")
+    assert "rank 0 was killed by SIGKILL; the job goes on" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_runs_finally_blocks_of_waiting_and_computing_ranks(cli, number):
+    app = cli.ranks("""
+        try:
+            print("ready")
+            await asyncio.sleep(600 if comm.rank < 2 else 0)
+            time.sleep(600)
+        finally:
+            await asyncio.sleep(0.05)
+            print("cleaned", comm.rank)
+    """)
+    job = cli.start("run", "-n", 3, "--ranks-per-process", 2, app)
+    assert [job.stdout.readline() for _ in range(3)] == ["ready\n"] * 3
+    job.send_signal(number)
+    result = cli.finish(job)
+    assert sorted(result.stdout.splitlines()) == [f"cleaned {rank}" for rank in range(3)]
+    assert result.stderr == f"actormpi: stopped by {number.name}\n"
+    assert result.returncode in (-number, 128 + number)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
+def test_no_process_outlives_the_launcher(cli, number):
+    job = cli.start("run", "-n", 2, cli.script(SLEEPERS))
+    pids = (job.stdout.readline() + job.stdout.readline()).split()
+    job.send_signal(number)
+    assert cli.finish(job).returncode != 0
+    cli.await_end_of(pids)
+
+
+def test_no_rank_outlives_its_keeper(cli):
+    job = cli.start("run", "-n", 1, "sh", "-c", "echo $$ $PPID; exec sleep 600")
+    rank, keeper = job.stdout.readline().split()
+    os.kill(int(keeper), signal.SIGKILL)
+    result = cli.finish(job)
+    assert result.returncode == 1
+    cli.await_end_of([rank])
+
+
+def test_what_a_rank_leaves_running_ends_with_the_job(cli):
+    (pid,) = cli.lines("run", "-n", 1, "sh", "-c", "sleep 600 & echo $!")
+    cli.await_end_of([pid])
+
+
+def test_user_signals_reach_the_ranks(cli):
+    app = cli.script("""
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        print("ready")
+        print(signal.sigwait([signal.SIGUSR1]).name)
+    """)
+    job = cli.start("run", "-n", 1, "-x", "OPENBLAS_NUM_THREADS=1", app)
+    job.stdout.readline()
+    job.send_signal(signal.SIGUSR1)
+    assert cli.finish(job).stdout == "SIGUSR1\n"
