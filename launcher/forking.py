@@ -108,7 +108,8 @@ def _prepare(plan: Plan) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A shell starts background jobs with SIGINT ignored, but that is how ranks are stopped.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # A child takes it only once its program runs.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGINT])
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.disable()
     preload(plan.kind)

@@ -120,7 +120,7 @@ class Keeper:
         for number in (signal.SIGHUP, signal.SIGTERM):
             signal.signal(number, lambda *_: sys.exit(1))
         try:
-            with suppress(ConnectionError, KeyboardInterrupt):
+            with suppress(ConnectionError):
                 self._watch(parent, sys.exit)
                 self._watch(inward, partial(self._obey, inward, unpacker()))
                 self._relay()

@@ -20,7 +20,7 @@ def preload(kind: Kind) -> None:
     if kind != "command":
         import actormpi.api.running  # noqa: F401
     if kind == "call":
-        import cloudpickle  # noqa: F401
+        from . import shipping  # noqa: F401
 
 
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
@@ -32,26 +32,30 @@ def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
     sys.argv = list(argv)
     sys.modules["__main__"] = ModuleType("__main__")
     try:
-        if kind == "script":
-            _run_script(argv[0])
-        elif kind == "module":
-            sys.path.insert(0, os.getcwd())
-            # This is what `python -m` calls. The public run_module gives `__main__` up too soon.
-            runpy._run_module_as_main(argv[0])  # type: ignore[attr-defined]
-        elif call is not None:
-            _run_call(call)
+        try:
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            if kind == "script":
+                _run_script(argv[0])
+            elif kind == "module":
+                sys.path.insert(0, os.getcwd())
+                # `python -m` calls this. The public run_module gives `__main__` up too soon.
+                runpy._run_module_as_main(argv[0])  # type: ignore[attr-defined]
+            elif call is not None:
+                _run_call(call)
+        except BaseException:
+            # The program has unwound, so stopping it now would only garble its last words.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            raise
     except BaseException as error:
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            trace = trace.tb_next
-        tell_failure(error.with_traceback(trace))
+        tell_failure(error)
         raise
 
 
 def _become(argv: list[str]) -> None:
-    # Python ignores these two, and that would outlast the exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    # Python ignores the first two, and that would outlast the exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         os.execvp(argv[0], argv)
     except OSError as error:

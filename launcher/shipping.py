@@ -1,7 +1,9 @@
 """Pickle a call for processes that have the caller's `sys.path` and none of its modules."""
 
+import linecache
+import marshal
 import sys
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -33,6 +35,9 @@ class _Pickler(cloudpickle.Pickler):
         self._checked = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, and with it the lines of a traceback.
+            return _load_code, (marshal.dumps(obj), linecache.getlines(obj.co_filename))
         if isinstance(obj, FunctionType | type) and obj.__module__ not in self._checked:
             self._checked.add(obj.__module__)
             module = sys.modules.get(obj.__module__)
@@ -40,6 +45,13 @@ class _Pickler(cloudpickle.Pickler):
                 cloudpickle.register_pickle_by_value(module)
                 self.by_value.append(module)
         return super().reducer_override(obj)
+
+
+def _load_code(marshalled: bytes, lines: list[str]) -> CodeType:
+    """Return the code, and make its source known: that of a notebook's cell is in no file."""
+    code: CodeType = marshal.loads(marshalled)
+    linecache.cache[code.co_filename] = (sum(map(len, lines)), None, lines, code.co_filename)
+    return code
 
 
 def _importable(module: ModuleType) -> bool:

@@ -192,8 +192,8 @@ class Supervisor:
                 self.verdict.joined(process, first)
             case "raised", *details:
                 self.verdict.raised(process, *details)
-            case "exiting", *details:
-                self.verdict.exiting(process, *details)
+            case "exiting", rank, status, knock_on:
+                self.verdict.exiting(process, rank, status, knock_on or self._stopping)
             case "aborted", *details:
                 self.verdict.aborted(process, *details)
         self._judge()

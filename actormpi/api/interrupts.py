@@ -7,6 +7,7 @@ user's code is interrupted where it stands, and the library's and the loop's nev
 import asyncio
 import os
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Any
@@ -41,8 +42,7 @@ class Interrupts:
         if self.task is None or self.task.done():
             raise KeyboardInterrupt
         loop = self.task.get_loop()
-        package = frame.f_globals.get("__name__", "").partition(".")[0] if frame else "asyncio"
-        if asyncio.current_task(loop) and package not in ("actormpi", "asyncio", "uvloop"):
+        if asyncio.current_task(loop) and _runs_for_the_user(frame):
             raise KeyboardInterrupt
         loop.call_soon_threadsafe(self.task.cancel)
 
@@ -53,6 +53,18 @@ class Interrupts:
         if self._received == signal.SIGTERM and isinstance(error, _UNWINDING):
             return SystemExit(128 + signal.SIGTERM)
         return KeyboardInterrupt() if isinstance(error, asyncio.CancelledError) else error
+
+
+def _runs_for_the_user(frame: FrameType | None) -> bool:
+    """Return whether `frame` is the user's, or the standard library's on the user's behalf."""
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("actormpi", "asyncio", "uvloop"):
+            return False
+        if package not in sys.stdlib_module_names:
+            return True
+        frame = frame.f_back
+    return False
 
 
 # multiprocessing ends its workers with SIGTERM.

@@ -28,8 +28,8 @@ STALL = 30.0
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY = re.compile(
-    rf"<|actormpi/|{re.escape(_PACKAGE)}/|.*/(asyncio|uvloop|concurrent/futures|launcher)/\w+\.py$"
-    r"|.*/(threading|selectors)\.py$"
+    rf"<frozen |<string>|actormpi/|{re.escape(_PACKAGE)}/|.*/launcher/(keeper|program)\.py$"
+    r"|.*/((asyncio|uvloop|concurrent/futures)/\w+|threading|selectors)\.py$"
 )
 
 _told: list[BaseException] = []
@@ -94,7 +94,10 @@ def tell_failure(error: BaseException, rank: int | None = None) -> None:
         return
     if not isinstance(error, KeyboardInterrupt):
         headline = f"{type(error).__name__}: {error}".strip(": ").splitlines()[0]
-        details = "".join(traceback.format_exception(error))
+        trace = error.__traceback__
+        while trace and trace.tb_next and not is_users_code(trace.tb_frame.f_code.co_filename):
+            trace = trace.tb_next
+        details = "".join(traceback.format_exception(type(error), error, trace))
         texts = [text.encode(errors="backslashreplace").decode() for text in (headline, details)]
         if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
             return
