@@ -19,9 +19,10 @@ from dataclasses import astuple
 from functools import partial
 from typing import Any, NoReturn
 
+from actormpi.base.credentials import peer_credentials
 from actormpi.base.version import VERSION
 from actormpi.services.doors import survey
-from actormpi.services.supervision import PIECE, owner_pid, pack, unpacker
+from actormpi.services.supervision import PIECE, pack, unpacker
 
 from .forking import Child, Plan, fork_children
 from .program import run_program
@@ -224,7 +225,7 @@ class Keeper:
         with suppress(BlockingIOError):
             while True:
                 connection, _ = child.listener.accept()
-                if owner_pid(connection) is None:
+                if not peer_credentials(connection).ours:
                     connection.close()
                 else:
                     connection.setblocking(False)

@@ -7,8 +7,9 @@ import socket
 import time
 from contextlib import suppress
 
+from actormpi.base.credentials import peer_credentials
 from actormpi.services.doors import address
-from actormpi.services.supervision import PULSE, STALL, owner_pid
+from actormpi.services.supervision import PULSE, STALL
 
 from .report import report
 from .supervisor import Supervisor
@@ -57,7 +58,7 @@ async def _answer(supervisor: Supervisor, door: socket.socket) -> None:
     while True:
         asker, _ = await loop.sock_accept(door)
         with asker, suppress(OSError):
-            if owner_pid(asker) is not None:
+            if peer_credentials(asker).ours:
                 title = f"job {supervisor.name}, {job.size} ranks: {shlex.join(job.argv)}"
                 text = f"{title}\n{await _report(supervisor)}"
                 await loop.sock_sendall(asker, text.encode(errors="backslashreplace"))

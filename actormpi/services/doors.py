@@ -19,7 +19,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from actormpi.services.supervision import PIECE, owner_pid, pack, unpacker
+from actormpi.base.credentials import peer_credentials
+from actormpi.services.supervision import PIECE, pack, unpacker
 
 # Its default action is to do nothing, so it cannot harm a process that is past answering.
 _STACK_SIGNAL = signal.SIGURG
@@ -53,8 +54,10 @@ def listed(kind: str) -> list[list[str]]:
 def knock(*parts: object) -> tuple[socket.socket, int] | None:
     """Return a connection and the process behind it, if it is this user's."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    if connection.connect_ex(address(*parts)) == 0 and (pid := owner_pid(connection)):
-        return connection, pid
+    if connection.connect_ex(address(*parts)) == 0:
+        peer = peer_credentials(connection)
+        if peer.ours and peer.pid:
+            return connection, peer.pid
     connection.close()
     return None
 
@@ -77,7 +80,7 @@ class Door:
     def answer(self, describe: Callable[[], list[dict[str, Any]]]) -> None:
         """Serve one asker, who may long since have given up."""
         with suppress(OSError), self.socket.accept()[0] as asker:
-            if owner_pid(asker) is not None:
+            if peer_credentials(asker).ours:
                 asker.settimeout(_PATIENCE)
                 asker.sendall(pack(*describe()), socket.MSG_NOSIGNAL)
 

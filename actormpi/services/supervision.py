@@ -8,7 +8,6 @@ job's owner may use.
 import os
 import re
 import socket
-import struct
 import sys
 import traceback
 from contextlib import suppress
@@ -18,6 +17,7 @@ from typing import Any
 
 import msgpack
 
+from actormpi.base.credentials import peer_credentials
 from actormpi.base.errors import DeadlockError, RankFailedError, RevokedError
 
 LAUNCHER = "ACTORMPI_LAUNCHER"
@@ -45,13 +45,6 @@ def unpacker() -> Any:
     return msgpack.Unpacker(unicode_errors="surrogateescape")
 
 
-def owner_pid(connection: socket.socket) -> int | None:
-    """Return the process at the far end of a Unix socket, or `None` if it is another user's."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    pid, uid, _ = struct.unpack("iII", credentials)
-    return int(pid) if uid == os.geteuid() else None
-
-
 def is_users_code(file: str) -> bool:
     """Return whether a frame in `file` is worth showing: it is neither ours nor the loop's."""
     return not _LIBRARY.match(file)
@@ -63,7 +56,7 @@ def _launcher(pid: int) -> socket.socket | None:
     if not (name := os.environ.get(LAUNCHER)):
         return None
     connection = socket.socket(socket.AF_UNIX)
-    if connection.connect_ex("\0" + name) == 0 and owner_pid(connection) is not None:
+    if connection.connect_ex("\0" + name) == 0 and peer_credentials(connection).ours:
         return connection
     connection.close()
     return None

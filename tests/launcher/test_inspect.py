@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -137,7 +138,7 @@ def state(rank, *needs):
 
 def test_a_cycle_runs_in_the_direction_of_the_waits():
     (cycle,) = cycles([state(0, [1]), state(1, [2]), state(2, [0]), state(3, [0])])
-    assert set(zip(cycle, cycle[1:], strict=False)) == {(0, 1), (1, 2), (2, 0)}
+    assert set(pairwise(cycle)) == {(0, 1), (1, 2), (2, 0)}
 
 
 def test_a_wildcard_is_in_a_cycle_only_if_no_source_is_running():

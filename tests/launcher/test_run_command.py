@@ -17,7 +17,8 @@ def test_a_program_sees_what_python_would_show_it(cli, program):
     source = """
         import atexit, sys
         print(ascii([sys.argv, sys.path, __name__, __file__, sys.flags.safe_path]))
-        atexit.register(lambda: print(sys.argv[0], sys.modules["__main__"].__file__))
+        marker = "still __main__"
+        atexit.register(lambda: print(sys.argv[0], sys.modules["__main__"].marker))
     """
     cli.script(source, "tools/app.py")
     command = [sys.executable, *program, *ARGUMENTS]
