@@ -1,0 +1,333 @@
+"""Bring the processes of a job together, in whatever order they start.
+
+One process, the coordinator, listens: rank 0, or where ranks are given on arrival, the
+first that can bind the address. The others call it until it answers and hand in their
+cards. Invariant: either all who wait get the same cards, or all get the same error. The
+coordinator stops listening before it answers, so the address is at once free again.
+"""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from actormpi.base.errors import ArgumentError, MPIError
+from actormpi.base.version import VERSION
+from actormpi.transport.channel import Channel, StrangerError
+from actormpi.transport.environment import Job, allow_descriptors, split_address
+from actormpi.transport.roster import Card, Entry, Roster
+
+__all__ = ["Card", "JoinError", "meet"]
+
+MakeCard = Callable[[str | None], dict[str, Any]]
+
+BACKLOG = 4096
+HANDSHAKE_SECONDS = 10.0
+CONNECT_SECONDS = 3.0
+SPARE_CALLERS = 128  # Unproven connections kept beyond the job's size; the oldest give way.
+
+
+class JoinError(MPIError):
+    """This process could not join its job."""
+
+
+async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[Card]]:
+    """Return this process's index and the cards of all processes, in rank order.
+
+    `make_card` is called once. It gets the address under which other hosts reach this one
+    (`None` in a one-host job), and returns this process's endpoints.
+    """
+    if job.count == job.size:
+        return 0, [Card(range(job.size), this_host(), make_card(None))]
+    loop = asyncio.get_running_loop()
+    start = loop.time()
+    deadline = start + job.join_timeout
+    place = _LocalPlace(job) if job.coordinator.startswith("@") else _NetworkPlace(job)
+    obstacle = "no answer"
+    while True:
+        try:
+            async with asyncio.timeout_at(deadline):
+                listener = await place.listen() if not job.rank else None
+                channel = None if listener else await _call(job, place)
+            break
+        except (OSError, EOFError) as error:
+            obstacle = getattr(error, "strerror", None) or obstacle
+        if loop.time() >= deadline:
+            raise JoinError(
+                f"rank 0 is missing: no coordinator answered at {job.coordinator} within "
+                f"{job.join_timeout:g} s ({obstacle}). Check that it runs on that host and that "
+                "the port is open, or raise ACTORMPI_JOIN_TIMEOUT."
+            )
+        await asyncio.sleep(min(0.001 + (loop.time() - start) / 20, place.longest_pause))
+
+    def introduce(connection: socket.socket) -> Entry:
+        endpoints = make_card(place.own_address(connection))
+        return Entry(job.rank, job.count, this_host(), endpoints)
+
+    if listener:
+        with listener:
+            return await _Coordinator(job, introduce(listener), deadline).serve(listener)
+    assert channel
+    with contextlib.closing(channel.writer):
+        return await _attend(
+            job, channel, introduce(channel.writer.get_extra_info("socket")), deadline
+        )
+
+
+def this_host() -> str:
+    """Return a name shared by just the processes that can reach each other's abstract sockets."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}/{os.geteuid()}"
+
+
+def is_numeric(host: str) -> bool:
+    """Return whether `host` is an IP address and not a name."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _terms(job: Job) -> dict[str, Any]:
+    return {
+        "actormpi version": VERSION,
+        "run": job.run,
+        "size": job.size,
+        "transport": job.transport,
+        "ACTORMPI_PLAINTEXT": job.plaintext,
+    }
+
+
+def _bind(family: int, address: Any, *, everywhere: bool = False) -> socket.socket | None:
+    """Return a listening socket, or `None` if another process listens there."""
+    both = everywhere and family == socket.AF_INET6
+    try:
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return None
+
+
+class _LocalPlace:
+    """An abstract Unix socket."""
+
+    longest_pause = 0.02
+
+    def __init__(self, job: Job) -> None:
+        self._name = "\0" + job.coordinator[1:]
+
+    async def listen(self) -> socket.socket | None:
+        return _bind(socket.AF_UNIX, self._name)
+
+    async def connect(self) -> Channel:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.setblocking(False)
+            connection.connect(self._name)  # A Unix socket connects at once or not at all.
+            return Channel(*await asyncio.open_unix_connection(sock=connection.dup()))
+
+    def own_address(self, connection: socket.socket) -> None:
+        return None
+
+
+class _NetworkPlace:
+    """A TCP port.
+
+    A host's own name often resolves to a loopback address on that host alone. So for a
+    name, the coordinator listens on all interfaces, and that host advertises the name.
+    """
+
+    longest_pause = 0.25
+
+    def __init__(self, job: Job) -> None:
+        self._host, self._port = split_address(job.coordinator)
+        self._named = not is_numeric(self._host) and self._host.lower() != "localhost"
+        self._appointed = job.rank == 0
+
+    async def listen(self) -> socket.socket | None:
+        loop = asyncio.get_running_loop()
+        found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+        # IPv4 first, so that the processes of one host contend for the same address.
+        found = sorted(found, key=lambda answer: (answer[0], answer[4]))
+        ours = [(family, address) for family, *_, address in found if _is_ours(family, address)]
+        if ours and not self._named:
+            return _bind(*ours[0])
+        if ours or self._appointed:
+            return _bind((ours or found)[0][0], ("", self._port), everywhere=True)
+        return None
+
+    async def connect(self) -> Channel:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return Channel(*await asyncio.open_connection(self._host, self._port))
+
+    def own_address(self, connection: socket.socket) -> str:
+        address = ipaddress.ip_address(connection.getsockname()[0])
+        if address.is_unspecified or (address.is_loopback and self._named):
+            return self._host
+        return str(address)
+
+
+def _is_ours(family: int, address: tuple[Any, ...]) -> bool:
+    try:
+        with socket.socket(family) as probe:
+            probe.bind((address[0], 0, *address[2:]))
+    except OSError:
+        return False
+    return True
+
+
+async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> Channel:
+    """Return a channel to the coordinator, both ends having proved the secret."""
+    channel = await place.connect()
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(channel.writer.close)
+        try:
+            await channel.answer(job.secret)
+        except StrangerError as error:
+            raise JoinError(f"cannot join the coordinator at {job.coordinator}: {error}.") from None
+        on_failure.pop_all()
+    return channel
+
+
+async def _attend(
+    job: Job, channel: Channel, entry: Entry, deadline: float
+) -> tuple[int, list[Card]]:
+    """Hand in `entry` and wait for the coordinator's answer."""
+    # The coordinator gives up when the first process would, since it knows who is missing.
+    patience = deadline - asyncio.get_running_loop().time()
+    channel.send({"terms": _terms(job), "entry": entry, "patience": patience})
+    try:
+        async with asyncio.timeout(patience + HANDSHAKE_SECONDS):
+            answer = await channel.receive()
+    except (OSError, EOFError, StrangerError) as error:
+        raise JoinError(
+            f"lost the coordinator (rank 0) at {job.coordinator} before all ranks had arrived. "
+            "Its own output may say why."
+        ) from error
+    if "error" in answer:
+        raise JoinError(answer["error"])
+    rows = msgpack.unpackb(answer["cards"], strict_map_key=False)
+    return answer["index"], [Card(range(*ranks), host, ends) for ranks, host, ends in rows]
+
+
+class _Coordinator:
+    """Collect the cards of all processes and hand them out."""
+
+    def __init__(self, job: Job, own: Entry, deadline: float) -> None:
+        self._job = job
+        self._roster = Roster(job.size, _terms(job))
+        self._roster.add(self, own)
+        self._complete = asyncio.Event()
+        self._timeout = asyncio.timeout_at(deadline)
+        self._unproven: dict[asyncio.Task[None], None] = {}  # Oldest first.
+        self._members: dict[Channel, asyncio.Task[None]] = {}
+        self._last_refusal = ""
+
+    async def serve(self, listener: socket.socket) -> tuple[int, list[Card]]:
+        allow_descriptors(self._job.size + SPARE_CALLERS)
+        try:
+            cards = await self._collect(listener)
+        except (JoinError, ArgumentError) as error:
+            await self._answer({channel: {"error": str(error)} for channel in self._members})
+            raise JoinError(str(error)) from None
+        else:
+            rows = [((c.ranks.start, c.ranks.stop), c.host, c.endpoints) for c in cards.values()]
+            packed = msgpack.packb(rows)
+            index = {key: number for number, key in enumerate(cards)}
+            await self._answer({c: {"index": index[c], "cards": packed} for c in self._members})
+            return index[self], list(cards.values())
+        finally:
+            for channel in self._members:
+                channel.writer.transport.abort()
+
+    async def _collect(self, listener: socket.socket) -> dict[object, Card]:
+        loop = asyncio.get_running_loop()
+        listener.setblocking(False)
+        loop.add_reader(listener.fileno(), self._accept, listener)
+        try:
+            async with self._timeout:
+                while not self._roster.complete:
+                    self._complete.clear()
+                    await self._complete.wait()
+        except TimeoutError:
+            raise JoinError(
+                f"{self._roster.missing()} of {self._job.size} did not reach the coordinator at "
+                f"{self._job.coordinator} in time. Check that every process started, or raise "
+                f"ACTORMPI_JOIN_TIMEOUT.{self._last_refusal}"
+            ) from None
+        finally:
+            loop.remove_reader(listener.fileno())
+            listener.close()
+            for task in (*self._unproven, *self._members.values()):
+                task.cancel()
+        return self._roster.cards()
+
+    def _accept(self, listener: socket.socket) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            connection, _ = listener.accept()
+            if len(self._unproven) >= self._job.size + SPARE_CALLERS:
+                oldest = next(iter(self._unproven))
+                del self._unproven[oldest]
+                oldest.cancel()
+            task = asyncio.create_task(self._host(connection))
+            self._unproven[task] = None
+            task.add_done_callback(lambda _: self._unproven.pop(task, None))
+
+    async def _host(self, connection: socket.socket) -> None:
+        """Look after one caller until it is refused or leaves, or the meeting ends."""
+        local = connection.family == socket.AF_UNIX
+        open_streams = asyncio.open_unix_connection if local else asyncio.open_connection
+        channel = Channel(*await open_streams(sock=connection))
+        try:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                await channel.challenge(self._job.secret)
+            self._admit(channel, await channel.receive())
+            with contextlib.suppress(OSError):
+                await channel.reader.read(1)
+            self._roster.remove(channel)
+            del self._members[channel]
+        except ArgumentError as reason:
+            self._last_refusal = f" A process was refused: {reason}"
+            where = self._job.coordinator
+            channel.send({"error": f"the coordinator at {where} refused this process: {reason}"})
+        except StrangerError as reason:
+            self._last_refusal = f" A caller was refused: {reason}."
+        except (OSError, EOFError):
+            pass
+        finally:
+            if channel not in self._members:
+                channel.writer.close()
+
+    def _admit(self, channel: Channel, request: dict[str, Any]) -> None:
+        # The terms first: another version's entry may have another form.
+        self._roster.check_terms(request["terms"])
+        self._roster.add(channel, Entry(*request["entry"]))
+        task = asyncio.current_task()
+        assert task
+        self._unproven.pop(task, None)
+        self._members[channel] = task
+        deadline = asyncio.get_running_loop().time() + request["patience"]
+        if not self._timeout.expired():
+            self._timeout.reschedule(min(deadline, self._timeout.when() or deadline))
+        if self._roster.complete:
+            self._complete.set()
+
+    async def _answer(self, answers: dict[Channel, dict[str, Any]]) -> None:
+        for channel, answer in answers.items():
+            if not channel.writer.is_closing():
+                channel.send(answer)
+            channel.writer.close()
+        # A member that dies now is found out by the transports.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._job.join_timeout):
+                for channel in answers:
+                    with contextlib.suppress(ConnectionError):
+                        await channel.writer.wait_closed()
