@@ -44,7 +44,7 @@ cdef class Inbox:
     cdef int _count(self, Arrival arrival, Py_ssize_t nbytes) except -1
     cdef int _hand_over(self, Arrival arrival, Receive receive) except -1
     cdef int _accept(self, Arrival arrival, bint wanted) except -1
-    cdef int _reply(self, int kind, Frame frame, Py_ssize_t nbytes) except -1
+    cdef int _reply(self, int kind, Frame frame, Py_ssize_t nbytes, bint direct) except -1
     cdef int _release_budget(self, Arrival arrival) except -1
     cdef int _refund(self, Frame frame, Py_ssize_t cost) except -1
     cdef object _doom(self, Receive receive)

@@ -132,8 +132,12 @@ class Inbox:
             return receive.fail(receive.channel.doom(frame.source, receive))
         arrival.receive = receive
         receive.arrival = arrival
-        if not arrival.received:
+        if not arrival.received and arrival.transfer is None:
             arrival.payload = None
+        if not arrival.asked:
+            link: Link = self.node.routes[frame.source]
+            stores: cython.bint = receive.stores or type(receive) is Receive
+            arrival.transfer = link.fetch(frame, receive.payload if stores else None)
         return self._accept(arrival, True)
 
     def withdraw(self, receive: Receive, error: object) -> cython.int:
@@ -168,6 +172,8 @@ class Inbox:
         self.claimed.pop(arrival, None)
         if self.unfinished.get(_key(arrival.frame)) is arrival:
             del self.unfinished[_key(arrival.frame)]
+        if arrival.transfer is not None:
+            arrival.transfer.end()
         arrival.payload = arrival.receive = None
         return 0
 
@@ -184,7 +190,7 @@ class Inbox:
             # The usual small message needs no `Arrival`.
             receive.frame = frame
             if frame.ticket:
-                self._reply(ACCEPT, frame, 0)
+                self._reply(ACCEPT, frame, 0, False)
             if self.node.tracer is not None:
                 self.node.tracer.received(frame)
             self._refund(frame, cost_of(frame))
@@ -224,6 +230,8 @@ class Inbox:
             return 0  # It has been discarded.
         if not arrival.asked or arrival.finished or frame.tag > arrival.frame.nbytes - frame.nbytes:
             raise ProtocolError(f"{frame.nbytes} bytes at {frame.tag} belong to no message")
+        if not frame.body:  # A direct transfer has put these bytes in place.
+            return self._count(arrival, frame.nbytes)
         receive: Receive | None = arrival.receive
         if arrival.payload is None and receive is None and arrival.error is None:
             self._hold(arrival)
@@ -242,7 +250,7 @@ class Inbox:
         if arrival is None or not arrival.queued or not arrival.unacknowledged:
             return 0  # Too late: an ACCEPT tells the sender so.
         self.forget(arrival)
-        return self._reply(WITHDRAWN, frame, 0)
+        return self._reply(WITHDRAWN, frame, 0, False)
 
     # Ticks.
 
@@ -334,7 +342,7 @@ class Inbox:
         arrival.asked = True
         if arrival.finished:
             self.unfinished.pop(_key(arrival.frame), None)
-        self._reply(ACCEPT, arrival.frame, arrival.frame.nbytes if wanted else 0)
+        self._reply(ACCEPT, arrival.frame, wanted, arrival.transfer is not None)
         if wanted and not arrival.frame.nbytes:
             if arrival.receive is None:
                 self._hold(arrival)
@@ -375,13 +383,16 @@ class Inbox:
         account.consumed += cost
         if account.consumed > self.accounts.allowance >> 2:
             cost, account.consumed = account.consumed, 0
-            self._reply(CREDIT, frame, cost)
+            self._reply(CREDIT, frame, cost, False)
         return 0
 
-    def _reply(self, kind: cython.int, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
+    def _reply(
+        self, kind: cython.int, frame: Frame, nbytes: cython.Py_ssize_t, direct: cython.bint
+    ) -> cython.int:
         reply: Frame = new_frame(kind, self.rank, frame.source)
         reply.ticket = frame.ticket
         reply.nbytes = nbytes
+        reply.tag = direct
         link: Link = self.node.routes[frame.source]
         return link.queue(reply, None)
 

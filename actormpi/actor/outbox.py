@@ -80,6 +80,8 @@ class Send(Stream):
 
     def finish(self) -> cython.int:
         self.registry.pop(self.ticket, None)
+        if self.transfer is not None:
+            self.transfer.end()
         return Stream.finish(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
@@ -162,6 +164,8 @@ class Outbox:
         send.has_body = True
         send.unmatched = synchronous or not eager
         frame.kind = STRICT_OFFER if synchronous else HEAD if eager else OFFER
+        if send.unmatched:
+            link.offer(send)
         link.queue(frame, None)
         if frame.kind == HEAD:
             account.spent += cost_of(frame)
@@ -199,6 +203,10 @@ class Outbox:
         send.unmatched = False
         if frame.kind != ACCEPT:
             return send.fail(CancelledError())
+        if send.transfer is not None:
+            if frame.tag:
+                return send.transfer.begin()
+            send.transfer.end()
         return send.link.stream(send) if frame.nbytes and send.has_body else send.finish()
 
     def sweep(self) -> cython.int:

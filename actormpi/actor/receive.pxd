@@ -5,6 +5,7 @@ from actormpi.base.codec cimport aim, allocate, decode, element_count
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
+from actormpi.transport.link cimport Transfer
 
 cdef class Receive
 
@@ -20,6 +21,7 @@ cdef class Arrival(Operation):
     cdef Py_ssize_t credit
     cdef Py_ssize_t pooled
     cdef long since
+    cdef Transfer transfer
 
 cdef class Receive(Operation):
     cdef readonly Channel channel
@@ -28,6 +30,7 @@ cdef class Receive(Operation):
     cdef public Payload payload
     cdef public unsigned int signature
     cdef public object report_to
+    cdef public bint stores
     cdef public bint peeks
     cdef public bint claims
     cdef public bint others_only

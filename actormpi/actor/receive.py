@@ -20,6 +20,7 @@ from actormpi.base.operation import Operation
 from actormpi.base.outs import fill
 from actormpi.base.payload import Payload
 from actormpi.base.status import Status
+from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
@@ -39,6 +40,7 @@ class Arrival(Operation):
     credit: cython.Py_ssize_t  # What it takes of the sender's allowance,
     pooled: cython.Py_ssize_t  # or of the actor's pool.
     since: cython.long
+    transfer: Transfer | None
 
 
 class Receive(Operation):
@@ -48,6 +50,7 @@ class Receive(Operation):
     payload: Payload | None  # Where the body goes. Set beforehand, it demands that exact size.
     signature: cython.uint  # What a collective's message must carry.
     report_to: Status | None
+    stores: cython.bint  # A subclass sets this if `absorb` only writes to `payload`.
     peeks: cython.bint  # A probe: it leaves the message in the queue.
     claims: cython.bint  # A matching probe: it takes `arrival` unopened.
     others_only: cython.bint  # As a wildcard, it does not expect a message from its own rank.

@@ -7,6 +7,7 @@ from actormpi.api.request import Request
 from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session
 from actormpi.api.waiting import waitall, waitany, waitsome
+from actormpi.base.arena import alloc
 from actormpi.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -73,6 +74,7 @@ __all__ = [
     "Session",
     "Status",
     "TruncationError",
+    "alloc",
     "reduce_local",
     "run",
     "run_inprocess",

@@ -10,7 +10,8 @@ header and 16 bytes of body share one cache line.
     HEAD          a message whose DATA follows unasked
     OFFER         a message whose DATA follows an ACCEPT
     STRICT_OFFER  the same, but only a matching receive may accept it
-    ACCEPT        the message was taken; `nbytes` is nonzero if its DATA is wanted
+    ACCEPT        the message was taken; `nbytes` is nonzero if its body is wanted, and
+                  `tag` if the receiver has taken up a direct transfer
     CREDIT        `nbytes` of eager messages were consumed
     WITHDRAW      take an unmatched message back; WITHDRAWN confirms it
     CONTROL       a topic and a value, as msgpack in `meta`

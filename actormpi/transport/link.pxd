@@ -1,6 +1,6 @@
 from actormpi.base.frame cimport DATA, Frame, new_frame
 from actormpi.base.operation cimport Operation
-from actormpi.base.payload cimport Payload
+from actormpi.base.payload cimport Payload, Pin
 
 cdef class Link
 
@@ -13,7 +13,12 @@ cdef class Hub:
     cpdef int lose(self, Link link, str reason) except -1
     cpdef int stir(self) except -1
 
+cdef class Transfer(Pin):
+    cdef int begin(self) except -1
+    cdef int end(self) except -1
+
 cdef class Stream(Operation):
+    cdef Transfer transfer
     cdef readonly Payload payload
     cdef readonly long origin
     cdef readonly long dest
@@ -40,6 +45,8 @@ cdef class Link:
     cpdef bint put(self, Frame frame) except -1
     cpdef bint put_chunk(self, Frame frame, Stream stream) except -1
     cpdef int end_stream(self, Stream stream) except -1
+    cdef int offer(self, Stream stream) except -1
+    cdef Transfer fetch(self, Frame offer, Payload target)
     cpdef bint poll(self) except -1
     cpdef int flush(self) except -1
     cpdef int arm(self) except -1

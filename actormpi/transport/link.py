@@ -14,7 +14,7 @@ import cython
 
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
-from actormpi.base.payload import Payload
+from actormpi.base.payload import Payload, Pin
 
 if not cython.compiled:
     from actormpi.base.frame import DATA, new_frame
@@ -43,6 +43,18 @@ class Hub:
         return 0
 
 
+class Transfer(Pin):
+    """A transport's offer to move a body without frames."""
+
+    def begin(self) -> cython.int:
+        """At the sender: the receiver has taken it up. Finish the stream, or send what is left."""
+        return 0
+
+    def end(self) -> cython.int:
+        """It is no longer wanted."""
+        return 0
+
+
 class Stream(Operation):
     """The bytes `offset:end` of a payload, on their way out as DATA frames."""
 
@@ -52,6 +64,7 @@ class Stream(Operation):
     ticket: cython.uint
     offset: cython.Py_ssize_t
     end: cython.Py_ssize_t
+    transfer: Transfer | None
 
 
 class Link:
@@ -94,6 +107,14 @@ class Link:
     def end_stream(self, stream: Stream) -> cython.int:
         """All chunks are put. Finish the stream, once nothing reads its payload."""
         return stream.finish()
+
+    def offer(self, stream: Stream) -> cython.int:
+        """Set `stream.transfer`, if the receiver could fetch this body itself."""
+        return 0
+
+    def fetch(self, offer: Frame, target: Payload | None) -> Transfer | None:
+        """Take up the sender's transfer, if any. Bytes go into `target`, or up as DATA."""
+        return None
 
     def poll(self) -> cython.bint:
         """Pass the next frame, if any, to `hub.receive`. Say whether anything happened."""

@@ -5,7 +5,6 @@ ring are only touched, and so only exist, once the pair talks.
 """
 
 import asyncio
-import fcntl
 import os
 import secrets
 import socket
@@ -13,10 +12,10 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from actormpi.base.arena import sealed_memory
 from actormpi.base.errors import RankFailedError, name_ranks
-from actormpi.base.native import Mapping
+from actormpi.transport.direct import DirectLink, shared_size
 from actormpi.transport.link import Hub
-from actormpi.transport.shm import ShmLink, shared_size
 
 LARGEST_RING = 512 << 10
 SMALLEST_RING = 64 << 10
@@ -33,14 +32,6 @@ class Neighbour(NamedTuple):
 def ring_capacity(processes: int) -> int:
     share = RING_BUDGET // processes**2
     return min(max(1 << share.bit_length() >> 1, SMALLEST_RING), LARGEST_RING)
-
-
-def sealed_memory(nbytes: int) -> int:
-    """Return a memfd that no holder can shrink under another's mapping."""
-    fd = os.memfd_create("actormpi", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(fd, nbytes)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-    return fd
 
 
 def credentials(connection: socket.socket) -> tuple[int, int]:
@@ -63,7 +54,7 @@ class Doorstep:
     def close(self) -> None:
         self._listener.close()
 
-    async def link(self, hub: Hub, mine: range, others: Sequence[Neighbour]) -> list[ShmLink]:
+    async def link(self, hub: Hub, mine: range, others: Sequence[Neighbour]) -> list[DirectLink]:
         """Call on each process with lower ranks, and let in those with higher ones."""
         capacity = ring_capacity(len(others) + 1)
         links = [_call(hub, mine, n, capacity) for n in others if n.ranks.start < mine.start]
@@ -72,8 +63,8 @@ class Doorstep:
             connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
             first, fds = await self._greeting(connection)
             if first in expected and len(fds) == 1:
-                memory = Mapping(fds[0], shared_size(capacity))
-                links.append(ShmLink(hub, expected.pop(first), connection, memory, capacity, True))
+                ranks, pid = expected.pop(first), credentials(connection)[0]
+                links.append(DirectLink(hub, ranks, connection, fds[0], capacity, True, pid))
             else:
                 connection.close()
             for fd in fds:
@@ -97,15 +88,17 @@ class Doorstep:
         return None, []
 
 
-def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> ShmLink:
+def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> DirectLink:
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     fd = sealed_memory(shared_size(capacity))
     try:
         connection.connect(f"\0{other.name}")
-        if credentials(connection)[1] != os.geteuid():
+        pid, uid = credentials(connection)
+        if uid != os.geteuid():
             raise ConnectionRefusedError("its socket now belongs to another user")
         socket.send_fds(connection, [_GREETING.pack(mine.start, other.token)], [fd])
-        memory = Mapping(fd, shared_size(capacity))
+        connection.setblocking(False)
+        return DirectLink(hub, other.ranks, connection, fd, capacity, False, pid)
     except ConnectionError as error:
         connection.close()
         raise RankFailedError(
@@ -113,5 +106,3 @@ def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> ShmLink:
         ) from error
     finally:
         os.close(fd)
-    connection.setblocking(False)
-    return ShmLink(hub, other.ranks, connection, memory, capacity, False)

@@ -9,3 +9,5 @@ cdef class ShmLink(Link):
     cdef object socket
 
     cdef int wake_peer(self) except -1
+    cdef int wake_sleeper(self) except -1
+    cdef bint read_socket(self) except -1

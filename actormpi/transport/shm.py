@@ -5,9 +5,10 @@ The socket is the doorbell that wakes a sleeping peer, and its end is the peer's
 
 from __future__ import annotations
 
+import os
 from asyncio import AbstractEventLoop
 from contextlib import suppress
-from socket import MSG_NOSIGNAL, socket
+from socket import MSG_NOSIGNAL, recv_fds, socket
 
 import cython
 
@@ -21,8 +22,8 @@ if not cython.compiled:
     from actormpi.transport.ring import footprint
 
 
-def shared_size(capacity: int) -> int:
-    """Return the bytes of shared memory that a link needs."""
+def rings_size(capacity: int) -> int:
+    """Return the bytes of shared memory that a link's rings need."""
     return 2 * footprint(capacity)
 
 
@@ -45,8 +46,7 @@ class ShmLink(Link):
     def put(self, frame: Frame) -> cython.bint:
         if not self.outbound.write(frame):
             return False
-        if self.outbound.reader_needs_waking():
-            self.wake_peer()
+        self.wake_sleeper()
         return True
 
     def poll(self) -> cython.bint:
@@ -72,6 +72,9 @@ class ShmLink(Link):
             self.outbound.sleep_writer()
         return 0
 
+    def wake_sleeper(self) -> cython.int:
+        return self.wake_peer() if self.outbound.reader_needs_waking() else 0
+
     def wake_peer(self) -> cython.int:
         # A full socket will wake the peer anyway, and `check` deals with a closed one.
         with suppress(OSError):
@@ -79,17 +82,30 @@ class ShmLink(Link):
         return 0
 
     def check(self) -> cython.int:
-        try:
-            alive = self.socket.recv(64)
-        except BlockingIOError:
-            return 0
-        except ConnectionError:
-            alive = b""
-        if not alive:
+        if not self.read_socket():
             while self.poll():
                 pass
             self.hub.lose(self, "its process has ended")
         return self.hub.stir()
+
+    def read_socket(self) -> cython.bint:
+        """Empty the socket, and say whether its other end is still open."""
+        while not self.dead:
+            try:
+                note, fds, _, _ = recv_fds(self.socket, 64, 1)
+            except BlockingIOError:
+                return True
+            except ConnectionError:  # Raised once, ahead of what is still queued.
+                continue
+            for fd in fds:
+                self.take_descriptor(note, fd)
+                os.close(fd)
+            if not note:
+                break
+        return False
+
+    def take_descriptor(self, note: bytes, fd: int) -> None:
+        """Use a descriptor that the peer has sent."""
 
     def attach(self, loop: AbstractEventLoop) -> None:
         loop.add_reader(self.socket.fileno(), self.check)

@@ -1,0 +1,32 @@
+"""Show an allocated array to the other processes of this host."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actormpi.base.arena import alloc as alloc_array
+from actormpi.base.arrays import array_address, array_at
+from actormpi.base.errors import ProtocolError
+from actormpi.transport.direct import DirectLink
+from actormpi.transport.link import Link
+
+__all__ = ["alloc_array", "open_shared", "share"]
+
+
+def share(array: NDArray[Any], links: Iterable[Link]) -> tuple[int, int]:
+    """Let the links' processes map an array from `alloc`, and return what names it to them."""
+    for link in links:
+        if isinstance(link, DirectLink):
+            link.share(array_address(array))
+    return array_address(array), array.nbytes
+
+
+def open_shared(link: Link, handle: Sequence[int]) -> NDArray[np.uint8]:
+    """Return the bytes of an array that the link's process has shared and still holds."""
+    address, nbytes = handle
+    if isinstance(link, DirectLink) and not (address := link.mapped(address, nbytes)):
+        raise ProtocolError(f"rank {link.first} names memory that it has not shared.")
+    view: NDArray[np.uint8] = array_at(address, nbytes, np.dtype(np.uint8), link)
+    return view
