@@ -202,6 +202,8 @@ class Outbox:
             return 0  # It has failed meanwhile.
         send.unmatched = False
         if frame.kind != ACCEPT:
+            if self.node.tracer is not None:
+                self.node.tracer.withdrawn(send.origin, send.dest, send.channel.context, send.tag)
             return send.fail(CancelledError())
         if send.transfer is not None:
             if frame.tag:

@@ -48,7 +48,7 @@ COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
 COOKIE = cython.declare(cython.size_t, 8)
 ARENAS_SHARED = cython.declare(cython.size_t, 16)
 SCRATCH = cython.declare(cython.size_t, 24)
-SLOTS = cython.declare(cython.size_t, 63)
+SLOTS = cython.declare(cython.Py_ssize_t, 63)
 BOARD = cython.declare(cython.size_t, 4096)
 # A slot.
 DONE = cython.declare(cython.size_t, 8)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from actormpi.base.arena import sealed_memory
+from actormpi.base.credentials import peer_credentials
 from actormpi.base.errors import RankFailedError, name_ranks
 from actormpi.transport.direct import DirectLink, shared_size
 from actormpi.transport.link import Hub
@@ -32,13 +33,6 @@ class Neighbour(NamedTuple):
 def ring_capacity(processes: int) -> int:
     share = RING_BUDGET // processes**2
     return min(max(1 << share.bit_length() >> 1, SMALLEST_RING), LARGEST_RING)
-
-
-def credentials(connection: socket.socket) -> tuple[int, int]:
-    """Return the pid, as this process numbers it, and the uid of a socket's other end."""
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    pid, uid, _ = struct.unpack("iII", raw)
-    return pid, uid
 
 
 class Doorstep:
@@ -63,7 +57,7 @@ class Doorstep:
             connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
             first, fds = await self._greeting(connection)
             if first in expected and len(fds) == 1:
-                ranks, pid = expected.pop(first), credentials(connection)[0]
+                ranks, pid = expected.pop(first), peer_credentials(connection).pid
                 links.append(DirectLink(hub, ranks, connection, fds[0], capacity, True, pid))
             else:
                 connection.close()
@@ -75,7 +69,7 @@ class Doorstep:
         """Return the caller's first rank, None for a stranger, and the descriptors it sent."""
         connection.setblocking(False)
         deadline = asyncio.get_running_loop().time() + 10
-        while credentials(connection)[1] == os.geteuid():
+        while peer_credentials(connection).ours:
             try:
                 data, fds, _, _ = socket.recv_fds(connection, _GREETING.size, 1)
             except BlockingIOError:
@@ -93,12 +87,12 @@ def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> DirectLink:
     fd = sealed_memory(shared_size(capacity))
     try:
         connection.connect(f"\0{other.name}")
-        pid, uid = credentials(connection)
-        if uid != os.geteuid():
+        peer = peer_credentials(connection)
+        if not peer.ours:
             raise ConnectionRefusedError("its socket now belongs to another user")
         socket.send_fds(connection, [_GREETING.pack(mine.start, other.token)], [fd])
         connection.setblocking(False)
-        return DirectLink(hub, other.ranks, connection, fd, capacity, False, pid)
+        return DirectLink(hub, other.ranks, connection, fd, capacity, False, peer.pid)
     except ConnectionError as error:
         connection.close()
         raise RankFailedError(
