@@ -1,7 +1,221 @@
-"""The collective half of `Comm`."""
+"""The collective half of `Comm`.
 
+All ranks of a communicator must start the same collectives in the same order. They may
+await them in any order. Each plain call and its `i` twin run the same code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+import cython
+
+from actormpi.actor.channel import Channel
 from actormpi.api.messaging import Messaging
+from actormpi.api.request import Request
+from actormpi.base.errors import ArgumentError, MPIError
+from actormpi.base.operation import Operation
+from actormpi.base.ops import SUM, Op, OpLike
+from actormpi.base.settings import Settings
+from actormpi.services.collectives.allreduce import allreduce, barrier
+from actormpi.services.collectives.broadcast import bcast
+from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
+from actormpi.services.collectives.kinds import kind_of
+from actormpi.services.collectives.prefix import exscan, reduce_scatter, scan
+from actormpi.services.collectives.reduce import reduce
+from actormpi.services.collectives.team import Team
+
+if not cython.compiled:
+    from actormpi.api.handle import as_call, as_request
+    from actormpi.base.ops import as_reduction
+    from actormpi.services.collectives.collective import begin
+
+T = TypeVar("T")
+
+ABSENT = cython.declare(object, object())  # The root or op of a collective that has none.
+
+
+@cython.cclass
+class _Way:
+    """A collective's kind and algorithm."""
+
+    kind: cython.int
+    algorithm: Any
+
+    def __init__(self, algorithm: Any) -> None:
+        self.kind = kind_of(algorithm.__name__)
+        self.algorithm = algorithm
+
+
+_BARRIER = cython.declare(_Way, _Way(barrier))
+_BCAST = cython.declare(_Way, _Way(bcast))
+_REDUCE = cython.declare(_Way, _Way(reduce))
+_ALLREDUCE = cython.declare(_Way, _Way(allreduce))
+_SCAN = cython.declare(_Way, _Way(scan))
+_EXSCAN = cython.declare(_Way, _Way(exscan))
+_REDUCE_SCATTER = cython.declare(_Way, _Way(reduce_scatter))
+_GATHER = cython.declare(_Way, _Way(gather))
+_ALLGATHER = cython.declare(_Way, _Way(allgather))
+_SCATTER = cython.declare(_Way, _Way(scatter))
+_ALLTOALL = cython.declare(_Way, _Way(alltoall))
 
 
 class Collectives(Messaging):
-    pass
+    _collective_channel: Channel
+    _team: Team
+
+    def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
+        super().__init__(session, context, members, rank)
+        self._collective_channel = Channel(self._scope, context + 1, members, rank, "collectives")
+        self._configure(self._actor.settings)
+
+    def _configure(self, settings: Settings) -> None:
+        """Use these settings for the collectives that start from now on."""
+        self._team = Team(self._actor, self._collective_channel, settings)
+
+    def barrier(self) -> Coroutine[Any, Any, None]:
+        """Wait until every rank has called this."""
+        return as_call(self._scope, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "barrier")
+
+    def ibarrier(self) -> Request[None]:
+        """Start `barrier`, and return its request."""
+        return as_request(
+            self._scope, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "ibarrier"
+        )
+
+    def bcast(self, data: Any, root: int = 0, *, out: Any = None) -> Coroutine[Any, Any, Any]:
+        """Return the root's `data` on every rank, in `out` if given.
+
+        Only the root's `data` counts. Elsewhere pass `None`, or the same array as `out`.
+        """
+        return as_call(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "bcast")
+
+    def ibcast(self, data: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
+        """Start `bcast`, and return its request."""
+        return as_request(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "ibcast")
+
+    def reduce(
+        self, data: T, op: OpLike = SUM, root: int = 0, *, out: Any = None
+    ) -> Coroutine[Any, Any, T | None]:
+        """Return x0 ∘ x1 ∘ ... on the root, in `out` if given, and `None` elsewhere."""
+        return as_call(self._scope, _start(self, _REDUCE, data, out, root, op), "reduce")
+
+    def ireduce(
+        self, data: T, op: OpLike = SUM, root: int = 0, *, out: Any = None
+    ) -> Request[T | None]:
+        """Start `reduce`, and return its request."""
+        return as_request(self._scope, _start(self, _REDUCE, data, out, root, op), "ireduce")
+
+    def allreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
+        """Return x0 ∘ x1 ∘ ... on every rank, bit for bit the same. `out` may be `data`.
+
+        `data` is an array, a number, or dicts, lists and tuples of them. Under your own
+        operation it is any picklable value.
+        """
+        return as_call(self._scope, _start(self, _ALLREDUCE, data, out, ABSENT, op), "allreduce")
+
+    def iallreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T]:
+        """Start `allreduce`, and return its request."""
+        return as_request(
+            self._scope, _start(self, _ALLREDUCE, data, out, ABSENT, op), "iallreduce"
+        )
+
+    def scan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
+        """Return the reduction over the ranks up to and including this one."""
+        return as_call(self._scope, _start(self, _SCAN, data, out, ABSENT, op), "scan")
+
+    def iscan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T]:
+        """Start `scan`, and return its request."""
+        return as_request(self._scope, _start(self, _SCAN, data, out, ABSENT, op), "iscan")
+
+    def exscan(
+        self, data: T, op: OpLike = SUM, *, out: Any = None
+    ) -> Coroutine[Any, Any, T | None]:
+        """Return the reduction over the ranks below this one, and `None` on rank 0."""
+        return as_call(self._scope, _start(self, _EXSCAN, data, out, ABSENT, op), "exscan")
+
+    def iexscan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T | None]:
+        """Start `exscan`, and return its request."""
+        return as_request(self._scope, _start(self, _EXSCAN, data, out, ABSENT, op), "iexscan")
+
+    def reduce_scatter(
+        self, items: Any, op: OpLike = SUM, *, out: Any = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Return the reduction of every rank's `items[self.rank]`."""
+        return as_call(
+            self._scope, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "reduce_scatter"
+        )
+
+    def ireduce_scatter(self, items: Any, op: OpLike = SUM, *, out: Any = None) -> Request[Any]:
+        """Start `reduce_scatter`, and return its request."""
+        return as_request(
+            self._scope, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "ireduce_scatter"
+        )
+
+    def gather(
+        self, data: T, root: int = 0, *, out: Any = None
+    ) -> Coroutine[Any, Any, list[T] | None]:
+        """Return every rank's `data` as a list on the root, and `None` elsewhere.
+
+        `out` is as for `allgather`.
+        """
+        return as_call(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "gather")
+
+    def igather(self, data: T, root: int = 0, *, out: Any = None) -> Request[list[T] | None]:
+        """Start `gather`, and return its request."""
+        return as_request(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "igather")
+
+    def allgather(self, data: T, *, out: Any = None) -> Coroutine[Any, Any, list[T]]:
+        """Return every rank's `data` as a list. Sizes may differ.
+
+        `out` is a list of arrays, an array with one row for each rank, or a 1-D array that
+        takes the pieces end to end. The list then holds views of it.
+        """
+        return as_call(
+            self._scope, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "allgather"
+        )
+
+    def iallgather(self, data: T, *, out: Any = None) -> Request[list[T]]:
+        """Start `allgather`, and return its request."""
+        return as_request(
+            self._scope, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "iallgather"
+        )
+
+    def scatter(self, items: Any, root: int = 0, *, out: Any = None) -> Coroutine[Any, Any, Any]:
+        """Return the root's `items[self.rank]`. Only the root's `items` counts."""
+        return as_call(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "scatter")
+
+    def iscatter(self, items: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
+        """Start `scatter`, and return its request."""
+        return as_request(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "iscatter")
+
+    def alltoall(self, items: Any, *, out: Any = None) -> Coroutine[Any, Any, list[Any]]:
+        """Send `items[r]` to each rank r, and return a list of what each sent to this one.
+
+        `out` is as for `allgather`, and may be `items`.
+        """
+        return as_call(self._scope, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "alltoall")
+
+    def ialltoall(self, items: Any, *, out: Any = None) -> Request[list[Any]]:
+        """Start `alltoall`, and return its request."""
+        return as_request(
+            self._scope, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "ialltoall"
+        )
+
+
+@cython.cfunc
+def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any) -> Operation:
+    """A bad root or op is bad on every rank, so it is refused before a tag is spent."""
+    comm._check_usable()
+    rank: cython.long = -1
+    if root is not ABSENT:
+        try:
+            rank = comm._rank_of(root, "root", False)
+            if rank < 0:
+                raise ArgumentError("root is PROC_NULL. Pass a rank of this communicator.")
+        except MPIError as error:
+            error.error_class = "ERR_ROOT"
+            raise
+    reduction: Op | None = None if op is ABSENT else as_reduction(op)
+    return begin(comm._team, way.kind, way.algorithm, data, out, rank, reduction)

@@ -4,6 +4,9 @@ from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memmove
 
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray, cnp.NPY_ORDER, void *, int)
+
 
 @cython.final
 cdef class Kernel:
@@ -27,7 +30,14 @@ cdef class Kernel:
 
 
 cdef size_t _address(object array) noexcept
-@cython.locals(nbytes=size_t, first=size_t, second=size_t)
+cdef bint touches(object a, object b) except -1
+cdef bint _any_touches(object value, object nest) except -1
+@cython.locals(axis=int)
+cdef size_t _bound(object array, int direction) noexcept
 cdef bint overlaps_partly(object a, object b) except -1
 cdef bint alike(object a, object b) noexcept
 cdef bint is_writable(object array) noexcept
+cdef object dtype_of(object array)
+cdef object empty_like(object array)
+@cython.locals(axis=int)
+cdef size_t fingerprint(object array) except? 0

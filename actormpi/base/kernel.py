@@ -12,6 +12,7 @@ import numpy as np
 
 if not cython.compiled:
     import numpy as cnp
+    from cython.cimports.actormpi.base.kernel import PyArray_NewLikeArray
     from cython.cimports.cpython.buffer import PyBUF_WRITE
     from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
     from cython.cimports.libc.string import memmove
@@ -126,17 +127,60 @@ def alike(a: object, b: object) -> cython.bint:
     return cnp.PyArray_SAMESHAPE(a, b) and cnp.PyArray_EquivArrTypes(a, b)
 
 
+def dtype_of(array: object) -> object:
+    return cython.cast(object, cnp.PyArray_DESCR(array))
+
+
+def empty_like(array: object) -> object:
+    """Return a new array in C order, with the dtype and shape of this one."""
+    return PyArray_NewLikeArray(array, cnp.NPY_CORDER, cython.NULL, 0)
+
+
+def fingerprint(array: object) -> cython.size_t:
+    """Return a hash of an array's shape, and of its dtype's kind and size."""
+    dtype: cnp.dtype = dtype_of(array)
+    result: cython.size_t = dtype.itemsize << 8 | dtype.kind
+    for axis in range(cnp.PyArray_NDIM(array)):
+        result = result * 8191 + cnp.PyArray_DIM(array, axis) + 1
+    return result
+
+
 def is_writable(array: object) -> cython.bint:
     """Whether an array may be written to."""
     return cnp.PyArray_ISWRITEABLE(array)
 
 
+def touches(a: object, b: object) -> cython.bint:
+    """Whether two values may hold arrays that share memory. Only bounds are compared."""
+    if isinstance(b, cnp.ndarray):
+        a, b = b, a
+    if not isinstance(a, cnp.ndarray):
+        return _any_touches(b, a)
+    if not isinstance(b, cnp.ndarray):
+        return _any_touches(a, b)
+    return _bound(a, -1) < _bound(b, 1) and _bound(b, -1) < _bound(a, 1)
+
+
+def _any_touches(value: object, nest: object) -> cython.bint:
+    if not isinstance(nest, (dict, list, tuple)):
+        return not (nest is None or isinstance(nest, (int, float, str, bytes, cnp.generic)))
+    for entry in nest.values() if isinstance(nest, dict) else nest:
+        if touches(value, entry):
+            return True
+    return False
+
+
+def _bound(array: object, direction: cython.int) -> cython.size_t:
+    """Return the address at which an array's memory begins (-1) or ends (1)."""
+    bound: cython.size_t = _address(array) + (cnp.PyArray_ITEMSIZE(array) if direction > 0 else 0)
+    for axis in range(cnp.PyArray_NDIM(array)):
+        if cnp.PyArray_STRIDE(array, axis) * direction > 0:
+            bound += cnp.PyArray_STRIDE(array, axis) * (cnp.PyArray_DIM(array, axis) - 1)
+    return bound
+
+
 def overlaps_partly(a: object, b: object) -> cython.bint:
     """Whether two arrays of one shape and dtype share memory, other than element for element."""
-    if a is b:
+    if a is b or not touches(a, b):
         return False
-    first, second = _address(a), _address(b)
-    if cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b):
-        nbytes = cnp.PyArray_NBYTES(a)
-        return first != second and first < second + nbytes and second < first + nbytes
-    return not (first == second and a.strides == b.strides) and np.shares_memory(a, b)
+    return not (_address(a) == _address(b) and a.strides == b.strides) and np.shares_memory(a, b)

@@ -1,12 +1,11 @@
 """Take nests apart and put them together again. A nest is a dict, list or tuple of values."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
 
-from actormpi.base.errors import ArgumentTypeError, TruncationError
+from actormpi.base.errors import ArgumentTypeError
 
 
 def children(value: object) -> dict[Any, Any] | None:
@@ -52,20 +51,3 @@ def describe(value: object) -> str:
         keys = [repr(key)[:40] for key, _ in zip(value, range(9), strict=False)]
         return f"a {kind} with the keys [{', '.join(keys[:8] + ['...'] * (len(keys) > 8))}]"
     return f"a {kind} of {len(value)}" if isinstance(value, (list, tuple)) else f"the type {kind}"
-
-
-def fit(out: object, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
-    """Return the view of `out`, in `shape`, that an array of that dtype and shape fills."""
-    if not isinstance(out, np.ndarray) or not out.flags.writeable:
-        raise ArgumentTypeError(f"out must be a writable array, not {describe(out)}.", "ERR_BUFFER")
-    if out.dtype != dtype:
-        raise ArgumentTypeError(f"out has the dtype {out.dtype}, but the result has {dtype}.")
-    if out.shape == shape:
-        return out
-    size = math.prod(shape)
-    if out.ndim != 1 or out.size < size:
-        raise TruncationError(
-            f"out has the shape {out.shape}, but the result has {shape}. "
-            "Pass that shape, or a 1-D array that is at least as long."
-        )
-    return out[:size].reshape(shape)

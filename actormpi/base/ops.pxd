@@ -1,6 +1,6 @@
 from numpy cimport ndarray
 
-from actormpi.base.kernel cimport Kernel, alike, is_writable, overlaps_partly
+from actormpi.base.kernel cimport Kernel, alike, dtype_of, is_writable, overlaps_partly
 
 
 cdef class Op:
@@ -16,6 +16,8 @@ cdef class Op:
 
     cpdef Kernel kernel(self, object dtype)
     cpdef object combine(self, object a, object b, object out=*)
+    cpdef int check(self, object value) except -1
+    cdef int _check_leaf(self, object leaf) except -1
     cdef Kernel _make_kernel(self, object dtype)
     cdef bint _is_leaf(self, object value) except -1
     cdef object _combine_leaves(self, object a, object b, object out)
@@ -35,6 +37,6 @@ cdef class _Locating(Op):
 
 cpdef Op as_op(object op)
 cpdef Op as_reduction(object op)
-cpdef object check_out(object out, object like)
+cpdef object room_for(object out, object like)
 cpdef object store(object value, object out)
 cdef int _refuse_overlap(object a, object b, object out) except -1

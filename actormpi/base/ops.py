@@ -16,14 +16,16 @@ import numpy as np
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMismatchError
 from actormpi.base.kernel import Kernel, keep_left, keep_right
-from actormpi.base.nests import children, describe, fit, outs_of, rebuild
+from actormpi.base.nests import children, describe, outs_of, rebuild
+from actormpi.base.outs import as_out, fit
 
 if not cython.compiled:
     from numpy import ndarray
 
-    from actormpi.base.kernel import alike, is_writable, overlaps_partly
+    from actormpi.base.kernel import alike, dtype_of, is_writable, overlaps_partly
 
 T = TypeVar("T")
+_generic, _floating = np.generic, np.floating
 
 
 class Op:
@@ -89,6 +91,8 @@ class Op:
         """Return a ∘ b, which shares no array with either unless `out` does."""
         if self._is_leaf(a) and self._is_leaf(b):
             return self._combine_leaves(a, b, out)
+        if type(a) is list and type(b) is list and len(a) == len(b) and out is None:
+            return [self.combine(a[index], b[index], None) for index in range(len(a))]
         left, right = children(a), children(b)
         if left is None or right is None or left.keys() != right.keys():
             raise _mismatch(self, a, b)
@@ -96,6 +100,19 @@ class Op:
             raise _mismatch(self, a, b)
         outs = outs_of(out, a)
         return rebuild(a, [self.combine(left[key], right[key], outs[key]) for key in left])
+
+    def check(self, value: Any) -> cython.int:
+        """Raise `ERR_OP` if this is a predefined operation that is not defined for `value`."""
+        if not self.code:
+            return 0
+        if self._is_leaf(value):
+            return self._check_leaf(value)
+        for entry in value.values() if isinstance(value, dict) else value:
+            self.check(entry)
+        return 0
+
+    def _check_leaf(self, leaf: Any) -> cython.int:
+        return 0
 
     def _make_kernel(self, dtype: Any) -> Kernel:
         if not isinstance(self.fn, np.ufunc):
@@ -110,6 +127,8 @@ class Op:
         if self.elementwise and (isinstance(a, ndarray) or isinstance(b, ndarray)):
             return self._combine_arrays(a, b, out)
         result = self._call(a, b)
+        if out is None:
+            return result
         if isinstance(out, ndarray):
             _refuse_overlap(a, b, out)
         return store(result, out)
@@ -117,18 +136,20 @@ class Op:
     def _combine_arrays(self, a: Any, b: Any, out: Any) -> Any:
         if not alike(a, b):
             raise _mismatch(self, a, b)
-        kernel = self.kernel(a.dtype)
+        kernel = self.kernel(dtype_of(a))
         if out is not None:
-            out = check_out(out, a)
+            view = room_for(out, a)
+            out = view if alike(view, a) else view.reshape(a.shape)
             _refuse_overlap(a, b, out)
-            return kernel.combine(a, b, out)
+            kernel.combine(a, b, out)
+            return view
         return kernel.combine(a, b, np.empty_like(b if type(a) is ndarray else a))
 
     def _call(self, a: Any, b: Any) -> Any:
         if not self.inplace:
             result = self.fn(a, b)
             return copy.deepcopy(result) if _is_borrowed(result, a, b) else result
-        if isinstance(b, (numbers.Number, np.generic, str, bytes)):
+        if isinstance(b, (numbers.Number, _generic, str, bytes)):
             raise ArgumentTypeError(
                 f"{self!r} works in place, which {describe(b)} does not allow. "
                 "Pass an array, or leave out inplace=True.",
@@ -173,24 +194,31 @@ class _Predefined(Op):
             raise _undefined(self, f"the dtype {dtype}")
         return Kernel(dtype, self.fn, True)
 
+    def _check_leaf(self, leaf: Any) -> cython.int:
+        if isinstance(leaf, (ndarray, _generic)):
+            self.kernel(leaf.dtype)
+        elif not isinstance(leaf, self._numbers) and not self._takes_as_bytes(leaf):
+            raise _undefined(self, describe(leaf))
+        return 0
+
+    def _takes_as_bytes(self, leaf: Any) -> bool:
+        return isinstance(leaf, (bytes, bytearray)) and self._kinds == "iu"
+
     def _call(self, a: Any, b: Any) -> Any:
-        if type(a) is type(b) and (type(a) is float or type(a) is int):
+        if type(a) is type(b) and (isinstance(a, (float, _floating)) or type(a) is int):
             if isinstance(a, self._numbers):
                 return self._arithmetic(a, b)
-        elif isinstance(a, np.generic) and isinstance(b, np.generic):
+        elif isinstance(a, _generic) and isinstance(b, _generic):
             if a.dtype != b.dtype:
                 raise _mismatch(self, a, b)
             return self._combine_arrays(np.asarray(a), np.asarray(b), None)[()]
         if not self.commute:
             return copy.deepcopy(a if self.fn is keep_left else b)
-        if self in (BAND, BOR, BXOR) and all(isinstance(x, (bytes, bytearray)) for x in (a, b)):
+        if self._takes_as_bytes(a) and self._takes_as_bytes(b):
             left, right = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
             return type(a)(self._combine_arrays(left, right, None))
-        for value in (a, b):
-            if isinstance(value, np.generic):
-                self.kernel(value.dtype)
-            elif not isinstance(value, self._numbers):
-                raise _undefined(self, describe(value))
+        self._check_leaf(a)
+        self._check_leaf(b)
         return self._arithmetic(a, b)
 
 
@@ -203,6 +231,10 @@ class _Locating(Op):
 
     def _make_kernel(self, dtype: Any) -> Kernel:
         raise _undefined(self, "plain arrays; it takes (value, index)")
+
+    def _check_leaf(self, leaf: Any) -> cython.int:
+        self._pair(leaf)
+        return 0
 
     def _is_leaf(self, value: Any) -> cython.bint:
         if isinstance(value, (list, tuple)):
@@ -230,7 +262,7 @@ class _Locating(Op):
             leaf = [leaf[name] for name in leaf.dtype.names or ()]
         if isinstance(leaf, (list, tuple)):
             value, index = leaf
-            if isinstance(value, (ndarray, np.generic)):
+            if isinstance(value, (ndarray, _generic)):
                 if value.dtype.kind in "iuf" and np.shape(index) in ((), value.shape):
                     return value, index
             elif isinstance(value, _REAL) and not isinstance(index, ndarray):
@@ -277,11 +309,15 @@ def reduce_local(a: T, b: T, op: OpLike, *, out: Any = None) -> T:
     return result
 
 
-def check_out(out: Any, like: Any) -> Any:
-    """Return the view of `out`, with the shape of the array `like`, that a result fills."""
+def room_for(out: Any, like: Any) -> Any:
+    """Return the view of `out` that a result such as the array `like` fills."""
     if alike(out, like) and is_writable(out):
         return out
-    return fit(out, like.dtype, like.shape)
+    if isinstance(out, (dict, list, tuple)):
+        raise ArgumentTypeError(
+            f"out is {describe(out)}, but the value is {describe(like)}. Pass an array."
+        )
+    return fit(as_out(out), like.dtype, like.shape)
 
 
 def store(value: Any, out: Any) -> Any:
@@ -295,8 +331,8 @@ def store(value: Any, out: Any) -> Any:
     if not isinstance(value, ndarray) and not isinstance(out, ndarray):
         return value
     value = np.asarray(value)
-    out = check_out(out, value)
-    out[...] = value
+    out = room_for(out, value)
+    out[...] = value.reshape(out.shape)  # numpy skips this if the value is already there.
     return out
 
 

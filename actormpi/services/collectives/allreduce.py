@@ -1,0 +1,119 @@
+"""Allreduce and barrier: reduce up to the leaders, combine among them, and go back down.
+
+The leaders are one rank of each host, or on one host one rank of each process. They combine
+
+    small values   by recursive doubling: log n steps, in which partners compute the same bits
+    large arrays   round a ring: 2 (n - 1) steps, in which each rank sends 2 (n - 1) / n of it
+
+Where neither would give all ranks the same bits in rank order, rank 0 is the only leader.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+
+from actormpi.base.operation import Operation
+from actormpi.services.collectives.broadcast import spread
+from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.partial import ArrayPartial, Partial
+from actormpi.services.collectives.reduce import gather_up
+from actormpi.services.collectives.team import Plan, Team
+
+if not cython.compiled:
+    from actormpi.services.collectives.operands import operand, parts_of
+    from actormpi.services.collectives.reduce import is_segmented
+    from actormpi.services.collectives.team import DOUBLING, IN_ORDER, REDUCTION, RING
+
+
+def barrier(collective: Collective, data: None, out: None) -> Any:
+    nothing: Partial = Partial.__new__(Partial)
+    nothing.collective = collective
+    nothing.portable = nothing.commutes = True
+    return combine(collective, nothing, True)
+
+
+def allreduce(collective: Collective, data: Any, out: Any) -> Any:
+    return combine(collective, operand(collective, data, out, True), True)
+
+
+async def combine(collective: Collective, whole: Partial, last: cython.bint) -> Any:
+    """Give every rank the reduction of `whole`. Unless it is `last`, more transfers may follow."""
+    partial: Partial
+    for partial in parts_of(whole):
+        plan: Plan = _plan_for(partial)
+        segmented: cython.bint = is_segmented(partial) and (
+            plan.parent >= 0 or len(plan.children) > 0
+        )
+        if segmented:
+            await gather_up(cython.cast(ArrayPartial, partial), plan)
+        else:
+            for child in plan.children:
+                await partial.take(child)
+        if plan.parent < 0 and _goes_round(partial):
+            await _ring(cython.cast(ArrayPartial, partial), plan.peers)
+        elif plan.parent < 0:
+            for partner in plan.peers:
+                send: Operation = partial.offer(partner)
+                await partial.take(partner)
+                await send
+        elif not segmented:
+            await partial.offer(plan.parent)
+            await partial.adopt(plan.parent)
+        if segmented:
+            await _hand_down(cython.cast(ArrayPartial, partial), plan)
+        else:
+            for child in reversed(plan.children):
+                partial.offer(child)
+            await partial.keep()
+    if last:
+        await collective.drain()
+    return whole.result()
+
+
+def _goes_round(partial: Partial) -> cython.bint:
+    return partial.nbytes >= partial.collective.team.ring_from and partial.commutes
+
+
+def _plan_for(partial: Partial) -> Plan:
+    collective: Collective = partial.collective
+    if _goes_round(partial):
+        return collective.team.plan(RING, 0)
+    if partial.portable and collective.team.doubles:
+        return collective.team.plan(DOUBLING, 0)
+    return collective.team.plan(REDUCTION if partial.commutes else IN_ORDER, 0)
+
+
+async def _hand_down(partial: ArrayPartial, plan: Plan) -> None:
+    assert partial.home is not None
+    if plan.parent < 0:
+        await partial.keep()
+    await spread(partial.collective, plan, partial.home, partial.segment_size())
+
+
+async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
+    """Reduce each block on its way round the ring, and then send the finished blocks round.
+
+    The array is taken a block for each rank at a time, so that all stays in the cache.
+    """
+    collective: Collective = partial.collective
+    team: Team = collective.team
+    size: cython.Py_ssize_t = len(ring)
+    if size == 1:
+        return
+    position: cython.Py_ssize_t = ring.index(collective.channel.rank)
+    left, right = ring[position - 1], ring[(position + 1) % size]
+    itemsize: cython.Py_ssize_t = partial.kernel.itemsize
+    rounds: cython.Py_ssize_t = -(-partial.nbytes // size // min(team.segment_size, partial.nbytes))
+    length: cython.Py_ssize_t = -(-partial.nbytes // itemsize // size // rounds) * itemsize
+    start: cython.Py_ssize_t
+    step: cython.Py_ssize_t
+    for start in range(0, partial.nbytes, size * length):
+        block: ArrayPartial = partial.segment(start + position * length, length)
+        for step in range(1, 2 * size - 1):
+            send: Operation = block.offer(right)
+            block = partial.segment(start + (position - step) % size * length, length)
+            await collective.breathe(block.take(left) if step < size else block.adopt(left))
+            await send
+    partial.current = partial.home  # type: ignore[assignment]

@@ -1,0 +1,181 @@
+"""Broadcast down a tree, segment by segment, each child at its own pace.
+
+Only the root knows the value. A small one is the only message. A large one is announced by
+a header, from which each rank learns its form and size. A value is decoded once by
+each rank, and forwarded as the bytes that came.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import deque
+from typing import Any
+
+import cython
+import numpy as np
+
+from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
+from actormpi.base.operation import Operation
+from actormpi.base.outs import as_out
+from actormpi.base.payload import Payload
+from actormpi.services.collectives.collective import Bell, Collective, Piece
+from actormpi.services.collectives.team import Plan, Team
+
+if not cython.compiled:
+    from actormpi.base.arrays import is_writable_array
+    from actormpi.base.kernel import touches
+    from actormpi.base.payload import of_bytes
+    from actormpi.services.collectives.collective import has_room
+    from actormpi.services.collectives.team import BROADCAST
+
+# A form that no value has. Its meta is the value's, and its body holds the rest.
+HEADER = cython.declare(cython.int, 126)
+_header = struct.Struct("=BQ")  # The value's form and size.
+_ndarray = np.ndarray
+
+
+def bcast(collective: Collective, data: Any, out: Any) -> Any:
+    plan: Plan = collective.team.plan(BROADCAST, collective.root)
+    if plan.parent >= 0:
+        if out is None and isinstance(data, _ndarray):
+            raise ArgumentTypeError(
+                "this rank is not the root, so the array passed as data would not be filled. "
+                f"Write `await comm.bcast(array, {collective.root}, out=array)`, or pass None "
+                "and use the result."
+            )
+        return relay(collective, plan, checked(out), True)
+    payload: Payload = collective.encode(data)
+    copy: Piece | None = None
+    if out is not None and out is not data:
+        out = checked(out)
+        if payload.borrowed and touches(data, out):
+            payload.release()
+        copy = collective.receive(collective.root, out)
+        collective.send(collective.root, payload)
+    return _originate(collective, plan, payload, data, copy)
+
+
+def checked(out: Any) -> Any:
+    """Return `out` as a `Piece` takes it."""
+    return out if out is None or is_writable_array(out) else as_out(out)
+
+
+async def _originate(
+    collective: Collective, plan: Plan, payload: Payload, data: Any, copy: Piece | None
+) -> Any:
+    size: cython.Py_ssize_t = announce(collective, plan, payload)
+    if size:
+        await spread(collective, plan, payload, size)
+    if copy is not None:
+        await copy
+    await collective.drain()
+    return data if copy is None else copy.result()
+
+
+async def relay(collective: Collective, plan: Plan, out: Any, last: cython.bint) -> Any:
+    """Receive a broadcast and pass it on. Return the value if `last`, else its piece."""
+    opening: Opening = Opening.__new__(Opening)
+    opening.out = out
+    opening.whole = len(plan.children) > 0
+    await collective.post(opening, plan.parent)
+    assert opening.payload is not None
+    if opening.payload.form == HEADER:
+        opening.unfold()
+    size: cython.Py_ssize_t = announce(collective, plan, opening.payload)
+    if size:
+        await spread(collective, plan, opening.payload, size)
+    if not last:
+        return opening
+    await collective.drain()
+    return opening.result()
+
+
+class Opening(Piece):
+    """The first message of a broadcast: the value, or its header."""
+
+    def unfold(self) -> cython.int:
+        """Make room for the value that the header announces."""
+        assert self.payload is not None
+        if self.payload.nbytes != _header.size:
+            raise ProtocolError(f"a broadcast's header has {self.payload.nbytes} bytes")
+        form, nbytes = _header.unpack(self.payload.owner)
+        self.whole = True
+        return self.land(form, self.payload.meta, nbytes, None)
+
+
+def announce(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
+    """Send the children a small value, or else a header and return the size of a segment."""
+    team: Team = collective.team
+    size: cython.Py_ssize_t = team.segment_size
+    first: Payload = payload
+    if payload.nbytes <= size or not team.cuts:
+        size = 0
+    else:
+        first = of_bytes(_header.pack(payload.form, payload.nbytes))
+        first.form, first.meta = HEADER, payload.meta
+    for child in reversed(plan.children):
+        collective.send(child, first, team.synchronous and plan.parent < 0 and not size)
+    return size
+
+
+async def spread(
+    collective: Collective, plan: Plan, payload: Payload, size: cython.Py_ssize_t
+) -> None:
+    """Fill `payload` from the parent, and send each segment on as soon as a child has room."""
+    team: Team = collective.team
+    count: cython.Py_ssize_t = -(-payload.nbytes // size)
+    posted: cython.Py_ssize_t = 0 if plan.parent >= 0 else count
+    bell: Bell = Bell.__new__(Bell)
+    receives: deque[Operation] = deque()
+    lanes: list[_Lane] = [_Lane(child) for child in reversed(plan.children)]
+    lane: _Lane
+    while True:
+        bell.silence()
+        while has_room(receives, team.max_receives) and posted < count:
+            segment: Payload = _segment(payload, posted, size)
+            receives.append(bell.watch(collective.receive_into(plan.parent, segment)))
+            posted += 1
+            if team.actor.node.overdue():
+                bell.finish()
+                break
+        arrived: cython.Py_ssize_t = posted - len(receives)
+        for lane in lanes:
+            # One segment for each child in turn, while that segment is in the cache.
+            if lane.sent < arrived and lane.has_room(team.max_sends):
+                first: cython.bint = plan.parent < 0 and lane.sent < team.max_sends
+                segment = _segment(payload, lane.sent, size)
+                send = collective.send(lane.child, segment, team.synchronous and first)
+                lane.sends.append(bell.watch(send))
+                lane.sent += 1
+                bell.finish()
+        lanes = [lane for lane in lanes if lane.sent < count and not lane.broken]
+        if arrived == count and not lanes:
+            return
+        await collective.breathe(bell)
+
+
+@cython.cclass
+class _Lane:
+    """The way to one child."""
+
+    child: cython.long
+    sent: cython.Py_ssize_t
+    sends: Any
+    broken: cython.bint
+
+    def __init__(self, child: int) -> None:
+        self.child = child
+        self.sends = deque()
+
+    @cython.cfunc
+    def has_room(self, limit: cython.Py_ssize_t) -> cython.bint:
+        try:
+            return has_room(self.sends, limit)
+        except MPIError:
+            self.broken = True  # Its siblings go on, and `drain` raises the error.
+            return False
+
+
+@cython.cfunc
+def _segment(payload: Payload, index: cython.Py_ssize_t, size: cython.Py_ssize_t) -> Payload:
+    return payload.segment(index * size, min(size, payload.nbytes - index * size))

@@ -1,0 +1,58 @@
+cimport cython
+
+from actormpi.actor.channel cimport Channel
+from actormpi.actor.receive cimport Receive
+from actormpi.actor.routine cimport Routine
+from actormpi.base.codec cimport aim, allocate, encode
+from actormpi.base.frame cimport Frame
+from actormpi.base.native cimport bytes_address
+from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.ops cimport Op
+from actormpi.base.payload cimport Payload
+from actormpi.services.collectives.team cimport Team
+
+cdef class Piece(Receive):
+    cdef bint whole
+    cdef bint lent
+
+    cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
+    cdef int land(self, int form, bytes meta, Py_ssize_t nbytes, Payload held) except -1
+    cpdef object result(self)
+
+@cython.final
+cdef class Bell(Operation):
+    cdef Operation watch(self, Operation operation)
+    cdef int silence(self) noexcept
+
+@cython.final
+cdef class Collective(Routine):
+    cdef readonly Team team
+    cdef readonly Channel channel
+    cdef readonly int kind
+    cdef readonly long root
+    cdef readonly Op op
+    cdef public unsigned int signature
+    cdef public unsigned int common
+    cdef readonly object subject
+    cdef readonly list[Operation] sends
+    cdef readonly list[Piece] receives
+    cdef Py_ssize_t tracked
+    cdef public object verdict
+    cdef public bint settled
+
+    cpdef int sign(self, size_t fact) noexcept
+    cpdef Payload encode(self, object value)
+    cpdef Operation send(self, long dest, Payload payload, bint synchronous=*)
+    cpdef Piece receive(self, long source, object out=*)
+    cdef Piece receive_into(self, long source, Payload payload)
+    cdef Piece post(self, Piece piece, long source)
+    cdef Operation breathe(self, Operation operation)
+    cpdef object drain(self)
+    cdef Piece deliver(self, int form, bytes meta, bytes body, object out)
+    cdef int _track(self, Piece piece) except -1
+    cdef int _prune(self) except -1
+
+cpdef Collective begin(
+    Team team, int kind, object algorithm, object data, object out, long root=*, Op op=*)
+cdef unsigned int extended(unsigned int signature, size_t fact) noexcept
+cdef bint has_room(object window, Py_ssize_t limit) except -1

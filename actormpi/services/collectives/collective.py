@@ -1,0 +1,307 @@
+"""One call of a collective on one rank: its tag, its signature and its transfers.
+
+All its messages carry one tag, so between two ranks they match in the order sent. Each also
+carries the signature, a hash of what the ranks must agree on, and is refused if that differs.
+
+An algorithm is a function `(collective, data, out)` that checks and captures its arguments
+and returns a coroutine. That coroutine sends and receives through the collective, awaits
+`drain()`, and only then builds its result, so that a bad `out` fails no other rank.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import cython
+
+from actormpi.actor.channel import Channel
+from actormpi.actor.receive import Receive
+from actormpi.actor.routine import Routine
+from actormpi.base.errors import MPIError
+from actormpi.base.frame import Frame
+from actormpi.base.nests import describe
+from actormpi.base.operation import Operation
+from actormpi.base.ops import Op
+from actormpi.base.outs import fill
+from actormpi.base.payload import Payload
+from actormpi.services.collectives.faults import mismatch
+from actormpi.services.collectives.kinds import KIND_SHIFT, NAMES
+from actormpi.services.collectives.team import Team
+
+if not cython.compiled:
+    from actormpi.base.codec import aim, allocate, encode
+    from actormpi.base.native import bytes_address
+    from actormpi.base.operation import DONE
+
+SHIFT = cython.declare(cython.int, KIND_SHIFT)
+
+
+class Piece(Receive):
+    """A collective's receive. It takes its message even if that does not fit into `out`."""
+
+    whole: cython.bint  # The body must land in memory that can be read while it fills.
+    lent: cython.bint  # It was given an `out`.
+
+    def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
+        if frame.signature != self.signature or frame.nbytes != nbytes:
+            raise mismatch(self.signature, self.channel.local_rank(frame.source), frame.signature)
+        return 0
+
+    def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        self.check(frame, frame.nbytes if self.payload is None else self.payload.nbytes)
+        if self.payload is None:
+            self.land(frame.form, frame.meta, frame.nbytes, held)
+        return 0
+
+    def land(
+        self, form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, held: Payload | None
+    ) -> cython.int:
+        """Choose where a value goes: straight into `out` if it can, else into fresh memory."""
+        aimed: Payload | None = None
+        if self.out is not None:
+            try:
+                aimed = aim(form, meta, nbytes, self.out)
+            except MPIError:
+                aimed = None  # `result` raises the same error.
+        if aimed is None or (self.whole and aimed.indirect):
+            self.payload = allocate(form, meta, nbytes) if held is None else held
+        else:
+            self.payload, self.out = aimed, None
+        return 0
+
+    def complete(self) -> cython.int:
+        return self.finish()
+
+    def refuse(self, error: Any) -> cython.int:
+        return self.fail(error)
+
+    def result(self) -> Any:
+        """Return the value that has been received, in `out` if there is one."""
+        return self.outcome() if self.out is None else fill(self.out, self.outcome())
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        self.out = None
+        return self.payload is None or self.payload.release()
+
+
+class Bell(Operation):
+    """Lets a coroutine sleep until any of many operations has finished."""
+
+    def watch(self, operation: Operation) -> Operation:
+        if operation.finished:
+            self.finish()
+        else:
+            operation.listen(self)
+        return operation
+
+    def notify(self, operation: Operation) -> cython.int:
+        return self.finish()
+
+    def silence(self) -> cython.int:
+        """Forget what has rung so far. Call it before looking at the operations."""
+        self.finished = False
+        return 0
+
+
+class Collective(Routine):
+    team: Team
+    channel: Channel
+    kind: cython.int
+    root: cython.long  # -1 if it has none.
+    op: Op | None
+    signature: cython.uint
+    common: cython.uint  # If ranks rightly differ in `signature`, the part that they share.
+    subject: Any  # The data, for `describe`.
+    sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
+    receives: list[Piece] | None  # All that are unfinished or hold an `out`, and maybe more.
+    tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
+    verdict: Exception | None  # Another rank's failure, which ends this call too.
+    settled: cython.bint  # No other rank waits for this one any more.
+
+    def sign(self, fact: cython.size_t) -> cython.int:
+        """Add to the signature a number that must be equal on all ranks."""
+        self.signature = extended(self.signature, fact)
+        return 0
+
+    def encode(self, value: Any) -> Payload:
+        payload: Payload = encode(value)
+        return self.borrow(payload) if payload.borrowed else payload
+
+    def send(
+        self, dest: cython.long, payload: Payload, synchronous: cython.bint = False
+    ) -> Operation:
+        """Start a send, which `drain` will wait for."""
+        if self.verdict is not None:
+            raise self.verdict
+        send: Operation = self.team.actor.send(
+            self.channel, dest, self.tag, payload, synchronous, self.signature
+        )
+        if not send.finished or send.error is not None:
+            if self.sends is None:
+                self.sends = []
+            self._prune()
+            self.sends.append(send)
+        return send
+
+    def receive(self, source: cython.long, out: Any = None) -> Piece:
+        """Start receiving any value. `out` is as `as_out` returns it."""
+        piece: Piece = Piece.__new__(Piece)
+        piece.out = out
+        return self.post(piece, source)
+
+    def receive_into(self, source: cython.long, payload: Payload) -> Piece:
+        piece: Piece = Piece.__new__(Piece)
+        piece.payload = payload
+        return self.post(piece, source)
+
+    def post(self, piece: Piece, source: cython.long) -> Piece:
+        if self.verdict is not None:
+            raise self.verdict
+        piece.expect(self.channel, source, self.tag)
+        piece.signature = self.signature
+        if self.released:
+            piece.out = None
+        self._track(piece)
+        self.team.actor.post(piece)
+        return piece
+
+    def breathe(self, operation: Operation) -> Operation:
+        """Return `operation` to await in a long loop, or a pause if that would starve others."""
+        if operation.finished and operation.error is None and self.scope.node.overdue():
+            return self.pause()
+        return operation
+
+    def drain(self) -> Any:
+        """Say that all transfers have been started, and return what waits for the sends."""
+        self.settled = True
+        return DONE if self.sends is None else _all(self.sends)
+
+    def deliver(self, form: cython.int, meta: bytes, body: bytes, out: Any) -> Piece:
+        """Return a finished piece for a value that has come inside another."""
+        piece: Piece = Piece.__new__(Piece)
+        piece.channel = self.channel
+        piece.out = out
+        piece.land(form, meta, len(body), None)
+        piece.absorb(0, bytes_address(body), len(body))
+        piece.finish()
+        self._track(piece)
+        return piece
+
+    def _track(self, piece: Piece) -> cython.int:
+        piece.lent = piece.out is not None or (piece.payload is not None and piece.payload.borrowed)
+        if self.receives is None:
+            self.receives = [piece]
+        else:
+            self._prune()
+            self.receives.append(piece)
+        return 0
+
+    def _prune(self) -> cython.int:
+        self.tracked += 1
+        if self.tracked < 64:
+            return 0
+        sends: list[Operation] = self.sends or []
+        receives: list[Piece] = self.receives or []
+        self.sends = [send for send in sends if not send.finished or send.error is not None]
+        self.receives = [piece for piece in receives if not piece.finished or piece.lent]
+        self.tracked = -len(self.sends) - len(self.receives)
+        return 0
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        if self.finished and self.error is None:
+            return True
+        done: cython.bint = Routine.abandon(self, plain)
+        piece: Piece
+        for piece in self.receives or ():
+            done &= piece.abandon(False)
+        return done
+
+    def fail(self, error: Any) -> cython.int:
+        if self.finished:
+            return 0
+        self.team.watch.abort(self, error)
+        return Routine.fail(self, error)
+
+    def describe(self) -> str:
+        details = [] if self.op is None else [describe(self.subject), f"op={self.op!r}"]
+        if self.root >= 0:
+            details.append(f"root={self.root}")
+        return f"{NAMES[self.kind]}({', '.join(details)})"
+
+    def needs(self) -> Iterable[int]:
+        transfers = [*(self.receives or ()), *(self.sends or ())]
+        return {
+            rank for transfer in transfers if not transfer.finished for rank in transfer.needs()
+        }
+
+
+def begin(
+    team: Team,
+    kind: cython.int,
+    algorithm: Callable[[Collective, Any, Any], Any],
+    data: Any,
+    out: Any,
+    root: cython.long = -1,
+    op: Op | None = None,
+) -> Collective:
+    """Start a collective on the team's next tag.
+
+    If `algorithm` refuses its arguments, the tag is spent all the same, and the ranks that
+    would wait for this one are told, so that the communicator stays in step.
+    """
+    collective: Collective = Collective.__new__(Collective)
+    channel: Channel = team.channel
+    collective.team = team
+    collective.channel = channel
+    collective.context = channel.context
+    collective.tag = channel.counter
+    channel.counter += 1
+    collective.kind = kind
+    collective.root = root
+    collective.op = op
+    collective.subject = None if op is None else data
+    collective.signature = extended(kind << SHIFT, team.seed)
+    collective.sign((root + 1) << 4 | (0 if op is None else op.code))
+    questions = team.watch.catch_up(collective) if team.early else None
+    try:
+        coroutine = algorithm(collective, data, out)
+    except BaseException as error:
+        collective.fail(error)
+        raise
+    else:
+        collective.start(channel.scope, coroutine)
+    finally:
+        if questions is not None:
+            team.watch.answer_all(questions)
+    return collective
+
+
+def has_room(window: Any, limit: cython.Py_ssize_t) -> cython.bint:
+    """Say whether a deque of transfers may take one more. The error of a failed one is raised."""
+    while window:
+        oldest: Operation = window[0]
+        if not oldest.finished:
+            break
+        if oldest.error is not None:
+            raise oldest.error
+        window.popleft()
+    return len(window) < limit
+
+
+def extended(signature: cython.uint, fact: cython.size_t) -> cython.uint:
+    """Return a signature that also depends on `fact`. Small facts that differ never collide."""
+    mask: cython.uint = (1 << SHIFT) - 1
+    mixed: cython.size_t = signature * 1_000_003 + fact + (fact >> SHIFT) * 40_503
+    return signature & ~mask | mixed & mask
+
+
+async def _all(sends: list[Operation]) -> None:
+    """Wait for every send, and then raise the first error: one dead rank stops no other."""
+    bell: Bell = Bell.__new__(Bell)
+    for send in sends:
+        bell.silence()
+        bell.watch(send)
+        await bell
+    for send in sends:
+        await send

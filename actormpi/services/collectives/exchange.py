@@ -1,0 +1,265 @@
+"""Collectives that move values without combining them. Sizes may differ from rank to rank.
+
+A rank's own value travels as a message to itself, so it arrives by the same rules as all
+others: as a copy, in `out` if there is one, and without keeping the loop from running.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+import cython
+import numpy as np
+
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, TruncationError
+from actormpi.base.nests import describe
+from actormpi.base.ops import Op
+from actormpi.base.payload import Payload
+from actormpi.services.collectives.allreduce import combine
+from actormpi.services.collectives.broadcast import relay, spread
+from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.team import Plan
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_ndim
+    from actormpi.base.codec import PICKLED
+    from actormpi.base.kernel import touches
+    from actormpi.base.native import blank_bytes, bytes_address
+    from actormpi.services.collectives.broadcast import announce, checked
+    from actormpi.services.collectives.partial import value_partial
+    from actormpi.services.collectives.team import BROADCAST
+
+FEW = cython.declare(cython.long, 8)  # So many ranks on one host allgather pair by pair.
+SMALL = cython.declare(cython.Py_ssize_t, 8192)  # Among more, values up to this go in one list.
+_ndarray = np.ndarray
+
+
+def gather(collective: Collective, data: Any, out: Any) -> Any:
+    root = collective.root
+    if collective.channel.rank != root:
+        collective.send(root, collective.encode(data))
+        return _take(collective, None)
+    everyone = range(collective.channel.size)
+    return exchange(collective, _own_part(collective, data, out), (root,), everyone, out, True)
+
+
+def allgather(collective: Collective, data: Any, out: Any) -> Any:
+    everyone = range(collective.channel.size)
+    data = _own_part(collective, data, out)
+    if collective.channel.size <= FEW and collective.team.layout().one_host:
+        return exchange(collective, data, everyone, everyone, out, True)
+    slots: Slots = slots_in(collective, out, len(everyone))
+    return _allgather(collective, _encode(collective, data, slots.out), slots)
+
+
+def scatter(collective: Collective, items: Any, out: Any) -> Any:
+    if collective.channel.rank != collective.root:
+        return _take(collective, collective.receive(collective.root, checked(out)))
+    values = one_each(items, collective.channel.size)
+    out = checked(own_row(items, collective.root) if out is items else out)
+    payloads: list[Payload] = [_encode(collective, value, out) for value in values]
+    piece: Piece = collective.receive(collective.root, out)
+    _send_each(collective, payloads, range(len(payloads)))
+    return _take(collective, piece)
+
+
+def alltoall(collective: Collective, items: Any, out: Any) -> Any:
+    everyone = range(collective.channel.size)
+    return exchange(collective, items, everyone, everyone, out)
+
+
+def exchange(
+    collective: Collective,
+    values: Any,
+    dests: Any,
+    sources: Any,
+    out: Any,
+    same: cython.bint = False,
+) -> Any:
+    """Return a coroutine that sends `values[i]` to `dests[i]`, and gives a list from `sources`.
+
+    With `same`, `values` is one value for all. A negative rank is skipped, and gives `None`
+    or its untouched part of `out`. Messages between two ranks match in the order listed.
+    """
+    slots: Slots = slots_in(collective, out, len(sources))
+    payloads: list[Payload]
+    if same:
+        payloads = [_encode(collective, values, slots.out)] * len(dests)
+    else:
+        payloads = [_encode(collective, value, slots.out) for value in one_each(values, len(dests))]
+    return _exchange(collective, payloads, dests, sources, slots)
+
+
+async def _exchange(
+    collective: Collective, payloads: list[Payload], dests: Any, sources: Any, slots: Slots
+) -> Any:
+    # End to end in one array, a piece's place is known only when the one before it has come.
+    if slots.flat:
+        _send_each(collective, payloads, dests)
+    for source in sources:
+        piece: Piece | None = None if source < 0 else collective.receive(source, slots.next_out())
+        if slots.flat and piece is not None:
+            await piece
+        slots.add(piece)
+    if not slots.flat:
+        _send_each(collective, payloads, dests)
+    for piece in slots.pieces:
+        if piece is not None:
+            await piece
+    await collective.drain()
+    return slots.results()
+
+
+async def _take(collective: Collective, piece: Piece | None) -> Any:
+    if piece is not None:
+        await piece
+    await collective.drain()
+    return None if piece is None else piece.result()
+
+
+async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
+    """Share the small values in one list, and then broadcast each large one from its rank."""
+    entry = None
+    if own.nbytes <= SMALL:
+        entry = (own.form, own.meta, blank_bytes(own.nbytes))
+        own.read(bytes_address(entry[2]))
+    entries = await combine(
+        collective, value_partial(collective, _CONCATENATE, [entry], None), False
+    )
+    source: cython.long
+    for source, entry in enumerate(entries):
+        piece: Piece
+        if entry is not None:
+            piece = collective.deliver(entry[0], entry[1], entry[2], slots.next_out())
+        elif source != collective.channel.rank:
+            plan: Plan = collective.team.plan(BROADCAST, source)
+            piece = await relay(collective, plan, slots.next_out(), False)
+        else:
+            plan = collective.team.plan(BROADCAST, source)
+            size: cython.Py_ssize_t = announce(collective, plan, own)
+            if size:
+                await spread(collective, plan, own, size)
+            piece = collective.receive(source, slots.next_out())
+            collective.send(source, own)
+            await piece
+        slots.add(piece)
+    await collective.drain()
+    return slots.results()
+
+
+_CONCATENATE = Op(list.__add__)
+
+
+class Slots:
+    """Deals out the parts of an `out` that is a list, one array of rows, or one flat array."""
+
+    collective: Collective
+    out: Any
+    flat: cython.bint
+    filled: cython.Py_ssize_t  # Elements of a flat `out`.
+    pieces: list[Any]
+
+    def next_out(self) -> Any:
+        if self.out is None or self.collective.released:
+            return None
+        return self.out[self.filled :] if self.flat else self.out[len(self.pieces)]
+
+    def add(self, piece: Piece | None) -> cython.int:
+        """Note the piece that was given `next_out()`. For a flat `out`, it has finished."""
+        self.pieces.append(piece)
+        if self.flat and piece is not None and piece.payload is not None:
+            if piece.payload.form == PICKLED:
+                self.filled += np.size(piece.outcome())
+            else:
+                self.filled += piece.payload.nbytes // max(self.out.itemsize, 1)
+        return 0
+
+    def results(self) -> list[Any]:
+        piece: Piece | None
+        values = []
+        for piece in self.pieces:
+            if piece is not None:
+                values.append(piece.result())
+            elif self.out is None:
+                values.append(None)
+            else:
+                values.append(self.out[:0] if self.flat else self.out[len(values)])
+        return values
+
+
+def slots_in(collective: Collective, out: Any, count: cython.Py_ssize_t) -> Slots:
+    slots: Slots = Slots.__new__(Slots)
+    slots.collective = collective
+    slots.pieces = []
+    slots.out = out = checked(out)
+    if out is None:
+        return slots
+    is_array: cython.bint = type(out) is _ndarray
+    slots.flat = is_array and array_ndim(out) == 1
+    if isinstance(out, dict) or (is_array and not array_ndim(out)):
+        raise ArgumentTypeError(f"out is {describe(out)}. Pass a list of arrays, or one array.")
+    if not slots.flat and len(out) != count:
+        raise TruncationError(
+            f"out is {describe(out)}, but {count} values will come. "
+            "Give it one entry or row for each, or pass a 1-D array."
+        )
+    return slots
+
+
+def one_each(items: Any, count: cython.Py_ssize_t) -> Any:
+    """Return `items`, having checked that it is a sequence of `count` values."""
+    if type(items) is not list and (
+        isinstance(items, (str, Mapping, Set))
+        or not hasattr(items, "__getitem__")
+        or getattr(items, "ndim", 1) == 0
+    ):
+        raise ArgumentTypeError(
+            f"items is {describe(items)}. Pass a list, tuple or array with one entry for each rank."
+        )
+    if len(items) != count:
+        raise ArgumentError(
+            f"items has {len(items)} entries, but {count} are needed: one for each rank.",
+            "ERR_COUNT",
+        )
+    return items
+
+
+def own_row(items: Any, rank: cython.long) -> Any:
+    """Return where a rank's entry lies in `items`, for a call that works in place."""
+    if isinstance(items, _ndarray) and items.ndim == 1:
+        return items[rank : rank + 1]
+    return items[rank]
+
+
+@cython.cfunc
+def _own_part(collective: Collective, data: Any, out: Any) -> Any:
+    """Return what a rank contributes. In place, that is its equal share of `out`."""
+    size: cython.long = collective.channel.size
+    if out is None or out is not data or size == 1:
+        return data
+    if isinstance(out, _ndarray) and out.ndim == 1 and len(out) % size == 0:
+        return out.reshape(size, len(out) // size)[collective.channel.rank]
+    return one_each(out, size)[collective.channel.rank]
+
+
+@cython.cfunc
+def _encode(collective: Collective, value: Any, out: Any) -> Payload:
+    payload: Payload = collective.encode(value)
+    if payload.borrowed and out is not None and touches(value, out):
+        payload.release()
+    return payload
+
+
+@cython.cfunc
+def _send_each(collective: Collective, payloads: list[Payload], dests: Any) -> cython.int:
+    """Send to other ranks first, and so that they do not all begin with the same one."""
+    rank: cython.long = collective.channel.rank
+    count: cython.Py_ssize_t = len(payloads)
+    first: cython.Py_ssize_t = rank + 1 if type(dests) is range else 0
+    index: cython.Py_ssize_t
+    for index in range(first, first + count):
+        dest: cython.long = dests[index % count]
+        if dest >= 0:
+            collective.send(dest, payloads[index % count])
+    return 0

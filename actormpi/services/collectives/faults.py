@@ -1,0 +1,273 @@
+"""Turn a collective that cannot finish into an error on every rank that waits for it.
+
+A rank whose call fails tells the ranks that depend on it, and they tell theirs. It also
+drops whatever still comes for that tag, so no sender waits for it. A mismatch fails every
+rank. Calls that differ so much that no message meets a receive are found by asking: one
+that has waited a second sends its signature to the ranks that it waits for.
+"""
+
+from __future__ import annotations
+
+import time
+from asyncio import CancelledError
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.actor.node import handles
+from actormpi.actor.receive import Receive
+from actormpi.base.errors import (
+    CollectiveMismatchError,
+    DeadlockError,
+    MPIError,
+    RankFailedError,
+    RevokedError,
+)
+from actormpi.services.collectives.kinds import NAMES, name_in
+
+if TYPE_CHECKING:
+    from actormpi.services.collectives.collective import Collective
+
+PATIENCE = 1.0  # Seconds of waiting before a collective asks.
+ANY, BROADCAST, REDUCTION, IN_ORDER = -1, 0, 1, 2
+_KNOWN_TO_ALL = (RevokedError, CancelledError)  # The second comes from a session that breaks off.
+_CURE = "All ranks must make the same collective calls, in the same order."
+
+Key = tuple[int, int]  # A channel's context and a tag.
+Notice = tuple[str, str, tuple[int, ...], bool]  # Error class, text, dead ranks, all were told.
+Question = tuple[int, Key, int, str]  # Who asks, about which call, its signature and its text.
+
+
+def mismatch(ours: int, rank: int, theirs: int, call: str = "") -> CollectiveMismatchError:
+    """Return the error for a rank whose signature is `theirs`."""
+    call = call or name_in(theirs)
+    if name_in(theirs) == name_in(ours):
+        call += " with another root, op, structure, shape, dtype or setting"
+    return CollectiveMismatchError(f"rank {rank} called {call}. {_CURE}")
+
+
+class Watch:
+    """One actor's record of collectives in trouble. Those that go well never come here."""
+
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+        self.early: dict[Key, tuple[list[Notice], list[Question]]] = {}  # Not started here yet.
+        self._aborted: dict[Key, Notice] = {}
+        self._told: dict[Collective, bool] = {}  # Whether the notice that ends it went to all.
+        self._index: dict[Key, Collective] = {}
+        self._waiting: dict[Key, tuple[float, set[object]]] = {}  # Since when; asked about what.
+        self._next_look = 0.0
+        actor.on_tick.append(self._look)
+
+    def abort(self, collective: Collective, error: BaseException) -> None:
+        """Withdraw a failing collective from the ranks that it deals with."""
+        channel, key = collective.channel, (collective.context, collective.tag)
+        all_told = self._told.pop(collective, False)
+        if error is collective.verdict:
+            error.args = (f"rank {channel.rank} cannot finish {collective.describe()}: {error}",)
+        notice = _notice(collective, error)
+        for receive in collective.receives or ():
+            receive.cancel()
+        everyone = isinstance(error, CollectiveMismatchError)
+        if (collective.settled and not everyone) or isinstance(error, _KNOWN_TO_ALL):
+            return
+        self._sink(channel, key, notice)
+        if all_told:
+            return
+        ranks = range(channel.size) if everyone else _dependents(collective)
+        notice = (*notice[:3], len(ranks) == channel.size)
+        for rank in map(channel.world_rank, ranks):
+            if rank != self.actor.rank and rank not in channel.scope.departed:
+                self.actor.tell(rank, "collective failed", (key, notice))
+
+    def catch_up(self, collective: Collective) -> list[Question] | None:
+        """Apply what came for a collective before it began. Return the questions to answer."""
+        notices, questions = self.early.pop((collective.context, collective.tag), ([], None))
+        for notice in notices[:1]:
+            collective.verdict = _error(notice)
+            self._told[collective] = notice[3]
+        return questions
+
+    def answer_all(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            self.answer(question)
+
+    def hear(self, key: Key, notice: Notice) -> None:
+        """Learn that another rank's call has failed."""
+        collective, channel = self._find(key)
+        if collective is not None:
+            if notice[0] == CollectiveMismatchError.error_class or not collective.settled:
+                self._told[collective] = notice[3]
+                collective.verdict = _error(notice)
+                collective.fail(collective.verdict)
+        elif channel is None or channel.counter <= key[1]:
+            self.early.setdefault(key, ([], []))[0].append(notice)
+        elif notice[0] == CollectiveMismatchError.error_class:
+            self._sink(channel, key, notice)
+
+    def answer(self, question: Question) -> None:
+        source, key, signature, call = question
+        collective, channel = self._find(key)
+        if collective is not None:
+            if (collective.common or collective.signature) != signature:
+                rank = collective.channel.local_rank(source)
+                collective.fail(mismatch(collective.signature, rank, signature, call))
+        elif channel is None or channel.counter <= key[1]:
+            self.early.setdefault(key, ([], []))[1].append(question)
+        else:
+            self.actor.tell(source, "collective over", (key, self._aborted.get(key)))
+
+    def hear_over(self, source: int, key: Key, notice: Notice | None) -> None:
+        """Learn that a rank has left a collective. All that it sent has come before this."""
+        collective = self._find(key)[0]
+        if collective is None:
+            return
+        stuck = [transfer for transfer in _unmatched(collective) if source in transfer.needs()]
+        if notice is None and stuck:
+            rank = collective.channel.local_rank(source)
+            text = f"rank {rank} has finished a different collective in its place. {_CURE}"
+            collective.fail(CollectiveMismatchError(text))
+        elif notice is not None and any(isinstance(transfer, Receive) for transfer in stuck):
+            self.hear(key, (*notice[:3], False))
+
+    def _find(self, key: Key) -> tuple[Collective | None, Channel | None]:
+        collective = self._index.get(key)
+        if collective is None:
+            self._index = self._running()
+            collective = self._index.get(key)
+        if collective is None or collective.finished:
+            return None, self.actor.find_channel(
+                key[0]
+            ) if collective is None else collective.channel
+        return collective, collective.channel
+
+    def _running(self) -> dict[Key, Collective]:
+        routines: Iterable[Any] = (r for scope in self.actor.scopes.values() for r in scope.running)
+        return {(r.context, r.tag): r for r in routines if hasattr(r, "verdict")}
+
+    def _look(self) -> None:
+        """Ask about the transfers of collectives that have waited long."""
+        now = time.monotonic()
+        if now < self._next_look:
+            return
+        self._next_look = now + PATIENCE / 5
+        self._index = {}
+        running = self._running()
+        self._told = {key: told for key, told in self._told.items() if not key.finished}
+        self._waiting = {key: self._waiting.get(key) or (now, set()) for key in running}
+        for key, (since, asked) in self._waiting.items():
+            collective = running[key]
+            fresh = set(_unmatched(collective)) - asked if now >= since + PATIENCE else set()
+            asked.update(fresh)
+            for rank in {rank for transfer in fresh for rank in transfer.needs()}:
+                signature = collective.common or collective.signature
+                question = (key, signature, collective.describe()[:1000])
+                self.actor.tell(rank, "collective waits", question)
+
+    def _sink(self, channel: Channel, key: Key, notice: Notice) -> None:
+        if key not in self._aborted:
+            self._aborted[key] = notice
+            _Sink(self.actor, channel, key[1]).stand()
+
+
+class _Sink(Receive):
+    """Drops every message of one tag, for as long as the session lasts."""
+
+    def __init__(self, actor: Actor, channel: Channel, tag: int) -> None:
+        self.expect(channel, ANY, tag)
+        self.actor = actor
+        self.claims = True
+        self.standing = False
+
+    def stand(self) -> None:
+        self.standing = False
+        while self.actor.inbox.try_match(self):
+            pass
+        self.standing = True
+        self.actor.post(self)
+
+    def complete(self) -> int:
+        assert self.arrival is not None
+        self.actor.inbox.discard(self.arrival)
+        self.arrival = None
+        if self.standing:
+            self.stand()
+        return 0
+
+    def fail(self, error: Any) -> int:
+        if isinstance(error, RankFailedError):  # A wildcard hears of each death once.
+            self.stand()
+        return 0
+
+
+def watch_of(actor: Actor) -> Watch:
+    if Watch not in actor.services:
+        actor.services[Watch] = Watch(actor)
+    watch: Watch = actor.services[Watch]
+    return watch
+
+
+@handles("collective failed")
+def _failed(actor: Actor, source: int, value: tuple[Key, Notice]) -> None:
+    watch_of(actor).hear(*value)
+
+
+@handles("collective waits")
+def _waits(actor: Actor, source: int, value: tuple[Key, int, str]) -> None:
+    watch_of(actor).answer((source, *value))
+
+
+@handles("collective over")
+def _over(actor: Actor, source: int, value: tuple[Key, Notice | None]) -> None:
+    watch_of(actor).hear_over(source, *value)
+
+
+def _unmatched(collective: Collective) -> list[Any]:
+    sends: list[Any] = collective.sends or []
+    return [
+        *(piece for piece in collective.receives or () if not piece.finished and not piece.frame),
+        *(send for send in sends if not send.finished and send.unmatched),
+    ]
+
+
+def _dependents(collective: Collective) -> range | list[int]:
+    """Return the ranks that may be waiting for this rank's messages."""
+    name, root, team = NAMES[collective.kind], collective.root, collective.team
+    rank, size = collective.channel.rank, collective.channel.size
+    if name == "bcast":
+        return team.plan(BROADCAST, root).children
+    if name == "reduce" and collective.op is not None:
+        parent = team.plan(REDUCTION if collective.op.commute else IN_ORDER, root).parent
+        return [parent] if parent >= 0 else []
+    if name in ("scan", "exscan"):
+        return range(rank, size)
+    if name == "gather":
+        return [root]
+    return [] if name == "scatter" and rank != root else range(size)
+
+
+def _notice(collective: Collective, error: BaseException) -> Notice:
+    """Name the call in `error`, and return what other ranks are to be told of it."""
+    error_class = getattr(error, "error_class", "ERR_OP" if collective.op else "ERR_OTHER")
+    dead = error.ranks if isinstance(error, RankFailedError) else ()
+    call = f"rank {collective.channel.rank} cannot finish {collective.describe()}"
+    if error is collective.verdict:
+        text = str(error).removeprefix(f"{call}: ")
+    elif isinstance(error, MPIError):
+        # A transfer's error begins by naming the transfer, which the caller never made.
+        cause = str(error).partition(" (collectives): ")[2] or str(error)
+        error.args = (text := f"{call}: {cause}",)
+    else:
+        error.add_note(call)
+        text = f"{call}: {error!r}"
+    return error_class, text[:2000], dead[:1000], False
+
+
+def _error(notice: Notice) -> MPIError:
+    error_class, text, dead, _ = notice
+    if error_class == RankFailedError.error_class:
+        return RankFailedError(text, dead)
+    kinds = (CollectiveMismatchError, DeadlockError)
+    kind = next((kind for kind in kinds if kind.error_class == error_class), MPIError)
+    return kind(text, error_class)

@@ -1,0 +1,75 @@
+"""Fit trees to where ranks run, so that a payload crosses to each host and process once.
+
+A group's leader is the root if that is among it, and otherwise its lowest rank. The hosts'
+leaders form one tree, the leaders of each host's processes another, and the ranks of each
+process a third. A rank's links are those of all the trees that it is in.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from actormpi.services.collectives.trees import SHAPES, Links
+
+# Between hosts no rank sends more than two copies. Within a process every copy costs the
+# same core, so extra hops would gain nothing.
+_AUTOMATIC = ("binary", "in_order_binomial", "linear")
+
+
+class Layout:
+    """The hosts and processes of a communicator's ranks, given as a label for each rank."""
+
+    def __init__(self, hosts: Sequence[int], processes: Sequence[int]) -> None:
+        self.size = len(hosts)
+        self._labels = ([0] * self.size, hosts, processes, range(self.size))
+        # For each level, by the label of a group: its parts' labels, and their lowest ranks.
+        self._groups: list[dict[int, tuple[dict[int, int], list[int]]]] = []
+        for outer, inner in pairwise(self._labels):
+            groups: dict[int, tuple[dict[int, int], list[int]]] = {}
+            for rank in range(self.size):
+                positions, lowest = groups.setdefault(outer[rank], ({}, []))
+                if positions.setdefault(inner[rank], len(lowest)) == len(lowest):
+                    lowest.append(rank)
+            self._groups.append(groups)
+        self.one_host = len(self._groups[1]) == 1
+        self._in_runs = all(
+            sum(a != b for a, b in pairwise(labels)) == len(set(labels)) - 1
+            for labels in (hosts, processes)
+        )
+
+    def links(self, rank: int, root: int, shape: str, top: int = 0) -> Links:
+        """Return a rank's parent and children, nearest first, in the levels from `top` down."""
+        if shape == "ordered" and not self._in_runs:
+            return SHAPES[shape](rank, self.size, root)
+        children: list[int] = []
+        for level in reversed(range(top, 3)):
+            outer, inner = self._labels[level : level + 2]
+            positions, lowest = self._groups[level][outer[rank]]
+            first = positions[inner[root]] if outer[root] == outer[rank] else 0
+            tree = SHAPES[_AUTOMATIC[level] if shape == "auto" else shape]
+            parent, below = tree(positions[inner[rank]], len(lowest), first)
+            leaders = [lowest[position] for position in (parent, *below)]
+            leaders = [root if inner[leader] == inner[root] else leader for leader in leaders]
+            children += leaders[1:]
+            if parent >= 0:
+                return leaders[0], children
+        return -1, children
+
+    def summit(self) -> tuple[int, list[int]]:
+        """Return the level below the highest leaders that run side by side, and those leaders."""
+        level = 1 if self.one_host else 0
+        return level + 1, self._groups[level][self._labels[level][0]][1]
+
+
+def doubling(leaders: list[int], rank: int) -> tuple[int, list[int], list[int]]:
+    """Return a leader's parent, children and partners for recursive doubling.
+
+    Beyond a power of two, the first few leaders pair up, and one of each pair stands for both.
+    """
+    position = leaders.index(rank)
+    rounds = len(leaders).bit_length() - 1
+    paired = 2 * (len(leaders) - (1 << rounds))
+    if position < paired and position % 2:
+        return leaders[position - 1], [], []
+    standing = leaders[:paired:2] + leaders[paired:]
+    partners = [standing[standing.index(rank) ^ (1 << step)] for step in range(rounds)]
+    return -1, [leaders[position + 1]] if position < paired else [], partners

@@ -1,0 +1,299 @@
+"""A reduction in progress on one rank: its own operand, with others folded in.
+
+An operand from a lower rank goes on the left, and one from a higher rank on the right. The
+algorithms see only this interface, so each serves arrays, other values and the barrier.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+
+from actormpi.base.frame import Frame
+from actormpi.base.kernel import Kernel
+from actormpi.base.operation import Operation
+from actormpi.base.ops import Op, store
+from actormpi.base.payload import Payload
+from actormpi.services.collectives.collective import Collective, Piece
+
+if not cython.compiled:
+    from actormpi.base.codec import encode
+    from actormpi.base.operation import DONE
+    from actormpi.base.payload import of_bytes
+    from actormpi.services.collectives.scratch import scratch
+
+NOTHING = cython.declare(Payload, of_bytes(b""))
+
+
+@cython.freelist(8)
+@cython.cclass
+class Partial:
+    """The reduction of nothing, which is what a barrier computes."""
+
+    collective: Collective
+    nbytes: cython.Py_ssize_t  # Nonzero only for what can be cut into segments.
+    portable: cython.bint  # Two ranks that fold the same operands get the same bits.
+    commutes: cython.bint
+
+    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        """Send what has been folded so far. One `take` or `adopt` may overlap the send."""
+        return self.collective.send(dest, NOTHING, synchronous)
+
+    def take(self, source: cython.long) -> Operation:
+        """Fold in what a rank offers. Await it before anything else is done."""
+        return self.collective.receive_into(source, NOTHING)
+
+    def adopt(self, source: cython.long) -> Operation:
+        """Replace all by what a rank offers."""
+        return self.take(source)
+
+    def keep(self) -> Operation:
+        """Bring what has been folded to where `result` expects it."""
+        return DONE
+
+    def result(self) -> Any:
+        return None
+
+
+class ValuePartial(Partial):
+    """Any value, whole. It is this rank's own copy, so an operation may do with it as it likes."""
+
+    op: Op
+    value: Any
+    out: Any
+    encoded: Payload | None
+
+    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        if self.encoded is None:
+            self.encoded = encode(self.value)
+        return self.collective.send(dest, self.encoded, synchronous)
+
+    def take(self, source: cython.long) -> Operation:
+        combine: Combine = Combine.__new__(Combine)
+        combine.partial = self
+        combine.left = source < self.collective.channel.rank
+        return self.collective.post(combine, source)
+
+    def adopt(self, source: cython.long) -> Operation:
+        combine: Combine = Combine.__new__(Combine)
+        combine.partial = self
+        combine.replaces = True
+        return self.collective.post(combine, source)
+
+    def result(self) -> Any:
+        if self.out is None or self.collective.released:
+            return self.value
+        return store(self.value, self.out)
+
+
+class Combine(Piece):
+    partial: ValuePartial | None
+    left: cython.bint
+    replaces: cython.bint
+
+    def complete(self) -> cython.int:
+        partial: ValuePartial | None = self.partial
+        assert partial is not None
+        self.partial = None
+        if partial.encoded is not None and partial.collective.sends is not None:
+            partial.encoded.release()  # A send may yet read the value that the op is given.
+        partial.encoded = None
+        if self.replaces:
+            partial.value = self.outcome()
+        elif self.left:
+            partial.value = partial.op.combine(self.outcome(), partial.value)
+        else:
+            partial.value = partial.op.combine(partial.value, self.outcome())
+        self.payload = self.value = None
+        return self.finish()
+
+
+class ArrayPartial(Partial):
+    """Elements under a kernel. Several `take_turn`s may be under way, in any order of arrival."""
+
+    kernel: Kernel
+    current: Payload  # The operand itself at first, and `room` after a fold.
+    room: Payload | None  # Where the next fold goes.
+    home: Payload | None  # Where the result belongs. It may be the operand.
+    out: Any  # Where it is copied at the very end, if `home` could not be there.
+    reader: Operation | None  # The last send of `room`.
+    folded: cython.Py_ssize_t
+    busy: cython.bint  # A message is being folded piece by piece.
+    parked: dict[int, Fold] | None  # Those that came out of turn, by turn.
+
+    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        send: Operation = self.collective.send(dest, self.current, synchronous)
+        if not send.finished and self.current is self.room:
+            self.reader = send
+        return send
+
+    def take(self, source: cython.long) -> Operation:
+        return self.take_turn(source, self.folded)
+
+    def take_turn(self, source: cython.long, turn: cython.Py_ssize_t) -> Fold:
+        """Fold in what a rank offers, after `turn` others if the order can change the result."""
+        self.clear_room()
+        fold: Fold = Fold.__new__(Fold)
+        fold.partial = self
+        fold.turn = turn
+        fold.left = source < self.collective.channel.rank
+        self.collective.post(fold, source)
+        return fold
+
+    def adopt(self, source: cython.long) -> Operation:
+        self.current = self.clear_room()
+        return self.collective.receive_into(source, self.current)
+
+    def keep(self) -> Operation:
+        if self.home is None or self.current is self.home:
+            return DONE
+        if self.nbytes <= 64 << 10 and not self.home.indirect:
+            self.current.read(self.home.locate(0))
+            return DONE
+        # As a message to this rank, a long copy takes turns with the loop.
+        copy: Operation = self.collective.receive_into(self.collective.channel.rank, self.home)
+        self.collective.send(self.collective.channel.rank, self.current)
+        return copy
+
+    def result(self) -> Any:
+        assert self.home is not None
+        if self.out is None or self.collective.released:
+            return self.home.owner
+        return store(self.home.owner, self.out)
+
+    def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> ArrayPartial:
+        """Return the same reduction of at most `nbytes` from `start` on."""
+        start = min(start, self.nbytes)
+        nbytes = min(nbytes, self.nbytes - start)
+        own: Payload = self.current.segment(start, nbytes)
+        home: Payload | None = own if self.current is self.home else None
+        if home is None and self.home is not None:
+            home = self.home.segment(start, nbytes)
+        return array_partial(self.collective, self.kernel, own, home)
+
+    def segment_size(self) -> cython.Py_ssize_t:
+        """Return the team's segment size in whole elements: the nearest, with halves down."""
+        itemsize: cython.Py_ssize_t = self.kernel.itemsize
+        wanted: cython.Py_ssize_t = self.collective.team.segment_size
+        if wanted >= self.nbytes or wanted < itemsize:
+            return max(self.nbytes, 1)
+        return (wanted + (itemsize - 1) // 2) // itemsize * itemsize
+
+    def clear_room(self) -> Payload:
+        """Return `room`, having moved it out of the way of any send that still reads it."""
+        if self.room is None or (self.reader is not None and not self.reader.finished):
+            self.room = scratch(self.nbytes)
+        self.reader = None
+        return self.room
+
+    def is_due(self, turn: cython.Py_ssize_t) -> cython.bint:
+        if self.busy:
+            return False
+        return turn == self.folded or self.is_unordered()
+
+    def is_unordered(self) -> cython.bint:
+        return self.kernel.exact or (self.collective.team.any_order and self.commutes)
+
+    def fold(
+        self,
+        offset: cython.Py_ssize_t,
+        address: cython.size_t,
+        nbytes: cython.Py_ssize_t,
+        left: cython.bint,
+    ) -> cython.int:
+        """Combine the bytes at `address` with those of `current`, into `room`."""
+        assert self.room is not None
+        while nbytes:
+            step: cython.Py_ssize_t = min(nbytes, self.current.run(offset), self.room.run(offset))
+            own: cython.size_t = self.current.locate(offset)
+            self.kernel.apply(
+                address if left else own,
+                own if left else address,
+                self.room.locate(offset),
+                step // self.kernel.itemsize,
+            )
+            offset += step
+            address += step
+            nbytes -= step
+        return 0
+
+    def fold_parked(self) -> cython.int:
+        while self.parked and not self.busy:
+            turn = next(iter(self.parked)) if self.is_unordered() else self.folded
+            fold: Fold | None = self.parked.pop(turn, None)
+            if fold is None:
+                break
+            assert fold.payload is not None and self.room is not None
+            self.fold(0, fold.payload.locate(0), self.nbytes, fold.left)
+            fold.payload = None
+            self.current = self.room
+            self.folded += 1
+        return 0
+
+
+class Fold(Piece):
+    """Adds a message straight out of the transport's memory if it can, and else parks it."""
+
+    partial: ArrayPartial | None
+    turn: cython.Py_ssize_t
+    left: cython.bint
+
+    def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        partial: ArrayPartial | None = self.partial
+        assert partial is not None
+        self.check(frame, partial.nbytes)
+        # Where a transport cuts a message must not matter, so a user's function gets all of it.
+        if partial.portable and partial.is_due(self.turn):
+            partial.busy = True
+        else:
+            self.payload = scratch(frame.nbytes) if held is None else held
+        return 0
+
+    def absorb(
+        self, offset: cython.Py_ssize_t, address: cython.size_t, nbytes: cython.Py_ssize_t
+    ) -> cython.int:
+        if self.payload is not None:
+            return self.payload.write(offset, address, nbytes)
+        assert self.partial is not None
+        return self.partial.fold(offset, address, nbytes, self.left)
+
+    def complete(self) -> cython.int:
+        partial: ArrayPartial | None = self.partial
+        assert partial is not None and partial.room is not None
+        self.partial = None
+        if self.payload is None:
+            partial.busy = False
+            partial.current = partial.room
+            partial.folded += 1
+        elif partial.parked is None:
+            partial.parked = {self.turn: self}
+        else:
+            partial.parked[self.turn] = self
+        partial.fold_parked()
+        return self.finish()
+
+
+def array_partial(
+    collective: Collective, kernel: Kernel, own: Payload, home: Payload | None
+) -> ArrayPartial:
+    partial: ArrayPartial = ArrayPartial.__new__(ArrayPartial)
+    partial.collective = collective
+    partial.nbytes = own.nbytes
+    partial.portable = kernel.portable
+    partial.commutes = collective.op is not None and collective.op.commute
+    partial.kernel = kernel
+    partial.current = own
+    partial.room = partial.home = home
+    return partial
+
+
+def value_partial(collective: Collective, op: Op, value: Any, out: Any) -> ValuePartial:
+    partial: ValuePartial = ValuePartial.__new__(ValuePartial)
+    partial.collective = collective
+    partial.portable = op.code != 0
+    partial.commutes = op.commute
+    partial.op = op
+    partial.value = value
+    partial.out = out
+    return partial

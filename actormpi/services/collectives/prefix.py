@@ -1,0 +1,115 @@
+"""Reductions whose result differs by rank: scan, exscan and reduce_scatter.
+
+Each folds in only neighbouring runs of ranks, so operands stay in rank order for any op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import cython
+
+from actormpi.base.operation import Operation
+from actormpi.base.ops import store
+from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.exchange import own_row
+from actormpi.services.collectives.operands import Bundle
+from actormpi.services.collectives.partial import ArrayPartial, Partial
+
+if not cython.compiled:
+    from actormpi.base.kernel import touches
+    from actormpi.base.operation import DONE
+    from actormpi.services.collectives.exchange import one_each
+    from actormpi.services.collectives.operands import operand, parts_of
+
+
+def scan(collective: Collective, data: Any, out: Any) -> Any:
+    return _scan(collective, operand(collective, data, out, True), 0)
+
+
+def exscan(collective: Collective, data: Any, out: Any) -> Any:
+    return _scan(collective, operand(collective, data, out, collective.channel.rank > 0), 1)
+
+
+async def _scan(collective: Collective, whole: Partial, first: cython.long) -> Any:
+    """Double the run of ranks that each has folded, in log n steps, a segment at a time.
+
+    For an exscan, `first` is 1: the operands move up by one rank, and rank 0 drops out.
+    """
+    rank: cython.long = collective.channel.rank
+    size: cython.long = collective.channel.size
+    partial: Partial
+    for partial in _segments(whole):
+        distance: cython.long = 1
+        if first:
+            send: Operation = partial.offer(rank + 1) if rank + 1 < size else DONE
+            await (partial.adopt(rank - 1) if rank else DONE)
+            await send
+        while rank >= first and distance < size:
+            send = partial.offer(rank + distance) if rank + distance < size else DONE
+            await (partial.take(rank - distance) if rank - distance >= first else DONE)
+            await send
+            distance *= 2
+        await collective.breathe(partial.keep())
+    await collective.drain()
+    return whole.result() if rank >= first else None
+
+
+@cython.cfunc
+def _segments(whole: Partial) -> Any:
+    if isinstance(whole, Bundle) or whole.nbytes > whole.collective.team.segment_size:
+        return _cut(parts_of(whole))
+    return (whole,)
+
+
+def _cut(partials: list[Partial]) -> Iterator[Partial]:
+    partial: Partial
+    for partial in partials:
+        if not partial.nbytes:
+            yield partial
+            continue
+        array: ArrayPartial = cython.cast(ArrayPartial, partial)
+        for start in range(0, array.nbytes, array.segment_size()):
+            yield array.segment(start, array.segment_size())
+
+
+def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
+    """Send each rank its item, signed with that item's own form, and fold what comes."""
+    rank: cython.long = collective.channel.rank
+    size: cython.long = collective.channel.size
+    one_each(items, size)
+    later = None
+    if out is items:
+        out = own_row(items, rank)
+    elif out is not None and touches(items, out):
+        later, out = out, None
+    common: cython.uint = collective.signature
+    operands = []
+    step: cython.long
+    for step in range(1, size + 1):
+        collective.signature = common
+        whole: Partial = operand(collective, items[(rank + step) % size], out, step == size)
+        operands.append((whole, collective.signature))
+    partial: Partial
+    for step in range(1, size):
+        whole, collective.signature = operands[step - 1]
+        for partial in parts_of(whole):
+            partial.offer((rank + step) % size)
+    whole, collective.signature = operands[-1]
+    collective.common = common
+    return _fold_all(collective, whole, later)
+
+
+async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
+    rank: cython.long = collective.channel.rank
+    partial: Partial
+    source: cython.long
+    for partial in parts_of(whole):
+        for source in range(rank - 1, -1, -1):
+            await partial.take(source)
+        for source in range(rank + 1, collective.channel.size):
+            await partial.take(source)
+        await partial.keep()
+    await collective.drain()
+    return whole.result() if collective.released else store(whole.result(), out)

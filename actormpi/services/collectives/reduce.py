@@ -1,0 +1,114 @@
+"""Reduce up a tree, segment by segment, each child at its own pace.
+
+Children are folded in the order of the plan, unless order cannot change the result or the
+user has waived it. A segment that comes out of turn is parked, so a slow child holds up its
+siblings only once they are `LOOKAHEAD` bytes ahead of it.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import cython
+
+from actormpi.base.operation import Operation
+from actormpi.services.collectives.collective import Bell, Collective
+from actormpi.services.collectives.partial import ArrayPartial, Partial
+from actormpi.services.collectives.team import Plan, Team
+
+if not cython.compiled:
+    from actormpi.services.collectives.collective import has_room
+    from actormpi.services.collectives.operands import operand, parts_of
+    from actormpi.services.collectives.team import IN_ORDER, REDUCTION
+
+LOOKAHEAD = cython.declare(cython.Py_ssize_t, 8 << 20)
+
+
+def reduce(collective: Collective, data: Any, out: Any) -> Any:
+    assert collective.op is not None
+    plan: Plan = collective.team.plan(
+        REDUCTION if collective.op.commute else IN_ORDER, collective.root
+    )
+    return _reduce(collective, operand(collective, data, out, plan.parent < 0), plan)
+
+
+async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
+    partial: Partial
+    for partial in parts_of(whole):
+        if is_segmented(partial):
+            await gather_up(cython.cast(ArrayPartial, partial), plan)
+            continue
+        for child in plan.children:
+            await partial.take(child)
+        if plan.parent < 0:
+            await partial.keep()
+        else:
+            partial.offer(plan.parent, collective.team.synchronous and not plan.children)
+    await collective.drain()
+    return whole.result() if plan.parent < 0 else None
+
+
+def is_segmented(partial: Partial) -> cython.bint:
+    """Say whether a partial goes through trees in segments. The answer is the same on all ranks."""
+    team: Team = partial.collective.team
+    return partial.nbytes > team.segment_size and (team.cuts or not partial.portable)
+
+
+async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
+    """Fold the children's segments into this rank's, and pass each one to the parent."""
+    collective: Collective = partial.collective
+    team: Team = collective.team
+    size: cython.Py_ssize_t = partial.segment_size()
+    count: cython.Py_ssize_t = -(-partial.nbytes // size)
+    children: cython.Py_ssize_t = len(plan.children)
+    horizon: cython.Py_ssize_t = max(team.max_receives, LOOKAHEAD // size // max(children, 1))
+    if partial.home is not None and partial.is_unordered():
+        horizon = count  # Nothing is parked for long, and the sums need no scratch.
+    bell: Bell = Bell.__new__(Bell)
+    segments: dict[int, ArrayPartial] = {}  # Those that are begun and not yet passed on.
+    posted: list[int] = [0] * children
+    receives: list[deque[Operation]] = [deque() for _ in plan.children]
+    sends: deque[Operation] = deque()
+    passed: cython.Py_ssize_t = 0
+    turn: cython.Py_ssize_t
+    index: cython.Py_ssize_t
+    segment: ArrayPartial
+    while passed < count:
+        bell.silence()
+        for turn in range(children):
+            while has_room(receives[turn], team.max_receives):
+                index = posted[turn]
+                if index == min(count, passed + horizon):
+                    break
+                segment = _segment(segments, partial, index, size)
+                receives[turn].append(bell.watch(segment.take_turn(plan.children[turn], turn)))
+                posted[turn] = index + 1
+        if has_room(sends, team.max_sends):
+            segment = _segment(segments, partial, passed, size)
+            if segment.folded == children:
+                if plan.parent < 0:
+                    sends.append(bell.watch(segment.keep()))
+                else:
+                    first: cython.bint = not children and passed < team.max_sends
+                    sends.append(bell.watch(segment.offer(plan.parent, team.synchronous and first)))
+                del segments[passed]
+                passed += 1
+                bell.finish()
+        await collective.breathe(bell)
+    for send in sends:
+        await send
+    if plan.parent < 0 and partial.home is not None:
+        partial.current = partial.home
+
+
+@cython.cfunc
+def _segment(
+    segments: dict[int, ArrayPartial],
+    partial: ArrayPartial,
+    index: cython.Py_ssize_t,
+    size: cython.Py_ssize_t,
+) -> ArrayPartial:
+    if index not in segments:
+        segments[index] = partial.segment(index * size, size)
+    return segments[index]

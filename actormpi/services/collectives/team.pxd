@@ -1,0 +1,34 @@
+cimport cython
+
+from actormpi.actor.actor cimport Actor
+from actormpi.actor.channel cimport Channel
+
+cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING
+
+@cython.final
+cdef class Plan:
+    cdef readonly long parent
+    cdef readonly list children
+    cdef readonly list peers
+
+@cython.final
+cdef class Team:
+    cdef readonly Actor actor
+    cdef readonly Channel channel
+    cdef readonly object settings
+    cdef readonly object watch
+    cdef dict early
+    cdef size_t seed
+    cdef readonly Py_ssize_t segment_size
+    cdef readonly bint cuts
+    cdef readonly Py_ssize_t max_sends
+    cdef readonly Py_ssize_t max_receives
+    cdef readonly bint synchronous
+    cdef readonly bint any_order
+    cdef readonly Py_ssize_t ring_from
+    cdef readonly bint doubles
+    cdef dict plans
+    cdef object known_layout
+
+    cpdef Plan plan(self, int purpose, long root)
+    cdef Plan _make_plan(self, int purpose, long root)

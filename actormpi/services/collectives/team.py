@@ -1,0 +1,125 @@
+"""What the collectives of one communicator share: its channel, settings and cached trees.
+
+A team never changes. New settings make a new team on the same channel, so a collective
+that is under way keeps the algorithm that it began with.
+"""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.base.settings import Settings
+from actormpi.services.collectives.faults import Watch, watch_of
+from actormpi.services.collectives.layout import Layout, doubling
+
+# What a plan is for. The last two are an allreduce's.
+BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING = 0, 1, 2, 3, 4
+
+SEGMENT = 256 << 10  # A few of these fit into a core's cache.
+BANDWIDTH_FROM = 64 << 10
+
+
+class Plan:
+    """One rank's part in a tree. In an allreduce, the ranks without a parent have `peers`."""
+
+    parent: cython.long
+    children: list[int]
+    peers: list[int]
+
+    def __init__(self, parent: int, children: list[int], peers: list[int]) -> None:
+        self.parent = parent
+        self.children = children
+        self.peers = peers
+
+
+class Team:
+    actor: Actor
+    channel: Channel
+    settings: Settings
+    watch: Watch
+    early: dict[tuple[int, int], Any]  # The watch's.
+    seed: cython.size_t  # In every signature, because ranks must agree on the settings too.
+    segment_size: cython.Py_ssize_t
+    cuts: cython.bint  # Large values go through trees in segments.
+    max_sends: cython.Py_ssize_t
+    max_receives: cython.Py_ssize_t
+    synchronous: cython.bint
+    any_order: cython.bint
+    ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
+    doubles: cython.bint
+    plans: dict[int, Plan]
+    known_layout: Layout | None
+
+    def __init__(self, actor: Actor, channel: Channel, settings: Settings) -> None:
+        self.actor = actor
+        self.channel = channel
+        self.settings = settings
+        self.watch = watch_of(actor)
+        self.early = self.watch.early
+        self.seed = _digest(settings)
+        size = SEGMENT if settings.segment_size is None else settings.segment_size
+        self.segment_size = size or sys.maxsize
+        # Between two ranks nothing is forwarded, and the transport has a pipeline of its own.
+        self.cuts = settings.segment_size is not None or channel.size > 2
+        self.max_sends = settings.max_send_requests
+        self.max_receives = settings.max_recv_requests
+        self.synchronous = settings.synchronous_send
+        self.any_order = settings.reduce_order == "arrival"
+        algorithm = settings.allreduce_algorithm
+        self.ring_from = {"auto": BANDWIDTH_FROM, "bandwidth": 1}.get(algorithm, sys.maxsize)
+        self.doubles = algorithm != "tree"
+        self.plans = {}
+
+    def layout(self) -> Layout:
+        """Return where the ranks run. The actors of a process work that out once for all."""
+        if self.known_layout is None:
+            node = self.actor.node
+            first: Any = node.actors[0]
+            if Layout not in first.services:
+                first.services[Layout] = _layouts(node.hosts, node.processes)
+            members = self.channel.members
+            key = members if isinstance(members, range) else tuple(members)
+            self.known_layout = first.services[Layout](key)
+        return self.known_layout
+
+    def plan(self, purpose: cython.int, root: cython.long) -> Plan:
+        key = root * 8 + purpose
+        plan: Plan | None = self.plans.get(key)
+        if plan is None:
+            plan = self.plans[key] = self._make_plan(purpose, root)
+        return plan
+
+    def _make_plan(self, purpose: cython.int, root: cython.long) -> Plan:
+        layout, rank, settings = self.layout(), self.channel.rank, self.settings
+        if purpose < DOUBLING:
+            shape = (settings.bcast_algorithm, settings.reduce_algorithm, "ordered")[purpose]
+            return Plan(*layout.links(rank, root, shape), [])
+        top, leaders = layout.summit()
+        parent, children = layout.links(rank, 0, settings.reduce_algorithm, top)
+        if parent >= 0:
+            return Plan(parent, children, [])
+        if purpose == RING:
+            return Plan(parent, children, leaders)
+        parent, paired, partners = doubling(leaders, rank)
+        return Plan(parent, children + paired, partners)
+
+
+def _layouts(hosts: Sequence[int], processes: Sequence[int]) -> Any:
+    @lru_cache(16)
+    def layout(members: Sequence[int]) -> Layout:
+        return Layout([hosts[rank] for rank in members], [processes[rank] for rank in members])
+
+    return layout
+
+
+@lru_cache(16)
+def _digest(settings: Settings) -> int:
+    return zlib.crc32(repr(settings.info()).encode())
