@@ -164,7 +164,7 @@ def _rank(
     if given is not None and given.lower() != "auto":
         rank, source = whole_number(environ, "ACTORMPI_RANK"), "ACTORMPI_RANK"
     elif given is None and placement:
-        rank, source = placement.index * count, placement.scheduler
+        rank, source = placement.process * count, placement.scheduler
     else:
         return 0 if count >= size else None
     if rank >= size:

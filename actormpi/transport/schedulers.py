@@ -21,7 +21,7 @@ class Placement(NamedTuple):
     """What a scheduler says of this process."""
 
     scheduler: str
-    index: int
+    process: int
     processes: int | None = None
     run: str = ""  # The same in all processes of this run, and in no other run.
     host_key: str = ""  # Set only when all processes share a host: names the run on that host.
