@@ -1,7 +1,6 @@
 """`launch`: run a function as a job of processes, and bring back its results or its error."""
 
 import codecs
-import operator
 import os
 import pickle
 import sys
@@ -9,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
+from actormpi.base.errors import ArgumentError, MPIError, RankFailedError
+from actormpi.transport.environment import TRANSPORTS
 
-from .hosts import MOST_RANKS
-from .job import TRANSPORTS, Job, new_secret
+from .job import Job, new_secret
 from .output import Stream
 from .verdict import Failure, Process
 
@@ -40,22 +39,23 @@ async def launch(
     note of its rank. A rank that dies raises `RankFailedError`; with `survive` the others go on,
     and that error is its result. Cancelling stops all ranks.
     """
-    # Keepers import this package too, and have no use for these.
+    # Keepers import this package too, and must not load numpy before thread counts are set.
+    from actormpi.api.running import check_main, rank_count
+
     from .shipping import ship
     from .supervisor import Supervisor
     from .watch import run_watched
 
-    if not callable(main):
-        raise ArgumentTypeError(f"main must be an async function, not {main!r}. Do not call it.")
+    check_main(main)
     if transport not in TRANSPORTS:
         raise ArgumentError(f"transport is {transport!r}; choose from {', '.join(TRANSPORTS)}")
-    size = _count("n", n)
+    size = rank_count("n", n)
     job = Job(
         "call",
         sys.argv,
         size,
         {"localhost": range(size)},
-        _count("ranks_per_process", ranks_per_process),
+        rank_count("ranks_per_process", ranks_per_process),
         exports={"ACTORMPI_TRANSPORT": transport, "ACTORMPI_TRACE": "", **new_secret()},
         survive=survive,
     )
@@ -68,16 +68,6 @@ async def launch(
     if verdict.cause:
         raise _as_error(verdict.cause)
     return [result for process in verdict.processes for result in _results(process, survive)]
-
-
-def _count(name: str, value: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
-    if not 1 <= count <= MOST_RANKS:
-        raise ArgumentError(f"{name} must be from 1 to {MOST_RANKS}, not {count}")
-    return count
 
 
 def _text_stream(name: str) -> Stream:

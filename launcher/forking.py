@@ -21,6 +21,7 @@ from .job import Kind
 from .program import preload
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_PTRACER = 0x59616D61
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SIBLINGS = {"core": "thread_siblings_list", "socket": "core_siblings_list"}
 
@@ -84,6 +85,8 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
             prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
             if os.getppid() != keeper:
                 os._exit(1)
+            # Where Yama restricts it, this lets the job's other ranks copy large messages directly.
+            prctl(_PR_SET_PTRACER, ctypes.c_ulong(keeper))
             if index == 0 and stdin is not None:
                 os.dup2(stdin, 0)
             _let_go(children, private)

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from actormpi.base.errors import ArgumentError
+from actormpi.transport.environment import MAX_RANKS
 
-MOST_RANKS = 1 << 20
 LARGEST_HOSTFILE = 1 << 22
 
 _HOST = re.compile(
@@ -95,8 +95,8 @@ def _parse_entry(entry: str) -> tuple[str, int]:
 
 
 def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) > MOST_RANKS:
-        raise ValueError(f"{text[:80]!r} is not a number of slots from 0 to {MOST_RANKS}")
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) > MAX_RANKS:
+        raise ValueError(f"{text[:80]!r} is not a number of slots from 0 to {MAX_RANKS}")
     return int(text)
 
 

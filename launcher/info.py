@@ -1,17 +1,22 @@
 """`actormpi info`: try out which fast paths this machine allows."""
 
+import asyncio
 import math
+import os
 import platform
 import resource
-import socket
-from collections.abc import Callable
 from importlib.metadata import version
 
+import numpy as np
 import zmq
 
+from actormpi.api import Comm
+from actormpi.base.errors import MPIError
+from actormpi.base.native import copy_across
 from actormpi.base.version import VERSION
 from actormpi.transport.cores import cpu_quota, usable_cores
-from actormpi.transport.neighbours import sealed_memory
+
+from .calling import launch
 
 
 def describe_machine() -> str:
@@ -25,26 +30,25 @@ def describe_machine() -> str:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "cores": f"{cores}{limited}; waits spin with up to {int(min(cores, quota))} processes",
         "open files": str(resource.getrlimit(resource.RLIMIT_NOFILE)[1]),
-        "shared-memory rings": _outcome(_try_shared_memory, "use --transport zmq"),
-        "kernel copy": _outcome(_try_kernel_copy, "large messages go through the rings"),
+        **_try_one_host(),
         "encrypted TCP": "yes" if zmq.has("curve") else "no; install pyzmq from its wheel",
     }
     return "\n".join(f"{name:21}{value}" for name, value in rows.items())
 
 
-def _outcome(attempt: Callable[[], None], otherwise: str) -> str:
+def _try_one_host() -> dict[str, str]:
+    """Run a real job, since what siblings may do to each other can differ from what we may."""
     try:
-        attempt()
-    except OSError as error:
-        return f"no ({error}); {otherwise}"
-    return "yes"
+        copies = all(asyncio.run(launch(_reads_its_peer, 2, transport="shm")))
+    except (OSError, MPIError) as error:
+        return {"shared-memory rings": f"no ({error}); use --transport zmq"}
+    refused = "no (seccomp or Yama forbids it); large messages take two copies"
+    return {"shared-memory rings": "yes", "kernel copy": "yes" if copies else refused}
 
 
-def _try_shared_memory() -> None:
-    left, right = socket.socketpair()
-    with left, right, open(sealed_memory(4096), "rb") as memory:
-        socket.send_fds(left, [b"."], [memory.fileno()])
-
-
-def _try_kernel_copy() -> None:
-    pass
+async def _reads_its_peer(comm: Comm) -> bool:
+    word, peer = np.zeros(1), 1 - comm.rank
+    pid, there = await comm.sendrecv((os.getpid(), word.ctypes.data), peer)
+    copied = copy_across(pid, word.ctypes.data, there, word.nbytes, False)
+    await comm.sendrecv(None, peer)
+    return bool(copied)

@@ -8,8 +8,6 @@ from typing import Literal
 # What a process runs: a script, a module, any command, or a pickled call in a descriptor.
 Kind = Literal["script", "module", "command", "call"]
 
-TRANSPORTS = ("auto", "shm", "zmq")
-
 
 @dataclass
 class Job:

@@ -9,9 +9,10 @@ import sys
 
 from actormpi.base.errors import ArgumentError
 from actormpi.base.version import VERSION
+from actormpi.transport.environment import MAX_RANKS, TRANSPORTS, read_secret, split_address
 
-from .hosts import MOST_RANKS, is_local, parse_hosts, place, read_hostfile
-from .job import TRANSPORTS, Job, Kind, new_secret
+from .hosts import is_local, parse_hosts, place, read_hostfile
+from .job import Job, Kind, new_secret
 
 _EXAMPLES = """\
 examples:
@@ -95,8 +96,8 @@ def _host_options(run: argparse.ArgumentParser) -> list[argparse.Action]:
 
 
 def _count(text: str) -> int:
-    if not text.strip().isdecimal() or not 1 <= int(text) <= MOST_RANKS:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MOST_RANKS}")
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_RANKS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MAX_RANKS}")
     return int(text)
 
 
@@ -132,6 +133,8 @@ def describe_job(options: argparse.Namespace) -> Job:
         _place_on_node(job, options)
     else:
         _place_on_hosts(job, options)
+    if job.coordinator is not None:
+        split_address(job.coordinator)
     if any(map(is_local, job.placement)):
         _check_program(job)
     return job
@@ -201,10 +204,8 @@ def _place_on_hosts(job: Job, options: argparse.Namespace) -> None:
     else:
         raise ArgumentError("say how many ranks to run, as in: actormpi run -n 4 app.py")
     job.size = options.n or sum(slots.values())
-    if job.size > MOST_RANKS:
-        raise ArgumentError(
-            f"the hosts have {job.size} slots; a job has at most {MOST_RANKS} ranks"
-        )
+    if job.size > MAX_RANKS:
+        raise ArgumentError(f"the hosts have {job.size} slots; a job has at most {MAX_RANKS} ranks")
     job.placement = place(job.size, slots)
     job.exports |= new_secret()
 
@@ -215,7 +216,7 @@ def _place_on_node(job: Job, options: argparse.Namespace) -> None:
     job.coordinator = job.coordinator or os.environ.get("ACTORMPI_COORDINATOR")
     if not job.coordinator:
         raise ArgumentError("--nnodes needs --coordinator HOST:PORT, the same on every node")
-    if not (job.exports.get("ACTORMPI_SECRET") or job.exports.get("ACTORMPI_SECRET_FILE")):
+    if not read_secret(job.exports):
         raise ArgumentError(
             "--nnodes needs a secret that all nodes share. Set ACTORMPI_SECRET, or name a file "
             "in ACTORMPI_SECRET_FILE; `openssl rand -hex 32` makes one."

@@ -17,7 +17,8 @@ _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 def report(answers: list[tuple[str | None, Answer]], notes: list[str]) -> str:
     """Return the report on processes, each with its host. `notes` tell of those without a door."""
-    lines, states = [], []
+    lines: list[str] = []
+    states = []
     for host, answer in sorted(answers, key=lambda pair: pair[1].first or 0):
         where = f"(pid {answer.pid} on {host})" if host else f"(pid {answer.pid})"
         if answer.ranks is None:
@@ -97,7 +98,7 @@ def cycles(states: list[dict[str, Any]]) -> list[list[int]]:
             TopologicalSorter(needs).prepare()
         except CycleError as error:
             found.append(error.args[1][::-1])
-            needs.update(dict.fromkeys(found[-1], frozenset()))
+            needs |= {rank: set() for rank in found[-1]}
         else:
             break
     return found
