@@ -1,0 +1,83 @@
+"""Time actormpi beside mpi4py on Open MPI and MPICH. A ratio above 1 means that we are faster."""
+
+import argparse
+import re
+import signal
+import sys
+import time
+
+from benchmarks import report
+from benchmarks.jobs import CORES, OURS, install_peers
+from benchmarks.measure import Bench, sides
+from benchmarks.plan import ROWS
+from benchmarks.source import source
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", type=re.compile, help="run the rows whose name one of these finds")
+    add("--targets", action="store_true", help="run only the rows that have a goal")
+    add("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
+    add("--turn", type=float, default=0.02, help="seconds for one side's turn (default: 0.02)")
+    add("--timeout", type=float, default=20, help="seconds until a turn counts as hung")
+    add("--only", choices=["ours", "rivals"], help="leave the other side out")
+    add("--list", action="store_true", help="name the rows and stop")
+    add("--show", action="store_true", help="print the rows' timed code and stop")
+    add("--write", action="store_true", help="update these rows in docs/performance.md")
+    options = parser.parse_args()
+    options.rows = [
+        row
+        for row in ROWS
+        if not options.patterns or any(pattern.search(row.name) for pattern in options.patterns)
+        if row.goal or not options.targets
+    ]
+    if not options.rows:
+        parser.error("no row has such a name; --list shows them all")
+    if options.rounds < 1 or options.turn <= 0:
+        parser.error("--rounds and --turn must be positive")
+    if options.write and options.only:
+        parser.error("--write needs both sides; drop --only")
+    return options
+
+
+def main() -> int:
+    options = parse()
+    if options.list or options.show:
+        for row in options.rows:
+            print(row.name)
+            for form in dict.fromkeys(side.form for side in sides(row) if options.show):
+                print(f"# {form}{source(row, form)}")
+        return 0
+    if CORES < 2:
+        sys.exit("The benchmarks need two cores, and this process may use one.")
+    if options.only != "ours":
+        install_peers()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    bench = Bench(options.rounds, options.turn, options.timeout)
+    results, start = {}, time.monotonic()
+    try:
+        for row in sorted(options.rows, key=lambda row: row.layout.words()):
+            entrants = [
+                side
+                for side in sides(row)
+                if options.only != ("rivals" if side.library == OURS else "ours")
+            ]
+            results[row] = result = bench.measure(row, entrants)
+            print(report.line(row, result), file=sys.stderr)
+            for label, error in result.errors.items():
+                print(f"{label}: {error}", file=sys.stderr)
+    finally:
+        bench.close()
+    if len(results) > 1:
+        print(f"\n{report.hardware()}; {time.monotonic() - start:.0f} s. Worst first:")
+        print(*(report.line(row, results[row]) for row in report.ranked(results)), sep="\n")
+    if options.write:
+        from benchmarks import page
+
+        page.update(results)
+    return any(OURS in result.errors for result in results.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

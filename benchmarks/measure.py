@@ -1,0 +1,160 @@
+"""Measure a row: calibrate each side by time, then let the sides take turns, round by round."""
+
+import mmap
+import os
+import signal
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+from benchmarks.jobs import ADAPT, CORES, MPICH, OPEN_MPI, OURS, Job, JobError, Workers, command
+from benchmarks.rows import Layout, Row
+from benchmarks.source import OPERATIONS, forms, source
+
+
+@dataclass
+class Result:
+    """Medians over the rounds. `ratio` is None when there is nothing to compare."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    rival: str = ""
+    ratio: float | None = None
+    line_ns: float = 0
+    errors: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One form of an operation on one library."""
+
+    label: str
+    library: str
+    form: str
+    row: Row
+
+
+def sides(row: Row) -> list[Side]:
+    """Return our side, then the rivals."""
+    found = [Side(OURS, OURS, "ours", row)]
+    if row.smaller:
+        return [*found, Side("smaller", OURS, "ours", replace(row, amount=row.smaller))]
+    if row.limit:
+        return found
+    libraries = [OPEN_MPI]
+    libraries += [ADAPT] * ("bcast" in row.operation or "ireduce" in row.operation)
+    # MPICH spins without yielding when crowded, and takes whole time slices for a message.
+    libraries += [MPICH] * (row.layout.transport == "shm" and row.layout.ranks <= CORES)
+    for form in forms(row.operation):
+        family, _, variant = form.partition("_")
+        if form.startswith(row.against) and family == "mpi4py":
+            found += [Side(f"{name} {variant}".strip(), name, form, row) for name in libraries]
+        elif form.startswith(row.against):
+            found.append(Side(form.removeprefix("ours_"), OURS, form, row))
+    return found
+
+
+class Bench:
+    """Keeps the jobs of one layout alive from row to row."""
+
+    def __init__(self, rounds: int, turn: float, timeout: float) -> None:
+        self.rounds, self.turn, self.timeout = rounds, turn, timeout
+        self.layout = Layout()
+        self.jobs: dict[tuple[str, int], Workers] = {}
+
+    def measure(self, row: Row, entrants: list[Side]) -> Result:
+        if row.layout != self.layout or row.measure == "memory":
+            self.close()  # Memory that an earlier row freed would hide this row's need.
+        self.layout = row.layout
+        result = Result()
+        samples: dict[str, list[float]] = {side.label: [] for side in entrants}
+        turns = {side: self._turns(side, entrants) for side in entrants}
+        lines = []
+        for number in range(self.rounds + 1):
+            lines.append(cache_line_ns())
+            for side in list(turns)[:: -1 if number % 2 else 1]:
+                try:
+                    samples[side.label].append(next(turns[side]))
+                except JobError as error:
+                    result.errors[side.label] = str(error)
+                    del turns[side], samples[side.label]
+        samples = {label: figures[1:] for label, figures in samples.items()}
+        result.line_ns = median(lines)
+        result.figures = {label: median(figures) for label, figures in samples.items()}
+        ours = samples.pop(OURS, None)
+        if row.limit:
+            samples["limit"] = [row.limit] * self.rounds
+            result.figures["limit"] = row.limit
+        if samples:
+            result.rival = min(samples, key=result.figures.__getitem__)
+        if samples and ours:
+            pairs = zip(samples[result.rival], ours, strict=True)
+            result.ratio = median(theirs / max(mine, 1e-12) for theirs, mine in pairs)
+        return result
+
+    def _turns(self, side: Side, entrants: list[Side]) -> Iterator[float]:
+        """Yield the side's figure for a warm-up round, then for each round that counts."""
+        if module := OPERATIONS[side.row.operation].get("module"):
+            while True:
+                start = time.perf_counter()
+                words = [*command(side.library, side.row.layout), "-m", module, side.library]
+                Job(words, self.timeout).finish()
+                yield time.perf_counter() - start
+        # A job holds one case at a time, so each form on a library has a job of its own.
+        key = side.library, [s for s in entrants if s.library == side.library].index(side)
+        if key not in self.jobs or self.jobs[key].process.poll() is not None:
+            self.jobs[key] = Workers(side.library, self.layout, self.timeout)
+        job = self.jobs[key]
+        job.ask(source(side.row, side.form))
+
+        def run(steps: int, last: bool = False) -> dict[str, float]:
+            answers = job.ask([steps, last])
+            return {name: max(a[name] for a in answers) for name in ("seconds", side.row.measure)}
+
+        steps, seconds = 1, run(1)["seconds"]
+        if seconds < 10 * self.turn:  # The first step also pays for connections and page faults.
+            while (seconds := run(steps)["seconds"]) < self.turn / 4:
+                steps = int(steps * min(30, self.turn / 2 / seconds))
+        steps = max(1, round(steps * self.turn / seconds))
+        if "root" in OPERATIONS[side.row.operation].get("step", {}).get("ours", ""):
+            steps += -steps % self.layout.ranks
+        yield 0
+        for _ in range(self.rounds - 1):
+            yield run(steps)[side.row.measure]
+        figure = run(steps, last=True)[side.row.measure]
+        job.ask(None)
+        yield figure
+
+    def close(self) -> None:
+        while self.jobs:
+            self.jobs.popitem()[1].close()
+
+
+def cache_line_ns(seconds: float = 0.002) -> float:
+    """Return how long a byte written on one core takes to be seen on another, polling included."""
+    cores = os.sched_getaffinity(0)
+    flag = memoryview(mmap.mmap(-1, 1))
+    child = os.fork()
+    os.sched_setaffinity(0, [max(cores) if child else min(cores)])
+    if not child:
+        signal.alarm(5)  # Ends the child even if its parent is killed.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        while True:
+            if flag[0]:
+                flag[0] = 0
+    best, end = 1.0, 0.0
+    try:
+        while not end or time.perf_counter() < end:
+            start = time.perf_counter()
+            for _ in range(200):
+                flag[0] = 1
+                while flag[0]:
+                    pass
+            best = min(best, time.perf_counter() - start)
+            end = end or time.perf_counter() + seconds
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        os.sched_setaffinity(0, cores)
+    return best / 400 * 1e9

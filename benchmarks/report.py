@@ -1,0 +1,62 @@
+"""Put results into words."""
+
+import platform
+import re
+from pathlib import Path
+
+from benchmarks.jobs import CORES, OURS
+from benchmarks.measure import Result
+from benchmarks.rows import KIB, MIB, Row
+from benchmarks.source import OPERATIONS
+
+FAR_NS = 170  # Cores that share a cache pass a line in well under this; others in well over.
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    return f"{CORES} cores of {processor}, Python {platform.python_version()}"
+
+
+def ranked(results: dict[Row, Result]) -> list[Row]:
+    return sorted(results, key=lambda row: results[row].ratio or 0)
+
+
+def figure(row: Row, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if row.measure == "memory":
+        return f"{value / MIB:.1f} MiB" if value > MIB / 10 else f"{value / KIB:.2f} KiB"
+    if row.measure == "value":
+        return f"{value:.2f} {OPERATIONS[row.operation]['unit']}"
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
+    return f"{value * scale:.3g} {unit}"
+
+
+def verdict(row: Row, result: Result) -> str:
+    if OURS in result.errors:
+        return result.errors[OURS].partition("\n")[0].upper()
+    if result.ratio is None:
+        return ""
+    if row.gate and result.ratio < row.gate:
+        return "BELOW GATE"
+    return "goal" if row.goal and result.ratio >= row.goal else "gate" * bool(row.gate)
+
+
+def cells(row: Row, result: Result) -> list[str]:
+    """Return the row's name, our figure, the rival and its figure, ratio, targets and cores."""
+    return [
+        row.name,
+        figure(row, result.figures.get(OURS)),
+        figure(row, result.figures.get(result.rival)),
+        result.rival,
+        "-" if result.ratio is None else f"{min(result.ratio, 999):.2f}",
+        " / ".join(f"{target:.3g}" if target else "-" for target in (row.gate, row.goal)),
+        verdict(row, result),
+        "far" if result.line_ns > FAR_NS else "near",
+    ]
+
+
+def line(row: Row, result: Result) -> str:
+    layout = "{:<46} {:>9} vs {:>9} {:<15} {:>6}x  {:<10} {:<10} {}"
+    return f"{layout.format(*cells(row, result))} {result.line_ns:.0f} ns"

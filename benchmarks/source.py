@@ -1,0 +1,105 @@
+"""Turn an operation's statements into a timed loop, as `timeit` does.
+
+The statements stand inline in the loop, so neither side pays for a wrapper. An operation is
+a table in `operations/*.toml`, with one *form* for each way to write it:
+
+    step.FORM     the loop's body; `i` counts the steps and `root` rotates over the ranks
+    loop.FORM     in place of `step`: the whole timed part, which must make `n` steps
+    setup.FORM    run once before, after `setup.all`; `cleanup.FORM` is run once after
+    check         an expression that must hold on every rank after the last round
+    per           what one step's time is divided by (2 turns a round trip into one way)
+    value         an expression to report in place of the time, in `unit`
+    module        in place of all these: a program to time from its launch to its end
+    pickles       true to try the `mpi4py` form through `mpi4py.util.pkl5` as well
+
+The forms are `ours`, `mpi4py`, and variants such as `mpi4py_packed`, which fall back on the
+statements of the name before the underscore. All see `comm`, `rank`, `size`, `other` (the next
+rank), `left` (the one before), the row's `amount`, the source `a`, a buffer `b` like it,
+`value(r)` for rank r's source, and the names in `data.py`.
+"""
+
+import re
+import textwrap
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rows import Row
+
+OPERATIONS: dict[str, dict[str, Any]] = {
+    name: operation
+    for path in sorted(Path(__file__).with_name("operations").glob("*.toml"))
+    for name, operation in tomllib.loads(path.read_text()).items()
+}
+
+TEMPLATE = """
+async def case(comm):
+    rank, size, amount = comm.rank, comm.size, {amount}
+    other, left = (rank + 1) % size, (rank - 1) % size
+    value = lambda seed: make({kind!r}, amount, seed)
+    a, b = value(rank), value(rank)
+{setup}
+    baseline, steps = peak_memory(reset=True), 0
+    order = yield
+    while order:
+        n, last = order
+        if last:
+            wipe(b)
+        {barrier}
+        start = time.perf_counter()
+{loop}
+        seconds = time.perf_counter() - start
+        {barrier}
+        steps += n
+        answer = dict(seconds=seconds, time=seconds / n / ({per}), value={value})
+        answer["memory"] = (peak_memory() - baseline) / ({share})
+        assert not last or ({check}), "wrong data"
+        order = yield answer
+{cleanup}
+"""
+ALLOC = "a, b = mpi.alloc(a.shape, a.dtype), mpi.alloc(b.shape, b.dtype); a[:] = value(rank)"
+
+
+def forms(operation: str) -> list[str]:
+    table = OPERATIONS[operation]
+    pickled = ["mpi4py_pkl5"] if table.get("pickles") else []
+    named = [form for key in ("step", "loop", "setup") for form in table.get(key, ())]
+    return [form for form in dict.fromkeys(named + pickled) if form not in ("all", "pyzmq")]
+
+
+def source(row: Row, form: str) -> str:
+    """Return the text of an async generator that times `form` each time it is resumed."""
+    table = OPERATIONS[row.operation]
+    family = form.partition("_")[0]
+
+    def part(key: str) -> str:
+        choices: dict[str, str] = table.get(key, {})
+        return choices.get(form, choices.get(family, ""))
+
+    step = [
+        "root = i % size" if re.search(r"\broot\b", part("step")) else "",
+        "np.abs(a, out=a)" if row.rewritten else "",
+        part("step"),
+    ]
+    setup = [
+        ALLOC if row.kind == "alloc" and family == "ours" else "",
+        "comm = pkl5.Intracomm(comm)" if form == "mpi4py_pkl5" else "",
+        table.get("setup", {}).get("all", ""),
+        part("setup"),
+    ]
+    return TEMPLATE.format(
+        amount=row.amount,
+        kind=row.kind,
+        setup=_indent(setup, 1),
+        barrier="comm.Barrier()" if family == "mpi4py" else "await comm.barrier()",
+        loop=_indent([part("loop") or "for i in range(n):\n" + _indent(step, 1)], 2),
+        per=table.get("per", 1),
+        share=table["per"] if row.smaller else 1,
+        value=table.get("value", 0),
+        check=table.get("check", True),
+        cleanup=_indent([part("cleanup")], 1),
+    )
+
+
+def _indent(blocks: list[str], depth: int) -> str:
+    return textwrap.indent("\n".join(filter(None, blocks)), "    " * depth)
