@@ -1,0 +1,188 @@
+"""The pytest plugin: `@pytest.mark.ranks(4)` runs `async def test_x(comm)` on four ranks.
+
+Invariant: pytest sees one ordinary coroutine function, which runs the whole job. An asyncio
+plugin that claims the test runs it on the loop of its fixtures; otherwise it gets a new loop.
+"""
+
+import ast
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import pytest
+from _pytest.assertion.rewrite import rewrite_asserts
+
+import actormpi
+
+from .calling import RankTraceback, launch
+from .job import TRANSPORTS
+
+Test = Callable[..., Awaitable[object]]
+
+_TRANSPORTS = ("inprocess", *TRANSPORTS)
+_LAUNCH_OPTIONS = ("ranks_per_process", "survive")
+_USAGE = "ranks(*sizes, transport=None, ranks_per_process=1, survive=False)"
+_OUTCOMES: dict[str, Any] = {"xfail": pytest.xfail, "fail": pytest.fail, "skip": pytest.skip}
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Stands in for `comm`, which exists only inside the test's body and not in its fixtures."""
+
+    size: int
+    transport: str
+    options: dict[str, Any]
+
+
+class _Outcome(Exception):
+    """Carries `pytest.fail` and its kin out of a rank: they are no `Exception`, nor picklable."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = f"transports for `ranks` tests that name none: some of {', '.join(_TRANSPORTS)}"
+    parser.getgroup("actormpi").addoption("--ranks-transport", metavar="NAME[,NAME]", help=text)
+    parser.addini("ranks_transport", text, type="args", default=["inprocess"])
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_USAGE}: run `async def test(comm)` on several ranks")
+    try:
+        _default_transports(config)
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if (mark := metafunc.definition.get_closest_marker("ranks")) is None:
+        return
+    try:
+        jobs = _jobs(mark, metafunc)
+    except ValueError as error:
+        problem = f"{metafunc.definition.name}: {error}"
+    else:
+        several = len(mark.args) > 1
+        ids = [f"{job.transport}-{job.size}" if several else job.transport for job in jobs]
+        return metafunc.parametrize("comm", jobs, ids=ids)
+    pytest.fail(problem, pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    if not isinstance(item, pytest.Function) or not _has_job(item):
+        return (yield)
+    test = item.obj
+    errors: list[Exception] = []
+
+    async def run_job(comm: _Job, **fixtures: object) -> None:
+        try:
+            await _run(test, comm, fixtures)
+        except Exception as error:
+            errors.append(error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(item, "obj", run_job)
+        yield
+    if errors:
+        raise _as_reported(errors.pop())
+
+
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
+    """Supply a loop, unless another plugin has."""
+    if _has_job(pyfuncitem) and inspect.iscoroutinefunction(run_job := pyfuncitem.obj):
+        import uvloop
+
+        pyfuncitem.obj = lambda **arguments: uvloop.run(run_job(**arguments))
+
+
+def _has_job(item: pytest.Function) -> bool:
+    return isinstance(item.funcargs.get("comm"), _Job)
+
+
+def _jobs(mark: pytest.Mark, metafunc: pytest.Metafunc) -> list[_Job]:
+    options = dict(mark.kwargs)
+    named = options.pop("transport", None)
+    if not inspect.iscoroutinefunction(metafunc.function) or (
+        "comm" not in inspect.signature(metafunc.function).parameters
+    ):
+        raise ValueError("a test with the ranks mark must be `async def` and take `comm`.")
+    if not mark.args or not all(type(size) is int and size > 0 for size in mark.args):
+        raise ValueError(f"the ranks mark needs numbers of ranks, like ranks(4), not {mark.args}.")
+    if unknown := sorted(options.keys() - _LAUNCH_OPTIONS):
+        raise ValueError(f"the ranks mark has no option {unknown[0]!r}. It is {_USAGE}.")
+    transports = _default_transports(metafunc.config) if named is None else _transports(named)
+    return [_Job(size, transport, options) for transport in transports for size in mark.args]
+
+
+def _default_transports(config: pytest.Config) -> list[str]:
+    return _transports(config.getoption("ranks_transport") or config.getini("ranks_transport"))
+
+
+def _transports(given: object) -> list[str]:
+    text = " ".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
+    if not names or not set(names) <= set(_TRANSPORTS):
+        raise ValueError(f"the transport is {given!r}. Choose from {', '.join(_TRANSPORTS)}.")
+    return names
+
+
+async def _run(test: Test, job: _Job, fixtures: dict[str, object]) -> None:
+    if job.transport == "inprocess":
+        await actormpi.run_inprocess(partial(_run_rank, None, test, fixtures), job.size)
+    else:
+        main = partial(_run_rank, _Rewritten(sys.modules[test.__module__]), test, fixtures)
+        await launch(main, job.size, transport=job.transport, **job.options)
+
+
+async def _run_rank(module: object, test: Test, fixtures: dict[str, object], comm: object) -> None:
+    """Run the test on one rank. `module` comes first so that it is unpickled before the rest."""
+    __tracebackhide__ = True
+    try:
+        await test(comm=comm, **fixtures)
+    except (pytest.fail.Exception, pytest.skip.Exception) as outcome:
+        kind = next(kind for kind, call in _OUTCOMES.items() if isinstance(outcome, call.Exception))
+        raise _Outcome(kind, outcome.msg) from outcome
+
+
+def _as_reported(error: Exception) -> BaseException:
+    """Return a job's error without the launcher's frames, which would bury the rank's own."""
+    remote = isinstance(error.__cause__, RankTraceback)
+    if not isinstance(error, _Outcome):
+        return error.with_traceback(None) if remote else error
+    if not remote and error.__cause__:
+        outcome = error.__cause__
+    else:
+        kind, message = error.args
+        outcome = _OUTCOMES[kind].Exception(message)
+        outcome.__cause__ = error.__cause__
+    outcome.__notes__ = error.__notes__
+    return outcome
+
+
+@dataclass
+class _Rewritten:
+    """Unpickles as a test module whose assertions explain themselves; an import's would not."""
+
+    module: ModuleType
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load, (self.module.__name__, _rewritten_code(inspect.getfile(self.module)))
+
+
+@cache
+def _rewritten_code(path: str) -> CodeType:
+    source = Path(path).read_bytes()
+    tree = ast.parse(source, path)
+    rewrite_asserts(tree, source, path)
+    return compile(tree, path, "exec", dont_inherit=True)
+
+
+def _load(name: str, code: CodeType) -> None:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__, module.__package__ = code.co_filename, name.rpartition(".")[0]
+    exec(code, vars(module))
