@@ -18,9 +18,9 @@ import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
 
 import actormpi
+from actormpi.transport.environment import TRANSPORTS
 
 from .calling import RankTraceback, launch
-from .job import TRANSPORTS
 
 Test = Callable[..., Awaitable[object]]
 
