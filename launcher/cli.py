@@ -27,3 +27,5 @@ def main() -> None:
     except MPIError as error:
         print(f"actormpi: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -109,10 +109,8 @@ class Connection:
 
     def hang_up(self) -> None:
         """Make the keeper kill its processes and leave."""
-        if self._writer is None:
-            self._socket.close()
-        else:
-            self._writer.transport.abort()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     async def close(self) -> None:
         """Hang up, and wait for the keeper to have gone."""
@@ -130,6 +128,10 @@ class Connection:
                 loop.remove_reader(descriptor)
             os.close(pidfd)
             self._stderr.close()
+            if self._writer is None:
+                self._socket.close()
+            else:
+                self._writer.transport.abort()
             self._process.kill()
             self._process.wait()
 

@@ -16,13 +16,13 @@ from pathlib import Path
 
 from actormpi.services.doors import Door, address
 from actormpi.services.supervision import LAUNCHER
+from actormpi.transport.cores import cpu_quota, usable_cores
 
 from .job import Kind
 from .program import preload
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_PTRACER = 0x59616D61
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SIBLINGS = {"core": "thread_siblings_list", "socket": "core_siblings_list"}
 
 
@@ -103,10 +103,9 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
 def _prepare(plan: Plan) -> None:
     """Set up all that the children share, then import."""
     os.environ.update(plan.environment)
-    if not any(name in os.environ for name in _THREAD_COUNTS):
-        share = len(os.sched_getaffinity(0)) // len(plan.processes)
-        threads = 1 if plan.bind_to == "core" else max(1, share)
-        os.environ.update(dict.fromkeys(_THREAD_COUNTS, str(threads)))
+    # OpenBLAS and MKL follow this too, unless their own variables are set.
+    share = int(min(len(usable_cores()), cpu_quota()) / len(plan.processes))
+    os.environ.setdefault("OMP_NUM_THREADS", str(1 if plan.bind_to == "core" else max(1, share)))
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A shell starts background jobs with SIGINT ignored, but that is how ranks are stopped.
@@ -133,7 +132,7 @@ def cpu_groups(level: str) -> list[set[int]]:
     """Return the CPUs that we may use, grouped by core or socket; no groups for "none"."""
     groups: dict[str, set[int]] = {}
     if level != "none":
-        for cpu in sorted(os.sched_getaffinity(0)):
+        for cpu in sorted(usable_cores()):
             siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/{_SIBLINGS[level]}")
             groups.setdefault(siblings.read_text(), set()).add(cpu)
     return list(groups.values())

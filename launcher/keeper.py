@@ -232,23 +232,27 @@ class Keeper:
                     self._reports[child][connection] = unpacker()
                     self._watch(connection, partial(self._copy_reports, child, connection))
 
-    def _copy_reports(self, child: Child, connection: socket.socket) -> None:
+    def _copy_reports(self, child: Child, connection: socket.socket) -> bool:
+        """Relay one portion, so that a tracing rank starves no other. Say whether there was one."""
         decoder = self._reports[child][connection]
         with suppress(BlockingIOError):
-            while data := connection.recv(PIECE):
+            if data := connection.recv(PIECE):
                 decoder.feed(data)
                 for report in decoder:
                     self._send("report", child.index, report)
+                return True
             self._selector.unregister(connection)
             del self._reports[child][connection]
             connection.close()
+        return False
 
     def _note_exit(self, child: Child, pidfd: int) -> None:
         self._selector.unregister(pidfd)
         os.close(pidfd)
         self._accept(child)
         for connection in list(self._reports[child]):
-            self._copy_reports(child, connection)
+            while self._copy_reports(child, connection):
+                pass
         for number in list(child.outputs):
             self._copy_output(child, number)
         # The zombie stays until the end, so that nobody else can get the id of its group.

@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 from actormpi.base.errors import ArgumentTypeError
-from actormpi.services.supervision import tell, tell_failure
+from actormpi.services.supervision import tell, tell_failure, tell_uncaught
 
 from .job import Kind
 
@@ -29,6 +29,7 @@ def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
         _become(argv)
     if random := sys.modules.get("numpy.random"):
         random.seed()
+    tell_uncaught()
     sys.argv = list(argv)
     sys.modules["__main__"] = ModuleType("__main__")
     try:

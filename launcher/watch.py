@@ -36,6 +36,9 @@ async def run_watched(supervisor: Supervisor) -> Verdict:
 async def _report(supervisor: Supervisor) -> str:
     answers = await supervisor.survey()
     heard = {(host, answer.first) for host, answer in answers}
+    # A machine that is listed under two names answers twice.
+    ours = {(process.host, process.first) for process in supervisor.verdict.processes}
+    answers = [(host, a) for host, a in answers if a.first is None or (host, a.first) in ours]
     notes = [
         _note(process)
         for process in supervisor.verdict.processes

@@ -16,7 +16,7 @@ from actormpi.api.comm import Comm
 from actormpi.api.waiting import settled
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.services import diagnosis
-from actormpi.services.supervision import tell
+from actormpi.services.supervision import tell, tell_joining
 from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
@@ -34,7 +34,7 @@ async def job_node() -> Node:
 
 async def _join() -> Node:
     job = read_job()
-    tell("joining")
+    tell_joining()
     node = new_node(1, range(1)) if job is None else await join(job, new_node)
     atexit.register(node.close)
     tell("joined", node.ranks.start)

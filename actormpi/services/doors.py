@@ -7,6 +7,7 @@ neither a thread nor the GIL.
 Invariant: both ends check that the other belongs to the same user.
 """
 
+import atexit
 import faulthandler
 import os
 import re
@@ -94,6 +95,7 @@ class Door:
 
 
 os.register_at_fork(after_in_child=Door.close)
+atexit.register(Door.close)
 
 
 def survey(job: str) -> list[Answer]:

@@ -5,6 +5,7 @@ cause ahead of its effects. Reports are msgpack lists on a Unix socket that only
 job's owner may use.
 """
 
+import atexit
 import os
 import re
 import socket
@@ -51,12 +52,10 @@ def is_users_code(file: str) -> bool:
 
 
 @cache
-def _launcher(pid: int) -> socket.socket | None:
-    """Connect, once in each process."""
-    if not (name := os.environ.get(LAUNCHER)):
-        return None
+def _connect(name: str) -> socket.socket | None:
     connection = socket.socket(socket.AF_UNIX)
     if connection.connect_ex("\0" + name) == 0 and peer_credentials(connection).ours:
+        atexit.register(connection.close)
         return connection
     connection.close()
     return None
@@ -64,15 +63,22 @@ def _launcher(pid: int) -> socket.socket | None:
 
 def tell(kind: str, *fields: object, payload: bytes = b"") -> bool:
     """Send a report, and return whether a launcher listens."""
-    if (launcher := _launcher(os.getpid())) is None:
+    name = os.environ.get(LAUNCHER)
+    if not name or (launcher := _connect(name)) is None:
         return False
     try:
         for start in range(0, len(payload), PIECE):
             launcher.sendall(pack("piece", payload[start : start + PIECE]), socket.MSG_NOSIGNAL)
         launcher.sendall(pack(kind, *fields), socket.MSG_NOSIGNAL)
-    except ConnectionError:
+    except OSError:
         return False
     return True
+
+
+def tell_joining() -> None:
+    """Report that this process now waits for all others."""
+    tell_uncaught()
+    tell("joining")
 
 
 def tell_failure(error: BaseException, rank: int | None = None) -> None:
@@ -95,15 +101,19 @@ def tell_failure(error: BaseException, rank: int | None = None) -> None:
         if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
             return
     _told.append(error)
-    if sys.excepthook is sys.__excepthook__:
-        sys.excepthook = _print_unless_told
 
 
-def _print_unless_told(
-    kind: type[BaseException], error: BaseException, trace: TracebackType | None
-) -> None:
-    if not any(error is told for told in _told):
-        sys.__excepthook__(kind, error, trace)
+def tell_uncaught() -> None:
+    """From now on, have the launcher hear of an uncaught exception, and print it in our place."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        tell_failure(error)
+        if previous is not sys.__excepthook__ or not any(error is told for told in _told):
+            previous(kind, error, trace)
+
+    if os.environ.get(LAUNCHER) and getattr(previous, "__module__", None) != __name__:
+        sys.excepthook = hook
 
 
 def _is_knock_on(error: BaseException) -> bool:
@@ -127,3 +137,7 @@ def _pickled(error: BaseException) -> bytes:
     with suppress(Exception):
         return bytes(cloudpickle.dumps(error))
     return b""
+
+
+# What becomes of a rank's own children is no concern of the job's.
+os.register_at_fork(after_in_child=lambda: os.environ.pop(LAUNCHER, None))

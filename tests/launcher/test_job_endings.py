@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -39,6 +40,41 @@ def test_the_first_cause_is_shown_and_not_its_effects(cli, ending, status, cause
     assert result.stderr.splitlines()[-1] == f"actormpi: {cause}"
     assert "RankFailedError" not in result.stderr
     assert result.stdout == "last words"
+
+
+def test_the_first_cause_is_found_in_a_session_under_any_command(cli):
+    app = cli.script("""
+        import asyncio, time, actormpi as mpi
+        async def serve():
+            try:
+                async with mpi.Session() as session:
+                    await (session.world.recv(1) if session.world.rank == 0 else 1 / 0)
+            except ZeroDivisionError:
+                time.sleep(0.05)
+                raise
+        asyncio.run(serve())
+    """)
+    result = cli("run", "-n", 2, sys.executable, app)
+    assert result.stderr.splitlines()[-1].startswith("actormpi: rank 1 raised ZeroDivisionError")
+    assert "RankFailedError" not in result.stderr
+
+
+def test_the_end_of_a_child_of_a_rank_is_not_the_end_of_the_job(cli):
+    app = cli.script("""
+        import multiprocessing, os, sys, time, actormpi as mpi
+        async def main(comm):
+            worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+            worker.start()
+            while worker.exitcode is None:
+                worker.terminate()
+                worker.join(0.1)
+            await comm.barrier()
+        if not os.fork():
+            sys.exit(3)
+        os.wait()
+        mpi.run(main)
+    """)
+    assert cli.lines("run", "-n", 2, app) == []
 
 
 def test_an_error_on_import_is_shown_once_with_its_line(cli):

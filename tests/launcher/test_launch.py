@@ -110,6 +110,24 @@ async def test_cancelling_stops_all_ranks_and_leaks_no_descriptor(tmp_path):
     assert set(os.listdir("/proc/self/fd")) <= before
 
 
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_cancelling_during_the_start_leaks_nothing(run):
+    async def cancel_at_each_step():
+        await asyncio.sleep(0)
+        before = set(os.listdir("/proc/self/fd"))
+        for steps in range(1, 5):
+            task = asyncio.create_task(launch(lambda comm: asyncio.sleep(600), 2))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+        return set(os.listdir("/proc/self/fd")) - before
+
+    # libuv keeps a spare descriptor once it has had a stream.
+    assert len(run(cancel_at_each_step())) <= (run is uvloop.run)
+
+
 async def test_bad_arguments_are_refused_before_anything_starts():
     with pytest.raises(ValueError, match="n must be from 1"):
         await launch(bump, 0)
