@@ -78,7 +78,7 @@ async def _time(supervisor: Supervisor) -> None:
 async def _notice_stall(supervisor: Supervisor) -> None:
     processes = supervisor.verdict.processes
     while not _stalled([process for process in processes if not process.ended]):
-        await asyncio.sleep(1)
+        await asyncio.sleep(PULSE / 2)
     supervisor.say(
         f"all ranks have been waiting for {STALL:g} s with no traffic; the job goes on\n"
         + await _report(supervisor)
@@ -86,5 +86,5 @@ async def _notice_stall(supervisor: Supervisor) -> None:
 
 
 def _stalled(processes: list[Process]) -> bool:
-    recent = time.monotonic() - 1.5 * PULSE
+    recent = time.monotonic() - 2 * PULSE
     return bool(processes) and all(process.stalled_at > recent for process in processes)

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, cast
 
 from actormpi.actor.actor import Actor
@@ -65,9 +66,12 @@ class _Observer:
         if node.frames != self._frames:
             self._frames, self._quiet_since = node.frames, now
         elif self._quiet_since <= (long_ago := now - STALL * 1e9):
-            stuck = {parked.scope.rank for parked in node.parked if parked.since <= long_ago}
-            if all(actor.rank in stuck for actor in self._actors() if actor.scopes):
-                tell("stalled")
+            running = {actor.rank for actor in self._actors() if actor.scopes}
+            for parked in takewhile(lambda parked: parked.since <= long_ago, node.parked):
+                running.discard(parked.scope.rank)
+                if not running:
+                    tell("stalled")
+                    break
 
     def _actors(self) -> list[Actor]:
         return cast(list[Actor], self.node.actors)

@@ -24,7 +24,7 @@ from actormpi.base.errors import DeadlockError, RankFailedError, RevokedError
 LAUNCHER = "ACTORMPI_LAUNCHER"
 PIECE = 1 << 20
 # Every PULSE seconds, a process says so if it has waited for STALL seconds with no traffic.
-PULSE = 3.0
+PULSE = 1.0
 STALL = 30.0
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
