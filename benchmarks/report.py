@@ -9,7 +9,7 @@ from benchmarks.measure import Result
 from benchmarks.rows import KIB, MIB, Row
 from benchmarks.source import OPERATIONS
 
-FAR_NS = 170  # Cores that share a cache pass a line in well under this; others in well over.
+FAR_NS = 120  # Cores that share a cache pass a line in well under this; others in well over.
 
 
 def hardware() -> str:
