@@ -8,6 +8,7 @@ match. A channel's context is never used again.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cython
@@ -17,6 +18,12 @@ from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, Revok
 from actormpi.base.operation import Operation
 
 ANY = -1  # A wildcard source or tag, inside the library.
+
+
+@lru_cache(64)
+def positions_in(members: Sequence[int]) -> dict[int, int]:
+    """Return each member's place. The actors of a process share the table."""
+    return {member: rank for rank, member in enumerate(members)}
 
 
 class Scope:
@@ -65,7 +72,7 @@ class Channel:
     ) -> None:
         self.scope = scope
         self.context = context
-        self.members = members
+        self.members = members if isinstance(members, range) else tuple(members)
         self.rank = rank
         self.size = len(members)
         self.purpose = purpose
@@ -86,7 +93,7 @@ class Channel:
         if self.identity:
             return world_rank if world_rank < self.size else -1
         if self.positions is None:
-            self.positions = {member: rank for rank, member in enumerate(self.members)}
+            self.positions = positions_in(self.members)
         return self.positions.get(world_rank, -1)
 
     def troubled(self) -> cython.bint:

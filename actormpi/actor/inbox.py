@@ -194,12 +194,7 @@ class Inbox:
             if self.node.tracer is not None:
                 self.node.tracer.received(frame)
             self._refund(frame, cost_of(frame))
-            try:
-                receive.prepare(frame, None)
-                receive.absorb(0, frame.body, frame.nbytes)
-                return receive.complete()
-            except Exception as error:
-                return receive.refuse(error)
+            return receive.take(frame)
         arrival: Arrival = _arrival(frame)
         link: Link = self.node.routes[frame.source]
         arrival.asked = frame.kind in (WHOLE, HEAD)

@@ -6,6 +6,7 @@ from actormpi.base.operation cimport Operation
 cdef class Tray:
     cdef list[Operation] recent
     cdef Py_ssize_t start
+    cdef Py_ssize_t stop
     cdef dict index
     cdef readonly Py_ssize_t count
     cdef Py_ssize_t serial

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Find the oldest match for a message among receives, or for a receive among messages.
 
 Most matches are with one of the few latest entries, or with the oldest, so entries start
@@ -9,6 +10,7 @@ index is older than everything in the list.
 from __future__ import annotations
 
 from collections import OrderedDict
+from typing import Any
 
 import cython
 
@@ -25,8 +27,9 @@ Key = tuple[int, int, int]
 class Tray:
     """An entry's `slot` is its place in `recent`; once indexed, it is minus its serial number."""
 
-    recent: list[Operation]  # None marks a removed entry, but never at `start` or at the end.
+    recent: list[Operation]  # In use from `start` to `stop`; inside, None marks a hole.
     start: cython.Py_ssize_t
+    stop: cython.Py_ssize_t
     index: dict[Key, OrderedDict[Operation, None]]
     count: cython.Py_ssize_t
     serial: cython.Py_ssize_t
@@ -40,13 +43,16 @@ class Tray:
         return [*filed, *filter(None, self.recent)]
 
     def add(self, entry: Operation) -> cython.int:
-        if len(self.recent) > 2 * self.count + 1024:  # Mostly holes: close them up.
-            self.recent = list(filter(None, self.recent))
-            self.start = 0
-            for slot, other in enumerate(self.recent):
-                other.slot = slot
-        entry.slot = len(self.recent)
-        self.recent.append(entry)
+        if self.stop == len(self.recent):  # Close up the holes, and make room.
+            entries: list[Any] = [other for other in self.recent if other is not None]
+            self.start, self.stop = 0, len(entries)
+            self.recent = entries + [None] * (len(entries) + 8)
+            slot: cython.Py_ssize_t
+            for slot in range(self.stop):
+                self.recent[slot].slot = slot
+        entry.slot = self.stop
+        self.recent[self.stop] = entry
+        self.stop += 1
         self.count += 1
         return 0
 
@@ -61,11 +67,12 @@ class Tray:
             return 0
         recent: list[Operation] = self.recent
         recent[entry.slot] = None  # type: ignore[call-overload]
-        while recent and recent[-1] is None:
-            recent.pop()
-        self.start = min(self.start, len(recent))
-        while self.start < len(recent) and recent[self.start] is None:
+        while self.start < self.stop and recent[self.start] is None:
             self.start += 1
+        while self.start < self.stop and recent[self.stop - 1] is None:
+            self.stop -= 1
+        if self.start == self.stop:
+            self.start = self.stop = 0
         return 0
 
     def find(
@@ -78,7 +85,7 @@ class Tray:
             if entry is not None:
                 return entry
         slot: cython.Py_ssize_t
-        for slot in range(self.start, min(self.start + REACH, len(self.recent))):
+        for slot in range(self.start, min(self.start + REACH, self.stop)):
             entry = self.recent[slot]
             if (
                 entry is not None
@@ -87,7 +94,7 @@ class Tray:
                 and (entry.tag == tag or entry.tag == ANY or tag == ANY)
             ):
                 return entry
-        if len(self.recent) <= self.start + REACH:
+        if self.stop <= self.start + REACH:
             return None
         self._file_recent()
         return self._look_up(context, source, tag)
@@ -115,7 +122,7 @@ class Tray:
             if entry is not None:
                 self._file(entry)
         self.recent = []
-        self.start = 0
+        self.start = self.stop = 0
         return 0
 
 

@@ -1,7 +1,9 @@
 cimport cython
 
 from actormpi.actor.channel cimport ANY, Channel
-from actormpi.base.codec cimport aim, allocate, decode, element_count
+from actormpi.base.arrays cimport array_address
+from actormpi.base.codec cimport aim, allocate, decode, element_count, fits_exactly
+from actormpi.base.native cimport copy
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
@@ -41,6 +43,7 @@ cdef class Receive(Operation):
     cdef object value
 
     cpdef int expect(self, Channel channel, long source, long tag) except -1
+    cdef int take(self, Frame frame) except -1
     cpdef int prepare(self, Frame frame, Payload held) except -1
     cpdef int absorb(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes) except -1
     cpdef int complete(self) except -1

@@ -24,7 +24,9 @@ from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
-    from actormpi.base.codec import aim, allocate, decode, element_count
+    from actormpi.base.codec import aim, allocate, decode, element_count, fits_exactly
+    from actormpi.base.arrays import array_address
+    from actormpi.base.native import copy
 
 
 class Arrival(Operation):
@@ -67,6 +69,20 @@ class Receive(Operation):
         self.source = ANY if source == ANY else channel.world_rank(source)
         self.tag = tag
         return 0
+
+    def take(self, frame: Frame) -> cython.int:
+        """Take a message that has come whole. Most need no payload on their way into `out`."""
+        out = self.out
+        if type(self) is Receive and not frame.signature and not self.signature and fits_exactly(frame.form, frame.meta, frame.nbytes, out):
+            copy(array_address(out), frame.body, frame.nbytes)
+            self.value, self.decoded, self.out = out, True, None
+            return self.finish() if self.report_to is None else self.complete()
+        try:
+            self.prepare(frame, None)
+            self.absorb(0, frame.body, frame.nbytes)
+            return self.complete()
+        except Exception as error:
+            return self.refuse(error)
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
         """Set `payload`, or raise. `held` is where the body has been put so far, if anywhere."""
@@ -134,6 +150,8 @@ class Receive(Operation):
         if self.finished and not plain:
             return True
         self.out = self.report_to = None
+        if self.payload is None and self.decoded and self.frame is not None:
+            self.payload = aim(self.frame.form, self.frame.meta, self.frame.nbytes, self.value)
         if self.payload is not None and not self.payload.release():
             return False
         if plain and not self.peeks:

@@ -1,5 +1,5 @@
 from actormpi.actor.channel cimport Scope
-from actormpi.base.native cimport resume
+from actormpi.base.native cimport resume, returned
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 

@@ -16,7 +16,7 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 
 if not cython.compiled:
-    from actormpi.base.native import resume
+    from actormpi.base.native import resume, returned
 
 
 class Routine(Operation):
@@ -60,13 +60,13 @@ class Routine(Operation):
             return None
         self.awaiting = None
         try:
-            value = resume(self.coroutine, self)
+            value = resume(self.coroutine)
         except BaseException as error:
             self.fail(error)
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
             return None
-        if self.returned:
+        if returned():
             self.value = value
             self.finish()
         else:

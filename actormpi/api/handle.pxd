@@ -2,12 +2,12 @@ cimport cython
 
 from actormpi.actor.channel cimport Scope
 from actormpi.actor.node cimport Node
-from actormpi.base.native cimport Stepper, current_thread, install_slots, now
+from actormpi.base.native cimport current_thread, install_slots, now
 from actormpi.base.operation cimport Operation
 from actormpi.transport.progress cimport Parked, park
 
 @cython.final
-cdef class Handle(Stepper):
+cdef class Handle:
     cdef readonly Operation operation
     cdef readonly Scope scope
     cdef str call
@@ -19,6 +19,7 @@ cdef class Handle(Stepper):
     cdef Parked parked
     cdef object thrown
 
+    cdef object step(self)
     cdef object _take_result(self)
     cdef object _yield_turn(self)
     cdef bint _resume(self) except -1

@@ -15,7 +15,6 @@ import cython
 from actormpi.actor.channel import Scope
 from actormpi.actor.node import Node
 from actormpi.api.request import Request
-from actormpi.base.native import Stepper
 from actormpi.base.operation import Operation
 from actormpi.base.status import Status
 from actormpi.transport.progress import Parked
@@ -28,8 +27,9 @@ TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, 
 
 
 @cython.no_gc_clear
+@cython.freelist(256)
 @cython.cclass
-class Handle(Stepper):
+class Handle:
     operation: Operation
     scope: Scope | None  # None only for a wait on nothing.
     call: str
@@ -42,11 +42,11 @@ class Handle(Stepper):
     thrown: BaseException | None  # Raised as soon as the caller's arrays are free.
 
     def step(self) -> object:
+        """Return what to yield to the task, or `...` once the result can be taken."""
         self.awaited = True
-        self.returned = False
         operation: Operation = self.operation
         if self.scope is None:
-            return self._take_result()
+            return ...
         node: Node = self.scope.node
         resumed: cython.bint = self._resume()
         if self.thrown is not None:
@@ -69,7 +69,7 @@ class Handle(Stepper):
             if self.since:
                 node.tracer.waited(self.scope, self.call, self.since, now())
                 self.since = 0
-            return self._take_result()
+            return ...
         if self.turns < TURNS and not node.throttled:
             self.turns += 1
             return self._yield_turn()
@@ -82,9 +82,7 @@ class Handle(Stepper):
             if operation.ledger is not None:
                 operation.ledger.pop(operation, None)
             raise operation.error
-        value = operation.outcome()
-        self.returned = True
-        return value
+        return operation.outcome()
 
     def _yield_turn(self) -> Any:
         assert self.scope is not None
@@ -175,7 +173,17 @@ class Handle(Stepper):
         return self.operation.status()
 
 
-install_slots(Handle)
+@cython.cfunc
+def _step(handle: object) -> object:
+    return cython.cast(Handle, handle).step()
+
+
+@cython.cfunc
+def _collect(handle: object) -> object:
+    return cython.cast(Handle, handle)._take_result()
+
+
+install_slots(Handle, _step, _collect)
 Request.register(Handle)
 
 

@@ -9,6 +9,7 @@ cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES
 
 cpdef Payload encode(object value)
 cpdef Payload allocate(int form, bytes meta, Py_ssize_t nbytes)
+cdef bint fits_exactly(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
 cpdef Payload aim(int form, bytes meta, Py_ssize_t nbytes, object out)
 cpdef object decode(Payload payload)
 cpdef Py_ssize_t element_count(int form, bytes meta, Py_ssize_t nbytes) except -1

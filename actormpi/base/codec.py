@@ -94,19 +94,23 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     return _labelled(payload, form, meta)
 
 
+def fits_exactly(
+    form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: object
+) -> cython.bint:
+    """Say whether `out` is contiguous, and of just the arriving array's plain dtype and shape."""
+    code: cython.int = dtype_code(out)
+    if code < 0 or not is_contiguous(out) or array_nbytes(out) != nbytes:
+        return False
+    return array_ndim(out) == 1 if form == code else form == SHAPED + code and has_shape(out, meta)
+
+
 def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> Payload | None:
     """Return a payload that writes an arriving array straight into `out`, checking the fit.
 
     None means that the value must be decoded first, and then copied with `outs.fill`.
     """
     payload: Payload
-    code: cython.int = dtype_code(out)
-    exact: cython.bint = code >= 0 and array_nbytes(out) == nbytes
-    if exact and form == code:
-        exact = array_ndim(out) == 1
-    elif exact:
-        exact = form == SHAPED + code and has_shape(out, meta)
-    if exact:
+    if fits_exactly(form, meta, nbytes, out):
         target = view = out
     elif form <= DESCRIBED and type(out) is _ndarray:
         dtype, shape, fortran = describe_array(form, meta, nbytes)

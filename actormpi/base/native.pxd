@@ -73,9 +73,11 @@ cdef class Mapping:
     cdef readonly Py_ssize_t nbytes
     cdef object __weakref__
 
-cdef class Stepper:
-    cdef bint returned
-    cdef object step(self)
+ctypedef object (*stepfunc)(object)
+cdef stepfunc _step, _collect
+cdef bint _returned
 
-cdef object resume(object coroutine, Stepper into)
-cdef void install_slots(object kind) noexcept
+cdef object resume(object coroutine)
+cdef bint returned() noexcept
+cdef void install_slots(object kind, stepfunc step, stepfunc collect) noexcept
+cdef long as_integer(object value, str name, str error_class) except? -1

@@ -10,10 +10,15 @@ import os
 
 import cython
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cython.cimports.cpython.long import PyLong_AsLongAndOverflow, PyLong_CheckExact
+from cython.cimports.cpython.number import PyIndex_Check
 from cython.cimports.libc import errno
+from cython.cimports.libc.limits import LONG_MAX
 from cython.cimports.libc.string import memmove
 from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
+
+from actormpi.base.errors import ArgumentTypeError
 
 
 def load32(address: cython.size_t) -> cython.uint:
@@ -103,6 +108,15 @@ def current_thread() -> cython.size_t:
     return pthread_self()
 
 
+def as_integer(value: object, name: str, error_class: str) -> cython.long:
+    """Return an integer argument. One too large for a C long comes back as the largest."""
+    if not PyLong_CheckExact(value) and not PyIndex_Check(value):
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", error_class)
+    overflow: cython.int = 0
+    number: cython.long = PyLong_AsLongAndOverflow(value, cython.address(overflow))
+    return LONG_MAX if overflow else number
+
+
 def bytes_address(value: bytes) -> cython.size_t:
     return cython.cast(cython.size_t, PyBytes_AS_STRING(value))
 
@@ -134,28 +148,24 @@ class Mapping:
             munmap(cython.cast(cython.p_void, self.address), self.nbytes)
 
 
-class Stepper:
-    """Something that runs in steps, as a coroutine does.
-
-    Raising `StopIteration` from Python code builds a traceback, which costs more than a
-    whole message. The slots below return a value to `await` without one.
-    """
-
-    returned: cython.bint
-
-    def step(self) -> object:
-        """Return what to yield; or set `returned`, and return the result."""
-        self.returned = True
-        return None
+# A step of a coroutine gives either what it yields or what it returns, and `returned` says
+# which. The usual way, raising `StopIteration`, builds a traceback that costs more than a
+# whole message.
 
 
-def resume(coroutine: object, into: Stepper) -> object:
-    """Run `coroutine` for one step, in the manner of `into.step`."""
+def resume(coroutine: object) -> object:
+    """Run `coroutine` for one step."""
+    global _returned
     raw = cython.declare(cython.pointer[RawObject])
-    into.returned = PyIter_Send(coroutine, None, cython.address(raw)) == PYGEN_RETURN
+    _returned = PyIter_Send(coroutine, None, cython.address(raw)) == PYGEN_RETURN
     value = cython.cast(object, raw)
     release_reference(raw)
     return value
+
+
+def returned() -> cython.bint:
+    """Say whether the `resume` just made has ended its coroutine."""
+    return _returned
 
 
 @cython.cfunc
@@ -166,10 +176,13 @@ def _send(
     result: cython.pointer[cython.pointer[RawObject]],
 ) -> PySendResult:
     result[0] = cython.NULL
-    value = cython.cast(Stepper, stepper).step()
+    value = _step(cython.cast(object, stepper))
+    ended: cython.bint = value is ...
+    if ended:
+        value = _collect(cython.cast(object, stepper))
     result[0] = cython.cast(cython.pointer[RawObject], value)
     retain_reference(result[0])
-    return PYGEN_RETURN if cython.cast(Stepper, stepper).returned else PYGEN_NEXT
+    return PYGEN_RETURN if ended else PYGEN_NEXT
 
 
 @cython.cfunc
@@ -187,8 +200,13 @@ def _next(stepper: cython.pointer[RawObject]) -> cython.pointer[RawObject]:
     return cython.NULL
 
 
-def install_slots(kind: object) -> None:
-    """Make `await` drive a `Stepper` subclass, which defines `__await__`, through `step`."""
+def install_slots(kind: object, step: stepfunc, collect: stepfunc) -> None:
+    """Have `await` drive the one class `kind`, which defines `__await__`, through two functions.
+
+    `step` returns what to yield, or `...` when it is time for `collect` to return the result.
+    """
+    global _step, _collect
+    _step, _collect = step, collect
     raw = cython.cast(cython.pointer[RawType], kind)
     raw.tp_as_async.am_send = cython.cast(sendfunc, _send)
     raw.tp_iternext = _next

@@ -1,6 +1,4 @@
-from actormpi.base.native cimport Stepper
-
-cdef class Operation(Stepper):
+cdef class Operation:
     cdef readonly bint finished
     cdef public bint abandoned
     cdef readonly object error
@@ -17,6 +15,7 @@ cdef class Operation(Stepper):
     cpdef int listen(self, Operation listener) except -1
     cpdef int unlisten(self, Operation listener) except -1
     cpdef int notify(self, Operation operation) except -1
+    cdef object step(self)
     cpdef object outcome(self)
     cpdef bint abandon(self, bint plain) except -1
     cpdef bint held(self) except -1

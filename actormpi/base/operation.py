@@ -13,11 +13,10 @@ from typing import Any
 
 import cython
 
-from actormpi.base.native import Stepper
 from actormpi.base.status import Status
 
 
-class Operation(Stepper):
+class Operation:
     finished: cython.bint
     abandoned: cython.bint  # Its plain call was cancelled, so nobody can await it again.
     error: BaseException | None
@@ -73,6 +72,10 @@ class Operation(Stepper):
     def notify(self, operation: Operation) -> cython.int:
         """Hear that `operation` has finished. This may run in the middle of a delivery."""
         return 0
+
+    def step(self) -> object:
+        """Run on, for an operation that the progress loop has been given to `schedule`."""
+        return None
 
     def outcome(self) -> Any:
         """Return the result of an operation that finished without an error."""

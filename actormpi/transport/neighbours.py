@@ -18,7 +18,9 @@ from actormpi.base.errors import RankFailedError, name_ranks
 from actormpi.transport.direct import DirectLink, shared_size
 from actormpi.transport.link import Hub
 
-LARGEST_RING = 512 << 10
+# A ring larger than a core's own cache moves bulk data twice as fast: by the time a line is
+# written again it has left the reader's cache, and need not be taken from there.
+LARGEST_RING = 2 << 20
 SMALLEST_RING = 64 << 10
 RING_BUDGET = 128 << 20  # For all rings of a host, as far as the smallest size allows.
 _GREETING = struct.Struct("Q16s")

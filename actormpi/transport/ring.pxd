@@ -13,6 +13,7 @@ cdef class Ring:
     cdef size_t published
 
     cpdef bint write(self, Frame frame) except -1
+    cpdef bint ready(self) noexcept
     cpdef Frame peek(self)
     cpdef bint consume(self, Frame frame) noexcept
     cpdef void sleep_reader(self) noexcept

@@ -81,17 +81,18 @@ class Ring:
             store32(following, ~_stamp(end))
         record: cython.size_t = self.records + (self.position & (self.capacity - 1))
         frame.write(record)
-        # Release: pairs with the load in `peek`, so a reader who sees the stamp sees the frame.
+        # Release: pairs with the load in `ready`, so a reader who sees the stamp sees the frame.
         store32(record, _stamp(self.position))
         self.position = end
         prefetch(self.records + ((end + 4 * LINE) & (self.capacity - 1)))
         return True
 
-    def peek(self) -> Frame | None:
-        """Return the next frame, whose body stays valid until `consume`."""
+    def ready(self) -> cython.bint:
+        return load32(self.records + (self.position & (self.capacity - 1))) == _stamp(self.position)
+
+    def peek(self) -> Frame:
+        """Return the frame that is `ready`. Its body stays valid until `consume`."""
         record: cython.size_t = self.records + (self.position & (self.capacity - 1))
-        if load32(record) != _stamp(self.position):
-            return None
         return read_frame(record, _largest_record(self.capacity))
 
     def consume(self, frame: Frame) -> cython.bint:
@@ -105,7 +106,7 @@ class Ring:
         return _needs_waking(self.control + WRITER_ASLEEP)
 
     def sleep_reader(self) -> None:
-        """Ask to be woken by the next `write`. Then `peek` once more, before sleeping."""
+        """Ask to be woken by the next `write`. Then look once more, before sleeping."""
         swap(self.control + READER_ASLEEP, 1)
         fence()
 

@@ -40,7 +40,7 @@ class ShmLink(Link):
         rings = Ring(memory, 0, capacity), Ring(memory, footprint(capacity), capacity)
         self.outbound, self.inbound = rings if lower else rings[::-1]
         self.socket = bell
-        self.chunk_limit = capacity // 8
+        self.chunk_limit = min(self.chunk_limit, capacity // 8)
         self.whole_limit = min(self.whole_limit, self.chunk_limit)
 
     def put(self, frame: Frame) -> cython.bint:
@@ -50,15 +50,13 @@ class ShmLink(Link):
         return True
 
     def poll(self) -> cython.bint:
-        if self.dead:
+        if not self.inbound.ready() or self.dead:
             return False
         try:
-            frame: Frame | None = self.inbound.peek()
+            frame: Frame = self.inbound.peek()
         except ProtocolError as error:
             self.hub.lose(self, f"it sent a malformed frame: {error}")
             return True
-        if frame is None:
-            return False
         try:
             self.hub.receive(self, frame)
         finally:
