@@ -176,12 +176,10 @@ class Progress(Hub):
     def spin(self, operation: Operation) -> cython.int:
         """Advance until `operation` finishes, the links fall idle, or the slice is spent."""
         idle: cython.long = 0
-        moves: cython.long = 0
         while not operation.finished:
             if self.advance():
                 idle = 0
-                moves += 1
-                if moves > 2 and now() > self.slice_end:
+                if not operation.finished and self.overdue():
                     return 0
                 continue
             if self.batching:
@@ -223,7 +221,7 @@ class Progress(Hub):
             self.countdown -= 1
             return False
         time: cython.long = now()
-        self.countdown = 7 if time - self.last_look < 8_000 else 0
+        self.countdown = 7 if time - self.last_look < 8_000 and time <= self.slice_end else 0
         self.last_look = time
         return time > self.slice_end
 

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell find actormpi -name '*.pxd')
+SOURCES += $(wildcard $(SOURCES:.pxd=.py))
+
+.PHONY: build demo test lint bench dist clean
+
+build: actormpi/_built.json
+
+demo: build
+	$(BIN)/actormpi run -n 4 examples/heat.py
+
+test: build
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: build
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python -m mypy
+
+bench: build
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dist: .venv/installed
+	rm -rf dist
+	$(BIN)/python -m build
+
+clean:
+	rm -rf build dist actormpi/_built.json
+	find actormpi -name '*.so' -delete
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+actormpi/_built.json: .venv/installed $(SOURCES)
+	$(BIN)/python setup.py --quiet build_ext --inplace
