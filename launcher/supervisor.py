@@ -27,7 +27,7 @@ from .verdict import Failure, Process, Verdict
 # Seconds between the signal that lets ranks run their `finally` blocks, and SIGKILL.
 GRACE = 1.0
 # Seconds that a knock-on failure waits for its cause to be heard of.
-CAUSE_DELAY = 0.3
+CAUSE_DELAY = 0.5
 # Seconds past the grace after which a silent host is given up.
 HANG_UP_DELAY = 3.0
 # Seconds after which a report goes without a host that has not answered.

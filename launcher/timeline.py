@@ -7,13 +7,15 @@ send and the k-th receive are the ends of one arrow, whichever of them is heard 
 import json
 import time
 from collections import OrderedDict
+from functools import cache
 from itertools import count
 from typing import IO, Any
 
 # An arrow is given up when this many newer envelopes wait for their other end.
 MOST_LOOSE_ENDS = 1 << 17
 # Microseconds. An arrow attaches only to a slice that has some width.
-_WIDTH = 0.1
+_WIDTH = "0.1"
+_quoted = cache(json.dumps)
 
 
 class Timeline:
@@ -30,37 +32,41 @@ class Timeline:
         file.write('{"displayTimeUnit":"ns","traceEvents":[')
 
     def add(self, events: list[list[Any]]) -> None:
-        written: list[dict[str, Any]] = []
+        """Write a batch, as text straight away: ranks wait for us when we fall behind."""
+        written: list[str] = []
         for at, kind, *details in events:
-            if kind == "wait":
-                rank, call, since = details
-                # Waits of a rank's tasks overlap freely, which only this kind of slice may.
-                wait = {"name": call, "cat": "wait", "id": next(self._ids)}
-                drawn = [(since, {**wait, "ph": "b"}), (at, {**wait, "ph": "e"})]
-            else:
-                rank = details[1] if kind == "receive" else details[0]
-                drawn = [(at, event) for event in self._message(kind, *details)]
-            # Viewers take process 0 for the kernel's.
-            track = {"pid": rank + 1, "tid": rank + 1}
+            rank = details[1] if kind == "receive" else details[0]
             if rank not in self._named:
                 self._named.add(rank)
-                for name in ("process_name", "thread_name"):
-                    written.append({"ph": "M", "name": name, "args": {"name": f"rank {rank}"}})
-                    written[-1] |= track
-            written += [{**e, **track, "ts": (t - self._start) / 1000} for t, e in drawn]
+                written += [
+                    f'"ph":"M","name":"{name}","args":{{"name":"rank {rank}"}},{self._at(rank, at)}'
+                    for name in ("process_name", "thread_name")
+                ]
+            if kind == "wait":
+                # Waits of a rank's tasks overlap freely, which only this kind of slice may.
+                _, call, since = details
+                wait = f'"name":{_quoted(call)},"cat":"wait","id":{next(self._ids)}'
+                written.append(f'"ph":"b",{wait},{self._at(rank, since)}')
+                written.append(f'"ph":"e",{wait},{self._at(rank, at)}')
+            else:
+                written += self._message(self._at(rank, at), kind, *details)
         if written:
-            self._file.write(self._separator + json.dumps(written, separators=(",", ":"))[1:-1])
+            self._file.write(self._separator + "{" + "},\n{".join(written) + "}")
             self._separator = ",\n"
 
+    def _at(self, rank: int, nanoseconds: int) -> str:
+        # Viewers take process 0 for the kernel's.
+        return f'"pid":{rank + 1},"tid":{rank + 1},"ts":{(nanoseconds - self._start) / 1000:.3f}'
+
     def _message(
-        self, kind: str, source: int, dest: int, context: int, tag: int, nbytes: int
-    ) -> list[dict[str, Any]]:
+        self, place: str, kind: str, source: int, dest: int, context: int, tag: int, nbytes: int
+    ) -> list[str]:
         envelope = (source, dest, context, tag)
         if envelope not in self._loose:
             self._loose[envelope] = [next(self._ids), 0, 0]
         ends, side = self._loose[envelope], 2 if kind == "receive" else 1
         ends[side] += -1 if kind == "withdraw" else 1
-        arrow = {"name": "message", "cat": "message", "id": f"{ends[0]:x}{ends[side]:08x}"}
+        arrow = f'"name":"message","cat":"message","id":"{ends[0]:x}{ends[side]:08x}"'
         if ends[1] == ends[2]:
             del self._loose[envelope]
         elif len(self._loose) > MOST_LOOSE_ENDS:
@@ -68,10 +74,11 @@ class Timeline:
         if kind == "withdraw":
             return []
         name = f"send to {dest}" if kind == "send" else f"receive from {source}"
-        args = {"bytes": nbytes, "tag": tag, "context": f"{context:x}"}
+        end = '"ph":"s"' if kind == "send" else '"ph":"f","bp":"e"'
+        args = f'"bytes":{nbytes},"tag":{tag},"context":"{context:x}"'
         return [
-            {"ph": "X", "name": name, "cat": "message", "dur": _WIDTH, "args": args},
-            {**arrow, "ph": "s"} if kind == "send" else {**arrow, "ph": "f", "bp": "e"},
+            f'"ph":"X","name":"{name}","cat":"message","dur":{_WIDTH},"args":{{{args}}},{place}',
+            f"{end},{arrow},{place}",
         ]
 
     def finish(self) -> None:

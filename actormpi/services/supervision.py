@@ -93,10 +93,7 @@ def tell_failure(error: BaseException, rank: int | None = None) -> None:
         return
     if not isinstance(error, KeyboardInterrupt):
         headline = f"{type(error).__name__}: {error}".strip(": ").splitlines()[0]
-        trace = error.__traceback__
-        while trace and trace.tb_next and not is_users_code(trace.tb_frame.f_code.co_filename):
-            trace = trace.tb_next
-        details = "".join(traceback.format_exception(type(error), error, trace))
+        details = "".join(traceback.format_exception(type(error), error, _users_part(error)))
         texts = [text.encode(errors="backslashreplace").decode() for text in (headline, details)]
         if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
             return
@@ -114,6 +111,14 @@ def tell_uncaught() -> None:
 
     if os.environ.get(LAUNCHER) and getattr(previous, "__module__", None) != __name__:
         sys.excepthook = hook
+
+
+def _users_part(error: BaseException) -> TracebackType | None:
+    """Return the traceback from the user's first frame on; all of it for an error of our own."""
+    trace = error.__traceback__
+    while trace and not is_users_code(trace.tb_frame.f_code.co_filename):
+        trace = trace.tb_next
+    return trace if trace or isinstance(error, SyntaxError) else error.__traceback__
 
 
 def _is_knock_on(error: BaseException) -> bool:
