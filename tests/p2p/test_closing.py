@@ -39,7 +39,7 @@ async def test_closing_delivers_sends_that_were_never_awaited(comm):
 async def test_closing_withdraws_receives_and_ends_the_communicator(comm):
     async with mpi.Session() as session:
         inner = await sibling(session, comm)
-        request, persistent = inner.irecv(), inner.send_init(1, 0)
+        request, persistent = inner.irecv(comm.rank), inner.send_init(1, 0)
     assert request.cancelled()
     for call in (lambda: inner.send(1, 0), inner.irecv, inner.iprobe, persistent.start):
         with raises("ERR_COMM", match="closed"):
@@ -76,7 +76,7 @@ async def test_a_synchronous_send_raises_when_its_receiver_closes(comm):
         sends = [inner.issend(pattern(nbytes), 1) for nbytes in SIZES if comm.rank == 0]
         await meet(comm)
         for send in sends:
-            with pytest.raises(mpi.DeadlockError, match="send.*rank 1 has closed"):
+            with pytest.raises(mpi.DeadlockError, match=r"send.*rank 1 has closed"):
                 await send
 
 
@@ -92,7 +92,7 @@ async def test_the_error_of_a_dropped_request_is_raised_at_close(comm):
     with raises("ERR_TRUNCATE"):
         async with mpi.Session() as session:
             inner = await sibling(session, comm)
-            inner.irecv(out=np.empty(1))
+            inner.irecv(1 - comm.rank, out=np.empty(1))
             await meet(comm)
             await inner.ssend(np.zeros(2), 1 - comm.rank)
             await meet(comm)

@@ -85,7 +85,7 @@ async def test_polling_done_advances_a_rank_whose_loop_is_blocked(comm):
     nbytes = SIZES[-1]
     requests = [comm.issend(pattern(nbytes), 1 - comm.rank), comm.irecv(tag=0)]
     await meet(comm)
-    while not all([request.done() for request in requests]):
+    while not all(request.done() for request in requests):
         pass
     assert intact(requests[1].result(), nbytes)
 
