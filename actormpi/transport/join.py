@@ -1,43 +1,86 @@
 """Join a job: meet the other processes, and make a link to each."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
-from contextlib import closing
-from typing import Any, TypeVar
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from actormpi.base.errors import ArgumentError
+from actormpi.base.errors import name_ranks
 from actormpi.transport.cores import cpu_quota, usable_cores
 from actormpi.transport.environment import Job
 from actormpi.transport.neighbours import Doorstep, Neighbour
 from actormpi.transport.progress import Progress
-from actormpi.transport.rendezvous import Card, meet
+from actormpi.transport.rendezvous import Card, JoinError, is_numeric, meet, resolve
+
+if TYPE_CHECKING:
+    from actormpi.transport.zmq_sockets import Sockets
 
 Node = TypeVar("Node", bound=Any)
 
 
 async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
     """Return `new_node(size, ranks)`, linked to every other process."""
-    with closing(Doorstep()) as doorstep:
+    sockets: Sockets | None = None
+    with closing(Doorstep()) as doorstep, ExitStack() as unused:
 
         def make_card(address: str | None) -> dict[str, Any]:
-            return {"door": doorstep.name, "token": doorstep.token, "cores": sorted(usable_cores())}
+            nonlocal sockets
+            card = {"door": doorstep.name, "token": doorstep.token, "cores": sorted(usable_cores())}
+            wanted = job.transport == "zmq" or (job.transport == "auto" and address is not None)
+            if wanted and job.count < job.size:
+                # Imported here, so that a one-host job does not pay for loading ZeroMQ.
+                from actormpi.transport.zmq_sockets import Sockets
+
+                sockets = unused.enter_context(closing(Sockets(job, address or "127.0.0.1")))
+                return card | {"zmq": sockets.address}
+            return card
 
         index, cards = await meet(job, make_card)
         mine, others = cards[index], cards[:index] + cards[index + 1 :]
         node = new_node(job.size, mine.ranks)
         near = [card for card in others if card.host == mine.host and job.transport != "zmq"]
-        if len(near) < len(others):
-            raise ArgumentError("these ranks share no memory, and no other transport links them.")
+        far = [card for card in others if card.host != mine.host or job.transport == "zmq"]
+        if far and sockets is None:
+            raise JoinError(
+                f"{name_ranks(mine.ranks)} cannot share memory with {name_ranks(far[0].ranks)}, "
+                "which has another host, network namespace or user. Use the transport auto."
+            )
         neighbours = [Neighbour(c.ranks, c.endpoints["door"], c.endpoints["token"]) for c in near]
-        async with asyncio.timeout(job.join_timeout):
-            for link in await doorstep.link(node, mine.ranks, neighbours):
-                node.add_link(link)
+        try:
+            async with asyncio.timeout(job.join_timeout):
+                for link in await doorstep.link(node, mine.ranks, neighbours):
+                    node.add_link(link)
+        except TimeoutError:
+            raise JoinError(
+                f"a process on the host of {name_ranks(mine.ranks)} ended or stopped while the job "
+                "was starting."
+            ) from None
+        if far and sockets is not None:
+            await _link_far(node, sockets, mine, far)
+            unused.pop_all()
     hosts: dict[object, int] = {}
     places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
     node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
     node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
     _weigh_crowding(node, mine, cards)
     return node
+
+
+async def _link_far(node: Any, sockets: Sockets, mine: Card, far: list[Card]) -> None:
+    from actormpi.transport.zmq_link import Switchboard
+    from actormpi.transport.zmq_sockets import Address
+
+    # ZeroMQ would look a name up in its I/O thread, and tell nobody of a failure.
+    names = {card.endpoints["zmq"][0] for card in far}
+    numbers = {name: name if is_numeric(name) else await resolve(name) for name in names}
+    switchboard = Switchboard(node, mine.ranks.start, sockets)
+    # Each starts with the process after itself, so that not all call on rank 0 at once.
+    for card in sorted(far, key=lambda card: card.ranks.start < mine.ranks.start):
+        host, port, salt = card.endpoints["zmq"]
+        node.add_link(switchboard.add(card.ranks, Address(numbers[host], port, salt)))
+    node.batching = True
 
 
 def _weigh_crowding(node: Progress, mine: Card, cards: list[Card]) -> None:

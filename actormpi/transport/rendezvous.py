@@ -20,11 +20,11 @@ import msgpack
 
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.version import VERSION
-from actormpi.transport.channel import Channel, StrangerError
 from actormpi.transport.environment import Job, allow_descriptors, split_address
+from actormpi.transport.handshake import Line, StrangerError
 from actormpi.transport.roster import Card, Entry, Roster
 
-__all__ = ["Card", "JoinError", "meet"]
+__all__ = ["Card", "JoinError", "is_numeric", "meet", "resolve"]
 
 MakeCard = Callable[[str | None], dict[str, Any]]
 
@@ -55,7 +55,7 @@ async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[Card]]:
         try:
             async with asyncio.timeout_at(deadline):
                 listener = await place.listen() if not job.rank else None
-                channel = None if listener else await _call(job, place)
+                line = None if listener else await _call(job, place)
             break
         except (OSError, EOFError) as error:
             obstacle = getattr(error, "strerror", None) or obstacle
@@ -74,11 +74,9 @@ async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[Card]]:
     if listener:
         with listener:
             return await _Coordinator(job, introduce(listener), deadline).serve(listener)
-    assert channel
-    with contextlib.closing(channel.writer):
-        return await _attend(
-            job, channel, introduce(channel.writer.get_extra_info("socket")), deadline
-        )
+    assert line
+    with contextlib.closing(line.writer):
+        return await _attend(job, line, introduce(line.writer.get_extra_info("socket")), deadline)
 
 
 def this_host() -> str:
@@ -94,6 +92,15 @@ def is_numeric(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+async def resolve(name: str) -> str:
+    """Return an IP address of the host `name`, IPv4 if it has one."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except OSError as error:
+        raise JoinError(f"cannot look up the host {name!r}: {error.strerror}.") from None
+    return str(min(found, key=lambda answer: answer[0])[4][0])
 
 
 def _terms(job: Job) -> dict[str, Any]:
@@ -128,11 +135,11 @@ class _LocalPlace:
     async def listen(self) -> socket.socket | None:
         return _bind(socket.AF_UNIX, self._name)
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> Line:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.setblocking(False)
             connection.connect(self._name)  # A Unix socket connects at once or not at all.
-            return Channel(*await asyncio.open_unix_connection(sock=connection.dup()))
+            return Line(*await asyncio.open_unix_connection(sock=connection.dup()))
 
     def own_address(self, connection: socket.socket) -> None:
         return None
@@ -164,9 +171,9 @@ class _NetworkPlace:
             return _bind((ours or found)[0][0], ("", self._port), everywhere=True)
         return None
 
-    async def connect(self) -> Channel:
+    async def connect(self) -> Line:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return Channel(*await asyncio.open_connection(self._host, self._port))
+            return Line(*await asyncio.open_connection(self._host, self._port))
 
     def own_address(self, connection: socket.socket) -> str:
         address = ipaddress.ip_address(connection.getsockname()[0])
@@ -184,29 +191,27 @@ def _is_ours(family: int, address: tuple[Any, ...]) -> bool:
     return True
 
 
-async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> Channel:
-    """Return a channel to the coordinator, both ends having proved the secret."""
-    channel = await place.connect()
+async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> Line:
+    """Return a line to the coordinator, both ends having proved the secret."""
+    line = await place.connect()
     with contextlib.ExitStack() as on_failure:
-        on_failure.callback(channel.writer.close)
+        on_failure.callback(line.writer.close)
         try:
-            await channel.answer(job.secret)
+            await line.answer(job.secret)
         except StrangerError as error:
             raise JoinError(f"cannot join the coordinator at {job.coordinator}: {error}.") from None
         on_failure.pop_all()
-    return channel
+    return line
 
 
-async def _attend(
-    job: Job, channel: Channel, entry: Entry, deadline: float
-) -> tuple[int, list[Card]]:
+async def _attend(job: Job, line: Line, entry: Entry, deadline: float) -> tuple[int, list[Card]]:
     """Hand in `entry` and wait for the coordinator's answer."""
     # The coordinator gives up when the first process would, since it knows who is missing.
     patience = deadline - asyncio.get_running_loop().time()
-    channel.send({"terms": _terms(job), "entry": entry, "patience": patience})
+    line.send({"terms": _terms(job), "entry": entry, "patience": patience})
     try:
         async with asyncio.timeout(patience + HANDSHAKE_SECONDS):
-            answer = await channel.receive()
+            answer = await line.receive()
     except (OSError, EOFError, StrangerError) as error:
         raise JoinError(
             f"lost the coordinator (rank 0) at {job.coordinator} before all ranks had arrived. "
@@ -228,7 +233,7 @@ class _Coordinator:
         self._complete = asyncio.Event()
         self._timeout = asyncio.timeout_at(deadline)
         self._unproven: dict[asyncio.Task[None], None] = {}  # Oldest first.
-        self._members: dict[Channel, asyncio.Task[None]] = {}
+        self._members: dict[Line, asyncio.Task[None]] = {}
         self._last_refusal = ""
 
     async def serve(self, listener: socket.socket) -> tuple[int, list[Card]]:
@@ -236,7 +241,7 @@ class _Coordinator:
         try:
             cards = await self._collect(listener)
         except (JoinError, ArgumentError) as error:
-            await self._answer({channel: {"error": str(error)} for channel in self._members})
+            await self._answer({line: {"error": str(error)} for line in self._members})
             raise JoinError(str(error)) from None
         else:
             rows = [((c.ranks.start, c.ranks.stop), c.host, c.endpoints) for c in cards.values()]
@@ -245,8 +250,8 @@ class _Coordinator:
             await self._answer({c: {"index": index[c], "cards": packed} for c in self._members})
             return index[self], list(cards.values())
         finally:
-            for channel in self._members:
-                channel.writer.transport.abort()
+            for line in self._members:
+                line.writer.transport.abort()
 
     async def _collect(self, listener: socket.socket) -> dict[object, Card]:
         loop = asyncio.get_running_loop()
@@ -285,49 +290,49 @@ class _Coordinator:
         """Look after one caller until it is refused or leaves, or the meeting ends."""
         local = connection.family == socket.AF_UNIX
         open_streams = asyncio.open_unix_connection if local else asyncio.open_connection
-        channel = Channel(*await open_streams(sock=connection))
+        line = Line(*await open_streams(sock=connection))
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await channel.challenge(self._job.secret)
-            self._admit(channel, await channel.receive())
+                await line.challenge(self._job.secret)
+            self._admit(line, await line.receive())
             with contextlib.suppress(OSError):
-                await channel.reader.read(1)
-            self._roster.remove(channel)
-            del self._members[channel]
+                await line.reader.read(1)
+            self._roster.remove(line)
+            del self._members[line]
         except ArgumentError as reason:
             self._last_refusal = f" A process was refused: {reason}"
             where = self._job.coordinator
-            channel.send({"error": f"the coordinator at {where} refused this process: {reason}"})
+            line.send({"error": f"the coordinator at {where} refused this process: {reason}"})
         except StrangerError as reason:
             self._last_refusal = f" A caller was refused: {reason}."
         except (OSError, EOFError):
             pass
         finally:
-            if channel not in self._members:
-                channel.writer.close()
+            if line not in self._members:
+                line.writer.close()
 
-    def _admit(self, channel: Channel, request: dict[str, Any]) -> None:
+    def _admit(self, line: Line, request: dict[str, Any]) -> None:
         # The terms first: another version's entry may have another form.
         self._roster.check_terms(request["terms"])
-        self._roster.add(channel, Entry(*request["entry"]))
+        self._roster.add(line, Entry(*request["entry"]))
         task = asyncio.current_task()
         assert task
         self._unproven.pop(task, None)
-        self._members[channel] = task
+        self._members[line] = task
         deadline = asyncio.get_running_loop().time() + request["patience"]
         if not self._timeout.expired():
             self._timeout.reschedule(min(deadline, self._timeout.when() or deadline))
         if self._roster.complete:
             self._complete.set()
 
-    async def _answer(self, answers: dict[Channel, dict[str, Any]]) -> None:
-        for channel, answer in answers.items():
-            if not channel.writer.is_closing():
-                channel.send(answer)
-            channel.writer.close()
+    async def _answer(self, answers: dict[Line, dict[str, Any]]) -> None:
+        for line, answer in answers.items():
+            if not line.writer.is_closing():
+                line.send(answer)
+            line.writer.close()
         # A member that dies now is found out by the transports.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._job.join_timeout):
-                for channel in answers:
+                for line in answers:
                     with contextlib.suppress(ConnectionError):
-                        await channel.writer.wait_closed()
+                        await line.writer.wait_closed()

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from actormpi.base.credentials import peer_credentials
 from actormpi.base.errors import ArgumentError
-from actormpi.transport.channel import peer_credentials
 
 # Below Linux's ephemeral ports, so that no outgoing connection holds one.
 SLURM_PORTS = range(20000, 30000)

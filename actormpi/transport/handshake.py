@@ -11,32 +11,19 @@ import hmac
 import os
 import socket
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
+
+from actormpi.base.credentials import peer_credentials
 
 GREETING = b"actormpi"
 _FIELD = 32  # Bytes in a challenge, and in a code.
 _LENGTH = struct.Struct("!I")
-_CREDENTIALS = struct.Struct("iII")
 
 
 class StrangerError(Exception):
     """The other end does not belong to this job. The text says what gave it away."""
-
-
-class Credentials(NamedTuple):
-    """Who holds the other end of a Unix socket."""
-
-    pid: int
-    uid: int
-    gid: int
-
-
-def peer_credentials(connection: socket.socket) -> Credentials:
-    """Return the kernel's word on the other end of a Unix socket."""
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return Credentials(*_CREDENTIALS.unpack(raw))
 
 
 def derive(secret: bytes, purpose: bytes, *parts: bytes) -> bytes:
@@ -44,7 +31,7 @@ def derive(secret: bytes, purpose: bytes, *parts: bytes) -> bytes:
     return hmac.digest(secret, b"".join((purpose, b"\0", *parts)), "sha256")
 
 
-class Channel:
+class Line:
     """One end of a connection. Call `challenge` on the listening end and `answer` on the other."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -103,5 +90,5 @@ class Channel:
     def _check_user(self) -> None:
         # An abstract socket has no permissions, and a one-host job may have no secret.
         connection = self.writer.get_extra_info("socket")
-        if connection.family == socket.AF_UNIX and peer_credentials(connection).uid != os.geteuid():
+        if connection.family == socket.AF_UNIX and not peer_credentials(connection).ours:
             raise StrangerError("it belongs to another user")

@@ -1,0 +1,61 @@
+cimport cython
+
+from actormpi.base.arrays cimport array_address, array_at
+from actormpi.base.frame cimport Frame, read_frame
+from actormpi.base.native cimport bytes_at, copy, load, store
+from actormpi.base.payload cimport Payload, Pin
+from actormpi.transport.link cimport Hub, Link, Stream
+
+cdef class Switchboard
+
+@cython.final
+cdef class Loan(Pin):
+    cdef Payload payload
+    cdef Py_ssize_t offset
+    cdef object view
+
+@cython.final
+cdef class ZmqLink(Link):
+    cdef readonly Switchboard switchboard
+    cdef object peer
+    cdef readonly object caller
+    cdef object batch
+    cdef size_t batch_address
+    cdef Py_ssize_t batched
+    cdef readonly size_t sent
+    cdef readonly size_t acknowledged
+    cdef size_t received
+    cdef size_t reported
+    cdef size_t urged
+    cdef bint prompt
+    cdef object receipts
+    cdef long last_message
+    cdef bint doomed
+
+    cdef bint _has_room(self) except -1
+    cdef bint _needs_receipt(self, Stream stream) except -1
+    cdef int _transmit(self, size_t flags, object part, bint copy_part) except -1
+    cdef int _take_prefix(self, size_t address, size_t nbytes) except -1
+
+@cython.final
+cdef class Switchboard:
+    cdef Hub hub
+    cdef long rank
+    cdef readonly object watch
+    cdef dict ending
+    cdef object listener
+    cdef dict links
+    cdef ZmqLink poller
+    cdef readonly long messages
+    cdef object buffer
+    cdef object spare
+    cdef ZmqLink sender
+    cdef size_t cursor
+    cdef size_t end
+    cdef object body
+
+    cdef int remove(self, ZmqLink link) except -1
+    cdef bint poll(self) except -1
+    cdef int _take_message(self) except -1
+    cdef int _deliver(self) except -1
+    cdef bint _give_up_one(self, bint waiting) except -1

@@ -1,0 +1,370 @@
+"""The link to a process on another host, over ZeroMQ.
+
+Each ZeroMQ message starts with four words. Then come frames, each padded to 16 bytes.
+
+    sender        the first rank of the process that sent it
+    flags         FIRST: an empty part follows, by which the receiver learns the connection
+                  BODY: the one frame's body follows, as a part of its own
+                  URGENT: acknowledge this message at once
+    position      the bytes of frames that came before; a gap fails the link
+    acknowledged  the bytes of frames that the sender has taken from the receiver
+
+Invariant: at most a window of bytes, plus one frame, is unacknowledged. That bounds
+ZeroMQ's queues at both ends. An acknowledgement needs no room, so it is never blocked.
+"""
+
+from __future__ import annotations
+
+from asyncio import AbstractEventLoop
+from collections import deque
+from typing import Any
+from weakref import ref
+
+import cython
+import numpy as np
+import zmq
+
+from actormpi.base.errors import ProtocolError, report
+from actormpi.base.frame import Frame
+from actormpi.base.payload import Payload, Pin
+from actormpi.transport.link import Hub, Link, Stream
+from actormpi.transport.zmq_sockets import LARGEST_PART, Address, Sockets
+from actormpi.transport.zmq_watch import Peer, Watch
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_address, array_at
+    from actormpi.base.frame import read_frame
+    from actormpi.base.native import bytes_at, copy, load, store
+
+FIRST = cython.declare(cython.size_t, 1)
+BODY = cython.declare(cython.size_t, 2)
+URGENT = cython.declare(cython.size_t, 4)
+PREFIX = cython.declare(cython.Py_ssize_t, 32)
+BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
+WINDOW = cython.declare(cython.size_t, 8 << 20)
+CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
+LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
+
+_BYTE = np.dtype(np.uint8)
+_EVENTS, _RCVMORE = zmq.EVENTS, zmq.RCVMORE
+_LAST, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+
+
+class Loan(Pin):
+    """A run of a payload that ZeroMQ's thread reads in place."""
+
+    payload: Payload
+    offset: cython.Py_ssize_t
+    view: Any  # A weak reference to the array that ZeroMQ holds until it has done.
+
+    def shut(self) -> cython.bint:
+        return self.view() is None
+
+
+class ZmqLink(Link):
+    """Sends to one process. What arrives from it comes through the `Switchboard`."""
+
+    switchboard: Switchboard
+    peer: Peer
+    caller: Any  # The socket, once there is one.
+    batch: Any
+    batch_address: cython.size_t
+    batched: cython.Py_ssize_t  # Bytes of frames in the batch.
+    sent: cython.size_t
+    acknowledged: cython.size_t
+    received: cython.size_t
+    reported: cython.size_t  # What the peer has been told of `received`.
+    urged: cython.size_t  # The position after the last URGENT message.
+    prompt: cython.bint  # The stream being put was started by this very call.
+    receipts: deque[tuple[int, Loan | Stream]]  # What ends once a position is acknowledged.
+    last_message: cython.long  # The switchboard's count when this link last had one.
+    doomed: cython.bint  # Lost as soon as all that it sent has been delivered.
+
+    def __init__(self, hub: Hub, ranks: range, switchboard: Switchboard, peer: Peer) -> None:
+        super().__init__(hub, ranks)
+        self.switchboard = switchboard
+        self.peer = peer
+        self.chunk_limit = CHUNK
+        self.receipts = deque()
+
+    def dial(self) -> None:
+        """Connect, unless that has been done."""
+        if self.caller is None and not self.dead:
+            self.caller = self.switchboard.watch.dial(self.peer)
+            self.batch = np.zeros(BATCH, _BYTE)  # Padding must not carry old memory out.
+            self.batch_address = array_address(self.batch)
+            self._transmit(FIRST, b"", True)
+
+    def put(self, frame: Frame) -> cython.bint:
+        if not self._has_room():
+            return False
+        size: cython.Py_ssize_t = (frame.head_size() + frame.body_size() + 15) & ~15
+        if PREFIX + self.batched + size > BATCH:
+            self._transmit(0, None, True)
+        address: cython.size_t = self.batch_address + PREFIX + self.batched
+        frame.write(address)
+        self.batched += size
+        if self.unflushed:
+            return True
+        # The first frame since a flush leaves at once. Those that follow it wait for the next.
+        self.unflushed = True
+        self._transmit(0, None, True)
+        self.hub.stir()
+        return True
+
+    def put_chunk(self, frame: Frame, stream: Stream) -> cython.bint:
+        if not self._has_room():
+            return False
+        # A message costs two threads a wake-up, so chunks are larger than a ring's.
+        run: cython.Py_ssize_t = stream.payload.run(stream.offset)
+        frame.nbytes = min(run, stream.end - stream.offset, self.chunk_limit)
+        if frame.nbytes <= self.whole_limit:
+            return self.put(frame)
+        if self.batched:
+            self._transmit(0, None, True)
+        loan: Loan = Loan.__new__(Loan)
+        owner: object = None
+        if frame.nbytes >= LEAST_LOAN and stream.end > self.eager_limit:
+            owner = stream.payload.pin(stream.offset, loan)
+        body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
+        frame.write_head(self.batch_address + PREFIX)
+        self.batched = frame.head_size()
+        last: cython.bint = stream.offset + frame.nbytes == stream.end
+        urgent: cython.bint = last and self._needs_receipt(stream)
+        self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
+        if owner is not None:
+            loan.payload = stream.payload
+            loan.offset = stream.offset
+            loan.view = ref(body)
+            self.receipts.append((self.sent, loan))
+        return True
+
+    def stream(self, stream: Stream) -> cython.int:
+        self.prompt = not self.streams
+        try:
+            return Link.stream(self, stream)
+        finally:
+            self.prompt = False
+
+    def end_stream(self, stream: Stream) -> cython.int:
+        if stream.finished or not self._needs_receipt(stream):
+            return stream.finish()
+        if self.batched or self.urged != self.sent:
+            self._transmit(URGENT, None, True)
+        self.receipts.append((self.sent, stream))
+        return 0
+
+    def flush(self) -> cython.int:
+        self.unflushed = False
+        return self._transmit(0, None, True) if self.batched else 0
+
+    def poll(self) -> cython.bint:
+        return self is self.switchboard.poller and self.switchboard.poll()
+
+    def check(self) -> cython.int:
+        if self is self.switchboard.poller:
+            self.switchboard.watch.look()
+        return 0
+
+    def attach(self, loop: AbstractEventLoop) -> None:
+        self.switchboard.watch.attach(self.peer, loop)
+
+    def detach(self, loop: AbstractEventLoop) -> None:
+        self.switchboard.watch.detach(self.peer)
+
+    def close(self) -> None:
+        if self.dead:
+            return
+        self.flush()
+        super().close()
+        self.receipts.clear()
+        self.caller = self.batch = None
+        self.switchboard.remove(self)
+
+    def disown(self) -> None:
+        if self is self.switchboard.poller:
+            self.switchboard.watch.sockets.disown()
+            self.switchboard.poller = None
+        Link.close(self)
+
+    def _has_room(self) -> cython.bint:
+        if self.caller is None:
+            self.dial()
+        return self.sent - self.acknowledged < WINDOW
+
+    def _needs_receipt(self, stream: Stream) -> cython.bint:
+        """Say whether the stream may have lent memory, or the closing farewell may overtake it."""
+        return stream.end > self.eager_limit or not self.prompt
+
+    def _transmit(self, flags: cython.size_t, part: object, copy_part: cython.bint) -> cython.int:
+        """Send the batch, and `part` behind it."""
+        store(self.batch_address, self.switchboard.rank)
+        store(self.batch_address + 8, flags)
+        store(self.batch_address + 16, self.sent)
+        store(self.batch_address + 24, self.received)
+        message = bytes_at(self.batch_address, PREFIX + self.batched)
+        self.reported = self.received
+        self.sent += self.batched
+        self.batched = 0
+        try:
+            if part is None:
+                self.caller.send(message, _LAST)
+            else:
+                self.sent += len(part)  # type: ignore[arg-type]
+                self.caller.send(message, _MORE)
+                self.caller.send(part, _LAST, copy_part)
+        except zmq.Again:
+            pass  # The connection has ended, as its monitor is about to tell.
+        if flags & URGENT:
+            self.urged = self.sent
+        return 0
+
+    def _take_prefix(self, address: cython.size_t, nbytes: cython.size_t) -> cython.int:
+        """Account for a message that holds `nbytes` of frames."""
+        acknowledged: cython.size_t = load(address + 24)
+        if load(address + 16) != self.received:
+            raise ProtocolError("a message was lost on the way")
+        if not self.acknowledged <= acknowledged <= self.sent:
+            raise ProtocolError("it acknowledged what was never sent")
+        self.received += nbytes
+        self.acknowledged = acknowledged
+        while self.receipts and self.receipts[0][0] <= acknowledged:
+            _, held = self.receipts.popleft()
+            if isinstance(held, Loan):
+                loan: Loan = held
+                loan.payload.unpin(loan.offset, loan)
+            else:
+                held.finish()
+        if load(address + 8) & URGENT or self.received - self.reported >= WINDOW // 4:
+            self.dial()
+            self._transmit(0, None, True)
+        return 0
+
+
+class Switchboard:
+    """Hands each frame that reaches the listener to the link of its sender."""
+
+    hub: Hub
+    rank: cython.long
+    watch: Watch
+    ending: dict[Peer, float]  # The watch's own.
+    listener: Any
+    links: dict[int, ZmqLink]  # By first rank.
+    poller: ZmqLink | None  # The one link whose `poll` serves all.
+    messages: cython.long
+    buffer: Any
+    spare: Any  # For a body that arrives misaligned.
+    # The message in hand: its sender, the frames not yet delivered, and a separate body.
+    sender: ZmqLink | None
+    cursor: cython.size_t
+    end: cython.size_t
+    body: Any
+
+    def __init__(self, hub: Hub, rank: int, sockets: Sockets) -> None:
+        self.hub = hub
+        self.rank = rank
+        self.watch = Watch(sockets, rank, hub)
+        self.ending = self.watch.ending
+        self.listener = sockets.listener
+        self.links = {}
+        self.buffer = np.empty(BATCH, _BYTE)
+        self.spare = np.empty(LARGEST_PART, _BYTE)
+
+    def add(self, ranks: range, address: Address) -> ZmqLink:
+        """Return the link to the process that listens at `address`."""
+        peer = Peer(ranks.start, address)
+        link = self.poller = self.links[ranks.start] = ZmqLink(self.hub, ranks, self, peer)
+        self.watch.add(peer, link.dial)
+        return link
+
+    def remove(self, link: ZmqLink) -> cython.int:
+        del self.links[link.first]
+        if link is self.poller:
+            self.poller = next(iter(self.links.values()), None)
+        self.watch.remove(link.peer)
+        return 0
+
+    def poll(self) -> cython.bint:
+        """Deliver one frame, or give up one link. Say whether anything happened."""
+        try:
+            if self.cursor >= self.end:
+                waiting: cython.bint = self.listener.get(_EVENTS)
+                if self.ending and self._give_up_one(waiting):
+                    return True
+                if not waiting:
+                    return False
+                self._take_message()
+            if self.cursor < self.end:
+                self._deliver()
+        except ProtocolError as error:
+            self.cursor = self.end
+            if self.sender is None:
+                report(f"a process of this job sent a malformed message: {error}")
+            else:
+                self.hub.lose(self.sender, f"it sent a malformed frame: {error}")
+        return True
+
+    def _take_message(self) -> cython.int:
+        self.sender = self.body = None
+        self.messages += 1
+        size: cython.Py_ssize_t = self.listener.recv_into(self.buffer)
+        address: cython.size_t = array_address(self.buffer)
+        if size < PREFIX:
+            raise ProtocolError(f"a message of {size} bytes is shorter than its prefix")
+        flags: cython.size_t = load(address + 8)
+        part: Any = None
+        if flags & (FIRST | BODY) and self.listener.get(_RCVMORE):
+            part = self.listener.recv(0, False)
+        link: ZmqLink | None = self.links.get(load(address))
+        if link is None:  # It has been given up.
+            return 0
+        self.sender = link
+        link.last_message = self.messages
+        if size > BATCH or size & 15 or (part is None and flags & (FIRST | BODY)):
+            raise ProtocolError(f"a message of {size} bytes has not the form that it claims")
+        if flags & FIRST:
+            self.watch.arrive(link.peer, part.get(zmq.SRCFD))
+        elif flags & BODY:
+            self.body = np.frombuffer(part, _BYTE)
+        if self.ending:
+            self.watch.heard(link.peer)
+        self.cursor = address + PREFIX
+        self.end = address + size
+        return link._take_prefix(address, size - PREFIX + (0 if part is None else len(part)))
+
+    def _deliver(self) -> cython.int:
+        link: ZmqLink | None = self.sender
+        if link is None or link.dead:
+            self.cursor = self.end
+            return 0
+        body, self.body = self.body, None
+        frame: Frame
+        if body is None:
+            frame = read_frame(self.cursor, self.end - self.cursor)
+            self.cursor += (frame.head_size() + frame.body_size() + 15) & ~15
+            return self.hub.receive(link, frame)
+        # Whatever the header claims, `buffer` is long enough for the longest meta.
+        frame = read_frame(self.cursor, self.end - self.cursor + len(body))
+        if frame.body != self.end or frame.body_size() != len(body) or len(body) > LARGEST_PART:
+            raise ProtocolError(f"a body of {len(body)} bytes does not fit its header")
+        self.cursor = self.end
+        frame.body = array_address(body)
+        if frame.body & 15:
+            copy(array_address(self.spare), frame.body, frame.nbytes)
+            frame.body = array_address(self.spare)
+        return self.hub.receive(link, frame)
+
+    def _give_up_one(self, waiting: cython.bint) -> cython.bint:
+        """Lose a link whose connection has ended, if nothing of it is left in the listener."""
+        for peer in self.watch.overdue():
+            link: ZmqLink = self.links[peer.rank]
+            if not link.doomed:
+                # Look at the listener again: the end may be more recent than the last look.
+                link.doomed = True
+                link.last_message = self.messages
+                return True
+            # The listener serves its connections in turn, so one with a message is not passed by.
+            if not waiting or self.messages - link.last_message > 2 * len(self.links):
+                self.hub.lose(link, "its process has ended, or the network to it is cut")
+                return True
+        return False
