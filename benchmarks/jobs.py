@@ -41,6 +41,11 @@ def install_peers() -> None:
             )
 
 
+def peer_versions() -> str:
+    folders = PEERS.glob("*/lib/*/site-packages/*mpi*.dist-info")
+    return ", ".join(sorted({folder.stem.replace("-", " ") for folder in folders}))
+
+
 def command(library: str, layout: Layout) -> list[str]:
     """Return the command that runs Python on every rank, given `-m MODULE` after it."""
     ranks = ["-n", str(layout.ranks)]

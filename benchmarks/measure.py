@@ -87,7 +87,7 @@ class Bench:
             result.figures["limit"] = row.limit
         if samples:
             result.rival = min(samples, key=result.figures.__getitem__)
-        if samples and ours:
+        if samples and ours and row.measure != "share":
             pairs = zip(samples[result.rival], ours, strict=True)
             result.ratio = median(theirs / max(mine, 1e-12) for theirs, mine in pairs)
         return result

@@ -5,6 +5,7 @@ from benchmarks.rows import KIB, MIB, Layout, Row
 PAIR, TCP, PLAINTEXT = Layout(), Layout(transport="tcp"), Layout(transport="plaintext")
 ONE, ACTORS, STOCK = Layout(ranks=1), Layout(per_process=2), Layout(loop="asyncio")
 EIGHT, PACKED = Layout(ranks=8), Layout(ranks=8, per_process=4)
+NOISY_SIZE = 4 * MIB
 CURVE_SIZES = [8, 128, KIB, 5000, 16 * KIB, 64 * KIB, 300_008, MIB, 3_000_008, 16 * MIB, 256 * MIB]
 
 TARGETS = [
@@ -44,8 +45,8 @@ CROWDED = [
     *(Row("allreduce", n, layout=EIGHT, gate=1, goal=2) for n in (8, MIB, 16 * MIB)),
     *(Row("allreduce", n, layout=PACKED, gate=2, goal=3) for n in (8, MIB, 16 * MIB)),
     Row("start", layout=Layout(ranks=16), gate=3, goal=5),
-    *(Row(name, 4 * MIB, layout=EIGHT) for name in ("ibcast", "ireduce")),
-    *(Row(name, 4 * MIB, layout=EIGHT, goal=1) for name in ("noisy_ibcast", "noisy_ireduce")),
+    *(Row(name, NOISY_SIZE, layout=EIGHT) for name in ("ibcast", "ireduce")),
+    *(Row(name, NOISY_SIZE, layout=EIGHT, goal=1) for name in ("noisy_ibcast", "noisy_ireduce")),
 ]
 
 NETWORK = [
@@ -69,6 +70,12 @@ NETWORK = [
 ] + [
     Row("histogram", 5000, "count", TCP, goal=2, against="ours_strict"),
     Row("fetch_behind_bulk", 16 * MIB, layout=TCP, goal=2, against="ours_strict", measure="value"),
+]
+
+PROGRAMS = [
+    Row(program, amount, "count", gate=gate, measure=measure)
+    for program, amount in [("heat", 128), ("sample_sort", 200_000), ("sgd", 128), ("farm", 40)]
+    for gate, measure in ((1, "time"), (None, "share"))
 ]
 
 # A cost that does not grow has the ratio 1. The gate leaves room for caches that no longer fit.
@@ -142,4 +149,6 @@ SURFACE = [
 ]
 
 # Where two groups name the same row, the later one's targets count.
-ROWS = list({row.name: row for row in SURFACE + BOUNDS + NETWORK + CROWDED + TARGETS}.values())
+ROWS = list(
+    {row.name: row for row in SURFACE + PROGRAMS + BOUNDS + NETWORK + CROWDED + TARGETS}.values()
+)

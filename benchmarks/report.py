@@ -1,5 +1,6 @@
 """Put results into words."""
 
+import math
 import platform
 import re
 from pathlib import Path
@@ -19,7 +20,9 @@ def hardware() -> str:
 
 
 def ranked(results: dict[Row, Result]) -> list[Row]:
-    return sorted(results, key=lambda row: results[row].ratio or 0)
+    return sorted(
+        results, key=lambda row: results[row].ratio or (0 if results[row].errors else math.inf)
+    )
 
 
 def figure(row: Row, value: float | None) -> str:
@@ -27,6 +30,8 @@ def figure(row: Row, value: float | None) -> str:
         return "-"
     if row.measure == "memory":
         return f"{value / MIB:.1f} MiB" if value > MIB / 10 else f"{value / KIB:.2f} KiB"
+    if row.measure == "share":
+        return f"{value:.0%}"
     if row.measure == "value":
         return f"{value:.2f} {OPERATIONS[row.operation]['unit']}"
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")

@@ -38,7 +38,7 @@ class Row:
     against: str = "mpi4py"  # The rivals: the operation's forms whose names start so.
     smaller: int | None = None  # In their place: ourselves at this amount.
     limit: float | None = None  # In their place: a fixed bound.
-    measure: Literal["time", "memory", "value"] = "time"
+    measure: Literal["time", "memory", "share", "value"] = "time"
     rewritten: bool = False  # Both sides also write the whole source before each step.
 
     @property
@@ -49,7 +49,7 @@ class Row:
             self.kind * (self.kind not in ("array", "count")),
             "rewritten" * self.rewritten,
             *self.layout.words(),
-            "memory" * (self.measure == "memory"),
+            self.measure * (self.measure in ("memory", "share")),
             f"vs {self.against.removeprefix('ours_')}" * (self.against != "mpi4py"),
             f"vs {self._amount(self.smaller)}" if self.smaller else "",
         ]

@@ -6,6 +6,7 @@ a table in `operations/*.toml`, with one *form* for each way to write it:
     step.FORM     the loop's body; `i` counts the steps and `root` rotates over the ranks
     loop.FORM     in place of `step`: the whole timed part, which must make `n` steps
     setup.FORM    run once before, after `setup.all`; `cleanup.FORM` is run once after
+    alone.FORM    one rank's part of a step with nobody to talk to; the rest is communication
     check         an expression that must hold on every rank after the last round
     per           what one step's time is divided by (2 turns a round trip into one way)
     value         an expression to report in place of the time, in `unit`
@@ -52,7 +53,10 @@ async def case(comm):
         {barrier}
         steps += n
         answer = dict(seconds=seconds, time=seconds / n / ({per}), value={value})
-        answer["memory"] = (peak_memory() - baseline) / ({share})
+        answer["memory"] = (peak_memory() - baseline) / ({memory_per})
+        start = time.perf_counter()
+{alone}
+        answer["share"] = 1 - (time.perf_counter() - start) / seconds
         assert not last or ({check}), "wrong data"
         order = yield answer
 {cleanup}
@@ -92,13 +96,18 @@ def source(row: Row, form: str) -> str:
         kind=row.kind,
         setup=_indent(setup, 1),
         barrier="comm.Barrier()" if family == "mpi4py" else "await comm.barrier()",
-        loop=_indent([part("loop") or "for i in range(n):\n" + _indent(step, 1)], 2),
+        loop=_indent([part("loop") or _repeat(step)], 2),
+        alone=_indent([_repeat([part("alone")])] if row.measure == "share" else [], 2),
         per=table.get("per", 1),
-        share=table["per"] if row.smaller else 1,
+        memory_per=table["per"] if row.smaller else 1,
         value=table.get("value", 0),
         check=table.get("check", True),
         cleanup=_indent([part("cleanup")], 1),
     )
+
+
+def _repeat(step: list[str]) -> str:
+    return "for i in range(n):\n" + _indent(step, 1)
 
 
 def _indent(blocks: list[str], depth: int) -> str:

@@ -1,10 +1,8 @@
 """Train a two-layer network on data that is spread over the ranks.
 
-Each step's dict of gradients is summed in one call, while a thread prepares the next batch.
+Each step's dict of gradients is summed in one call, while the next batch is prepared.
 Run it with `actormpi run -n 4 examples/sgd.py`.
 """
-
-import asyncio
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +38,8 @@ async def train(comm: mpi.Comm, hidden: int, steps: int) -> dict[str, Array]:
     for step in range(steps):
         slopes, _ = gradients(model, x, y)
         summing = comm.iallreduce(slopes, out=slopes)
-        x, y = await asyncio.to_thread(batch, step + 1, comm.rank)
+        # Longer work belongs in `asyncio.to_thread`, so that large sums advance meanwhile.
+        x, y = batch(step + 1, comm.rank)
         for name, slope in (await summing).items():
             model[name] -= RATE / comm.size * slope
     return model

@@ -1,0 +1,81 @@
+"""The examples as a practised mpi4py user would write them: typed buffers, allocated once.
+
+The arithmetic repeats the examples' own, which cannot be imported where actormpi is absent.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+
+def heat(comm: Any, rows: int, columns: int, steps: int) -> float:
+    above = comm.rank - 1 if comm.rank > 0 else MPI.PROC_NULL
+    below = comm.rank + 1 if comm.rank < comm.size - 1 else MPI.PROC_NULL
+    grid = np.zeros((len(range(comm.rank, rows, comm.size)) + 2, columns + 2))
+    grid[0] = 100 * (comm.rank == 0)
+    residual = np.zeros(1)
+    for _ in range(steps):
+        comm.Sendrecv(grid[1], above, 0, grid[-1], below)
+        comm.Sendrecv(grid[-2], below, 0, grid[0], above)
+        mean = (grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]) / 4
+        residual[0] = np.abs(mean - grid[1:-1, 1:-1]).max()
+        grid[1:-1, 1:-1] = mean
+        comm.Allreduce(MPI.IN_PLACE, residual, MPI.MAX)
+        if residual[0] < 1e-6:
+            break
+    return float(residual[0])
+
+
+def sample_sort(comm: Any, keys: Any, samples: int = 64) -> Any:
+    keys = np.sort(keys)
+    gathered = np.empty(samples * comm.size, keys.dtype)
+    comm.Allgather(keys[np.arange(samples) * len(keys) // samples], gathered)
+    cuts = np.searchsorted(keys, np.sort(gathered)[samples::samples])
+    sent = np.diff(cuts, prepend=0, append=len(keys))
+    comm.Alltoall(sent, received := np.empty_like(sent))
+    mine = np.empty(received.sum(), keys.dtype)
+    comm.Alltoallv([keys, sent], [mine, received])
+    mine.sort()
+    return mine
+
+
+def sgd(comm: Any, width: int, steps: int, inputs: int = 64, rows: int = 32) -> dict[str, Any]:
+    def batch(step: int) -> tuple[Any, Any]:
+        x = np.random.default_rng([step, comm.rank]).normal(size=(rows, inputs))
+        return x, np.tanh(x[:, 0] - x[:, 1])
+
+    weights = np.random.default_rng(0).normal(size=(inputs, width)) / inputs**0.5
+    model = {"weights": weights, "bias": np.zeros(width), "output": np.zeros(width)}
+    x, y = batch(0)
+    for step in range(steps):
+        hidden = np.tanh(x @ model["weights"] + model["bias"])
+        error = hidden @ model["output"] - y
+        back = np.outer(error / rows, model["output"]) * (1 - hidden**2)
+        slopes = {"weights": x.T @ back, "bias": back.sum(axis=0), "output": error @ hidden / rows}
+        summing = [comm.Iallreduce(MPI.IN_PLACE, slope) for slope in slopes.values()]
+        x, y = batch(step + 1)
+        MPI.Request.Waitall(summing)
+        for name, slope in slopes.items():
+            model[name] -= 0.02 / comm.size * slope
+    return model
+
+
+def count_primes(start: int) -> int:
+    numbers = range(max(start, 2), start + 250)
+    return sum(all(n % d for d in range(2, math.isqrt(n) + 1)) for n in numbers)
+
+
+def farm(comm: Any, tasks: list[int]) -> int | None:
+    if comm.rank:
+        while (task := comm.recv(source=0)) is not None:
+            comm.send(count_primes(task), 0)
+        return None
+    primes, count, status = 0, len(tasks), MPI.Status()
+    for worker in range(1, comm.size):
+        comm.send(tasks.pop() if tasks else None, worker)
+    for _ in range(count):
+        primes += comm.recv(status=status)
+        comm.send(tasks.pop() if tasks else None, status.source)
+    return primes
