@@ -1,13 +1,14 @@
 """Time actormpi beside mpi4py on Open MPI and MPICH. A ratio above 1 means that we are faster."""
 
 import argparse
+import compileall
 import re
 import signal
 import sys
 import time
 
 from benchmarks import report
-from benchmarks.jobs import CORES, OURS, install_peers
+from benchmarks.jobs import CORES, OURS, ROOT, install_peers
 from benchmarks.measure import Bench, sides
 from benchmarks.plan import ROWS
 from benchmarks.source import source
@@ -53,6 +54,8 @@ def main() -> int:
         sys.exit("The benchmarks need two cores, and this process may use one.")
     if options.only != "ours":
         install_peers()
+    for package in ("actormpi", "launcher"):  # Start from bytecode, as installed packages do.
+        compileall.compile_dir(ROOT / package, quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     bench = Bench(options.rounds, options.turn, options.timeout)
     results, start = {}, time.monotonic()
