@@ -108,17 +108,13 @@ class _Foreground:
 
     def _conclude(self, verdict: Verdict) -> int:
         say, cause = self.supervisor.say, verdict.cause
-        if cause is None:
-            if len(verdict.losses) < len(verdict.processes):
-                return 0
-            say("no rank survived")
-            return verdict.losses[0].status
-        if cause.traceback:
-            self._stderr.say(cause.traceback)
-        say(cause.summary)
+        if cause is not None:
+            if cause.traceback:
+                self._stderr.say(cause.traceback)
+            say(cause.summary)
         others = [f for f in verdict.failures if f is not cause and not f.knock_on]
         for failure in others[:_MOST_FAILURES_SHOWN]:
             say(f"later, {failure.summary}")
         if len(others) > _MOST_FAILURES_SHOWN:
             say(f"and {len(others) - _MOST_FAILURES_SHOWN} more failed")
-        return cause.status
+        return verdict.status

@@ -31,6 +31,8 @@ from .program import run_program
 GREETING = b"\nactormpi keeper\n"
 # How long the children of ranks, such as a `tee`, may go on writing after the last rank.
 LINGER = 0.5
+# The longest that we say nothing. sshd notices a cut link only when it has something to send.
+SILENCE = 5.0
 
 
 def main() -> None:
@@ -154,8 +156,10 @@ class Keeper:
 
     def _turn(self) -> bool:
         """Handle what is ready, and return whether time remains."""
-        timeout = None if self._deadline is None else self._deadline - time.monotonic()
-        for key, _ in self._selector.select(timeout):
+        timeout = SILENCE if self._deadline is None else self._deadline - time.monotonic()
+        if not (ready := self._selector.select(timeout)):
+            self._send("alive")
+        for key, _ in ready:
             if self._selector.get_map().get(key.fd) is key:
                 key.data()
         return self._deadline is None or time.monotonic() < self._deadline

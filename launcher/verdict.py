@@ -69,12 +69,22 @@ class Verdict:
         self.failures: list[Failure] = []
         self.losses: list[Failure] = []
         self._survive = survive
+        self._chosen_status = 0
         self._most_joins = 0
         self._first_to_leave: Process | None = None
 
     @property
     def cause(self) -> Failure | None:
         return min(self.failures, key=lambda failure: failure.knock_on, default=None)
+
+    @property
+    def status(self) -> int:
+        """Return the job's exit status. A program's own `sys.exit` counts even if survived."""
+        if self.cause:
+            return self.cause.status
+        if len(self.losses) == len(self.processes):
+            return self.losses[0].status
+        return self._chosen_status
 
     def joining(self, process: Process) -> None:
         process.joining += 1
@@ -101,12 +111,15 @@ class Verdict:
         """Note a `sys.exit` that has yet to end the process."""
         summary = f"{process.name(rank)} exited with status {status}"
         self.lost(process, Failure(summary, status, process.ranks, knock_on))
+        if status != 128 + signal.SIGTERM:
+            self._chosen_status = self._chosen_status or status
 
     def exited(self, process: Process, status: int, stopped: bool) -> None:
         """Note the end of a process: a negative status is a signal, which we sent if `stopped`."""
         process.ended = True
         if status > 0:
-            self.exiting(process, None, status, knock_on=stopped)
+            summary = f"{process.name()} exited with status {status}"
+            self.lost(process, Failure(summary, status, process.ranks, knock_on=stopped))
         elif status < 0 and not stopped:
             summary = f"{process.name()} was killed by {signal_name(-status)}"
             self.lost(process, Failure(summary, 128 - status, process.ranks))

@@ -52,6 +52,8 @@ def _note(process: Process) -> str:
         return process.failure.summary
     if process.ended:
         return f"{process.name()} has exited"
+    if not process.pid:
+        return f"{process.name()} has not been started"
     state = "gave no answer" if process.joined else "has not joined the job"
     return f"{process.name()} (pid {process.pid}) {state}"
 

@@ -1,6 +1,7 @@
 """Jobs across hosts: a real sshd in each of two network namespaces, and a launcher per node."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
 SSHD = "/usr/sbin/sshd"
@@ -110,6 +112,31 @@ def test_a_remote_failure_is_named_with_its_host(head, ssh):
     result = head("run", *ssh, "--host", "a,b", app)
     assert result.returncode == 1
     assert "rank 1 on b raised ZeroDivisionError" in result.stderr.splitlines()[-1]
+
+
+def test_inspect_and_ctrl_c_reach_remote_ranks(head, ssh):
+    app = head.ranks("""
+        try:
+            print("ready")
+            await comm.recv(1 - comm.rank)
+        finally:
+            print("cleaned")
+    """)
+    job = head.start("run", *ssh, "--host", "a,b", app)
+    assert job.stdout.readline() + job.stdout.readline() == "ready\n" * 2
+    text = head("inspect").stdout
+    assert re.findall(r"rank (\d) \(pid \d+ on (\w)\)", text) == [("0", "a"), ("1", "b")]
+    job.send_signal(signal.SIGINT)
+    assert head.finish(job).stdout == "cleaned\n" * 2
+
+
+def test_a_lost_connection_to_a_host_ends_the_job(head, ssh):
+    job = head.start("run", *ssh, "--host", "localhost,b", "sh", "-c", "echo $$; exec sleep 600")
+    pids = [job.stdout.readline(), job.stdout.readline()]
+    (client,) = [child for child in psutil.Process(job.pid).children() if child.name() == "ssh"]
+    client.kill()
+    assert "rank 1 on b was lost" in head.finish(job).stderr
+    head.await_end_of(pids)
 
 
 def test_remote_ranks_end_when_the_launcher_is_killed(head, ssh):
