@@ -8,4 +8,4 @@ from actormpi.services.collectives.team cimport Team
 
 cdef class Collectives(Messaging):
     cdef readonly Channel _collective_channel
-    cdef readonly Team _team
+    cdef public Team _team

@@ -18,12 +18,10 @@ from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
-from actormpi.services.collectives.allreduce import allreduce, barrier
-from actormpi.services.collectives.broadcast import bcast
 from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.prefix import exscan, reduce_scatter, scan
-from actormpi.services.collectives.reduce import reduce
+from actormpi.services.collectives.prefix import reduce_scatter
+from actormpi.services.collectives.quick import allreduce, barrier, bcast, exscan, reduce, scan
 from actormpi.services.collectives.team import Team
 
 if not cython.compiled:
@@ -65,10 +63,17 @@ class Collectives(Messaging):
     _collective_channel: Channel
     _team: Team
 
-    def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
+    def __init__(
+        self,
+        session: Any,
+        context: int,
+        members: Sequence[int],
+        rank: int,
+        settings: Settings | None = None,
+    ) -> None:
         super().__init__(session, context, members, rank)
         self._collective_channel = Channel(self._scope, context + 1, members, rank, "collectives")
-        self._configure(self._actor.settings)
+        self._configure(self._actor.settings if settings is None else settings)
 
     def _configure(self, settings: Settings) -> None:
         """Use these settings for the collectives that start from now on."""

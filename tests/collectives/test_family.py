@@ -32,7 +32,9 @@ def placed(array, way):
     """Return `data` and `out` for one of the ways in which a caller may lay them out."""
     data = array.copy()
     if way == "strided":
-        return np.repeat(data, 2, axis=-1)[..., ::2], np.repeat(np.zeros_like(data), 3, axis=-1)[..., ::3]
+        return np.repeat(data, 2, axis=-1)[..., ::2], np.repeat(np.zeros_like(data), 3, axis=-1)[
+            ..., ::3
+        ]
     return data, {"fresh": None, "out": np.zeros_like(data), "in place": data}[way]
 
 

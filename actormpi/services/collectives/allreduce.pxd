@@ -3,7 +3,7 @@ from actormpi.services.collectives.collective cimport Collective
 from actormpi.services.collectives.operands cimport operand, parts_of
 from actormpi.services.collectives.partial cimport ArrayPartial, Partial
 from actormpi.services.collectives.reduce cimport is_segmented
-from actormpi.services.collectives.team cimport DOUBLING, IN_ORDER, REDUCTION, RING, Plan, Team
+from actormpi.services.collectives.team cimport ALL_BY_TREE, ALL_IN_ORDER, DOUBLING, RING, Plan, Team
 
 cdef Plan _plan_for(Partial partial)
 cdef bint _goes_round(Partial partial) except -1

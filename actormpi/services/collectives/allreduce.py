@@ -18,13 +18,14 @@ from actormpi.base.operation import Operation
 from actormpi.services.collectives.broadcast import spread
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.partial import ArrayPartial, Partial
-from actormpi.services.collectives.reduce import gather_up
+from actormpi.services.collectives.reduce import follow, gather_up
+from actormpi.services.collectives.steps import across
 from actormpi.services.collectives.team import Plan, Team
 
 if not cython.compiled:
     from actormpi.services.collectives.operands import operand, parts_of
     from actormpi.services.collectives.reduce import is_segmented
-    from actormpi.services.collectives.team import DOUBLING, IN_ORDER, REDUCTION, RING
+    from actormpi.services.collectives.team import ALL_BY_TREE, ALL_IN_ORDER, DOUBLING, RING
 
 
 def barrier(collective: Collective, data: None, out: None) -> Any:
@@ -43,29 +44,10 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
     partial: Partial
     for partial in parts_of(whole):
         plan: Plan = _plan_for(partial)
-        segmented: cython.bint = is_segmented(partial) and (
-            plan.parent >= 0 or len(plan.children) > 0
-        )
-        if segmented:
-            await gather_up(cython.cast(ArrayPartial, partial), plan)
+        if _goes_round(partial) or is_segmented(partial):
+            await _in_stages(cython.cast(ArrayPartial, partial), plan)
         else:
-            for child in plan.children:
-                await partial.take(child)
-        if plan.parent < 0 and _goes_round(partial):
-            await _ring(cython.cast(ArrayPartial, partial), plan.peers)
-        elif plan.parent < 0:
-            for partner in plan.peers:
-                send: Operation = partial.offer(partner)
-                await partial.take(partner)
-                await send
-        elif not segmented:
-            await partial.offer(plan.parent)
-            await partial.adopt(plan.parent)
-        if segmented:
-            await _hand_down(cython.cast(ArrayPartial, partial), plan)
-        else:
-            for child in reversed(plan.children):
-                partial.offer(child)
+            await follow(partial, plan.steps)
             await partial.keep()
     if last:
         await collective.drain()
@@ -80,16 +62,25 @@ def _plan_for(partial: Partial) -> Plan:
     collective: Collective = partial.collective
     if _goes_round(partial):
         return collective.team.plan(RING, 0)
-    if partial.portable and collective.team.doubles:
+    if partial.portable:
         return collective.team.plan(DOUBLING, 0)
-    return collective.team.plan(REDUCTION if partial.commutes else IN_ORDER, 0)
+    return collective.team.plan(ALL_BY_TREE if partial.commutes else ALL_IN_ORDER, 0)
 
 
-async def _hand_down(partial: ArrayPartial, plan: Plan) -> None:
+async def _in_stages(partial: ArrayPartial, plan: Plan) -> None:
     assert partial.home is not None
+    in_tree: cython.bint = plan.parent >= 0 or len(plan.children) > 0
+    if in_tree:
+        await gather_up(partial, plan)
     if plan.parent < 0:
+        await (
+            _ring(partial, plan.peers)
+            if _goes_round(partial)
+            else follow(partial, across(plan.peers))
+        )
         await partial.keep()
-    await spread(partial.collective, plan, partial.home, partial.segment_size())
+    if in_tree:
+        await spread(partial.collective, plan, partial.home, partial.segment_size())
 
 
 async def _ring(partial: ArrayPartial, ring: list[int]) -> None:

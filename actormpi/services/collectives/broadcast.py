@@ -18,7 +18,7 @@ from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
 from actormpi.base.outs import as_out
 from actormpi.base.payload import Payload
-from actormpi.services.collectives.collective import Bell, Collective, Piece
+from actormpi.services.collectives.collective import Bell, Collective, Driver, Piece
 from actormpi.services.collectives.team import Plan, Team
 
 if not cython.compiled:
@@ -43,7 +43,7 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
                 f"Write `await comm.bcast(array, {collective.root}, out=array)`, or pass None "
                 "and use the result."
             )
-        return relay(collective, plan, checked(out), True)
+        return relay(collective, plan, expect(collective, plan, checked(out)), True)
     payload: Payload = collective.encode(data)
     copy: Piece | None = None
     if out is not None and out is not data:
@@ -52,7 +52,7 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
             payload.release()
         copy = collective.receive(collective.root, out)
         collective.send(collective.root, payload)
-    return _originate(collective, plan, payload, data, copy)
+    return originate(collective, plan, payload, data, copy)
 
 
 def checked(out: Any) -> Any:
@@ -60,7 +60,7 @@ def checked(out: Any) -> Any:
     return out if out is None or is_writable_array(out) else as_out(out)
 
 
-async def _originate(
+async def originate(
     collective: Collective, plan: Plan, payload: Payload, data: Any, copy: Piece | None
 ) -> Any:
     size: cython.Py_ssize_t = announce(collective, plan, payload)
@@ -72,26 +72,34 @@ async def _originate(
     return data if copy is None else copy.result()
 
 
-async def relay(collective: Collective, plan: Plan, out: Any, last: cython.bint) -> Any:
-    """Receive a broadcast and pass it on. Return the value if `last`, else its piece."""
+def expect(collective: Collective, plan: Plan, out: Any) -> Opening:
     opening: Opening = Opening.__new__(Opening)
     opening.out = out
     opening.whole = len(plan.children) > 0
-    await collective.post(opening, plan.parent)
+    collective.post(opening, plan.parent)
+    return opening
+
+
+async def relay(collective: Collective, plan: Plan, opening: Opening, last: cython.bint) -> Any:
+    """Receive a broadcast and pass it on. If it is the `last` transfer, return the value."""
+    await opening
     assert opening.payload is not None
-    if opening.payload.form == HEADER:
+    if opening.is_header():
         opening.unfold()
     size: cython.Py_ssize_t = announce(collective, plan, opening.payload)
     if size:
         await spread(collective, plan, opening.payload, size)
     if not last:
-        return opening
+        return None
     await collective.drain()
     return opening.result()
 
 
-class Opening(Piece):
+class Opening(Driver):
     """The first message of a broadcast: the value, or its header."""
+
+    def is_header(self) -> cython.bint:
+        return self.payload is not None and self.payload.form == HEADER
 
     def unfold(self) -> cython.int:
         """Make room for the value that the header announces."""

@@ -11,6 +11,8 @@ from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
 from actormpi.services.collectives.team cimport Team
 
+cdef class Collective
+
 cdef class Piece(Receive):
     cdef bint whole
     cdef bint lent
@@ -18,6 +20,11 @@ cdef class Piece(Receive):
     cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
     cdef int land(self, int form, bytes meta, Py_ssize_t nbytes, Payload held) except -1
     cpdef object result(self)
+
+cdef class Driver(Piece):
+    cdef bint last
+
+    cdef int proceed(self, Collective collective) except -1
 
 @cython.final
 cdef class Bell(Operation):
@@ -35,7 +42,8 @@ cdef class Collective(Routine):
     cdef public unsigned int common
     cdef readonly object subject
     cdef readonly list[Operation] sends
-    cdef readonly list[Piece] receives
+    cdef list[Piece] receives
+    cdef Driver driver
     cdef Py_ssize_t tracked
     cdef public object verdict
     cdef public bint settled
@@ -49,6 +57,9 @@ cdef class Collective(Routine):
     cdef Operation breathe(self, Operation operation)
     cpdef object drain(self)
     cdef Piece deliver(self, int form, bytes meta, bytes body, object out)
+    cdef int drive(self, Driver driver, long source) except -1
+    cdef int conclude(self, object value) except -1
+    cdef int _post(self, Piece piece, long source) except -1
     cdef int _track(self, Piece piece) except -1
     cdef int _prune(self) except -1
 

@@ -5,7 +5,8 @@ carries the signature, a hash of what the ranks must agree on, and is refused if
 
 An algorithm is a function `(collective, data, out)` that checks and captures its arguments
 and returns a coroutine. That coroutine sends and receives through the collective, awaits
-`drain()`, and only then builds its result, so that a bad `out` fails no other rank.
+`drain()`, and only then builds its result, so that a bad `out` fails no other rank. In place
+of a coroutine it may set a `driver`, or `conclude` at once, and return None.
 """
 
 from __future__ import annotations
@@ -70,6 +71,9 @@ class Piece(Receive):
             self.payload, self.out = aimed, None
         return 0
 
+    def is_unmatched(self) -> bool:
+        return self.posted
+
     def complete(self) -> cython.int:
         return self.finish()
 
@@ -83,6 +87,16 @@ class Piece(Receive):
     def abandon(self, plain: cython.bint) -> cython.bint:
         self.out = None
         return self.payload is None or self.payload.release()
+
+
+class Driver(Piece):
+    """A receive that takes the place of a collective's coroutine."""
+
+    last: cython.bint  # Once it has finished, `proceed` will start no transfer.
+
+    def proceed(self, collective: Collective) -> cython.int:
+        """Go on until the collective has concluded, has a coroutine, or waits for this receive."""
+        return 0
 
 
 class Bell(Operation):
@@ -114,7 +128,8 @@ class Collective(Routine):
     common: cython.uint  # If ranks rightly differ in `signature`, the part that they share.
     subject: Any  # The data, for `describe`.
     sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
-    receives: list[Piece] | None  # All that are unfinished or hold an `out`, and maybe more.
+    receives: list[Piece] | None
+    driver: Driver | None
     tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
     verdict: Exception | None  # Another rank's failure, which ends this call too.
     settled: cython.bint  # No other rank waits for this one any more.
@@ -156,15 +171,53 @@ class Collective(Routine):
         return self.post(piece, source)
 
     def post(self, piece: Piece, source: cython.long) -> Piece:
+        if self.released:
+            piece.out = None
+        self._track(piece)
+        self._post(piece, source)
+        return piece
+
+    def drive(self, driver: Driver, source: cython.long) -> cython.int:
+        """Post the driver. If it does not finish at once, `proceed` is called when it does."""
+        self._post(driver, source)
+        return 0 if driver.finished else driver.listen(self)
+
+    def conclude(self, value: Any) -> cython.int:
+        """End a call that has no coroutine, once its sends are over."""
+        self.settled = True
+        self.driver = None
+        if self.sends is not None:
+            self.coroutine = _all(self.sends, value)
+            return 0
+        self.value = value
+        return self.finish()
+
+    def step(self) -> object:
+        if self.coroutine is None and self.driver is not None and not self.finished:
+            driver: Driver = self.driver
+            try:
+                driver.proceed(self)
+            except Exception as error:
+                self.fail(error)
+        return None if self.coroutine is None else Routine.step(self)
+
+    def notify(self, operation: Operation) -> cython.int:
+        driver: Driver | None = self.driver
+        if operation is driver and self.coroutine is None and driver.last and driver.error is None:
+            self.step()
+            return 0
+        return Routine.notify(self, operation)
+
+    def pieces(self) -> list[Piece]:
+        """Return all receives that are unfinished or hold an `out`, and maybe more."""
+        return [*(self.receives or ()), *(() if self.driver is None else (self.driver,))]
+
+    def _post(self, piece: Piece, source: cython.long) -> cython.int:
         if self.verdict is not None:
             raise self.verdict
         piece.expect(self.channel, source, self.tag)
         piece.signature = self.signature
-        if self.released:
-            piece.out = None
-        self._track(piece)
-        self.team.actor.post(piece)
-        return piece
+        return self.team.actor.inbox.post(piece)
 
     def breathe(self, operation: Operation) -> Operation:
         """Return `operation` to await in a long loop, or a pause if that would starve others."""
@@ -175,7 +228,7 @@ class Collective(Routine):
     def drain(self) -> Any:
         """Say that all transfers have been started, and return what waits for the sends."""
         self.settled = True
-        return DONE if self.sends is None else _all(self.sends)
+        return DONE if self.sends is None else _all(self.sends, None)
 
     def deliver(self, form: cython.int, meta: bytes, body: bytes, out: Any) -> Piece:
         """Return a finished piece for a value that has come inside another."""
@@ -213,7 +266,7 @@ class Collective(Routine):
             return True
         done: cython.bint = Routine.abandon(self, plain)
         piece: Piece
-        for piece in self.receives or ():
+        for piece in self.pieces():
             done &= piece.abandon(False)
         return done
 
@@ -230,7 +283,7 @@ class Collective(Routine):
         return f"{NAMES[self.kind]}({', '.join(details)})"
 
     def needs(self) -> Iterable[int]:
-        transfers = [*(self.receives or ()), *(self.sends or ())]
+        transfers = [*self.pieces(), *(self.sends or ())]
         return {
             rank for transfer in transfers if not transfer.finished for rank in transfer.needs()
         }
@@ -261,8 +314,8 @@ def begin(
     collective.root = root
     collective.op = op
     collective.subject = None if op is None else data
-    collective.signature = extended(kind << SHIFT, team.seed)
-    collective.sign((root + 1) << 4 | (0 if op is None else op.code))
+    facts: cython.size_t = (root + 1) << 4 | (0 if op is None else op.code)
+    collective.signature = extended(extended(kind << SHIFT, team.seed), facts)
     questions = team.watch.catch_up(collective) if team.early else None
     try:
         coroutine = algorithm(collective, data, out)
@@ -270,7 +323,10 @@ def begin(
         collective.fail(error)
         raise
     else:
-        collective.start(channel.scope, coroutine)
+        if not collective.finished:
+            collective.start(
+                channel.scope, collective.coroutine if coroutine is None else coroutine
+            )
     finally:
         if questions is not None:
             team.watch.answer_all(questions)
@@ -296,7 +352,7 @@ def extended(signature: cython.uint, fact: cython.size_t) -> cython.uint:
     return signature & ~mask | mixed & mask
 
 
-async def _all(sends: list[Operation]) -> None:
+async def _all(sends: list[Operation], value: Any) -> Any:
     """Wait for every send, and then raise the first error: one dead rank stops no other."""
     bell: Bell = Bell.__new__(Bell)
     for send in sends:
@@ -305,3 +361,4 @@ async def _all(sends: list[Operation]) -> None:
         await bell
     for send in sends:
         await send
+    return value

@@ -26,7 +26,7 @@ if not cython.compiled:
     from actormpi.base.codec import PICKLED
     from actormpi.base.kernel import touches
     from actormpi.base.native import blank_bytes, bytes_address
-    from actormpi.services.collectives.broadcast import announce, checked
+    from actormpi.services.collectives.broadcast import announce, checked, expect
     from actormpi.services.collectives.partial import value_partial
     from actormpi.services.collectives.team import BROADCAST
 
@@ -134,7 +134,8 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
             piece = collective.deliver(entry[0], entry[1], entry[2], slots.next_out())
         elif source != collective.channel.rank:
             plan: Plan = collective.team.plan(BROADCAST, source)
-            piece = await relay(collective, plan, slots.next_out(), False)
+            piece = expect(collective, plan, slots.next_out())
+            await relay(collective, plan, piece, False)
         else:
             plan = collective.team.plan(BROADCAST, source)
             size: cython.Py_ssize_t = announce(collective, plan, own)

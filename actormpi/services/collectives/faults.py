@@ -67,7 +67,7 @@ class Watch:
         if error is collective.verdict:
             error.args = (f"rank {channel.rank} cannot finish {collective.describe()}: {error}",)
         notice = _notice(collective, error)
-        for receive in collective.receives or ():
+        for receive in collective.pieces():
             receive.cancel()
         everyone = isinstance(error, CollectiveMismatchError)
         if (collective.settled and not everyone) or isinstance(error, _KNOWN_TO_ALL):
@@ -226,7 +226,7 @@ def _over(actor: Actor, source: int, value: tuple[Key, Notice | None]) -> None:
 def _unmatched(collective: Collective) -> list[Any]:
     sends: list[Any] = collective.sends or []
     return [
-        *(piece for piece in collective.receives or () if not piece.finished and not piece.frame),
+        *(piece for piece in collective.pieces() if piece.is_unmatched()),
         *(send for send in sends if not send.finished and send.unmatched),
     ]
 

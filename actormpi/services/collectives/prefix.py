@@ -10,50 +10,40 @@ from typing import Any
 
 import cython
 
-from actormpi.base.operation import Operation
 from actormpi.base.ops import store
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.exchange import own_row
 from actormpi.services.collectives.operands import Bundle
 from actormpi.services.collectives.partial import ArrayPartial, Partial
+from actormpi.services.collectives.reduce import follow
+from actormpi.services.collectives.team import Plan
 
 if not cython.compiled:
     from actormpi.base.kernel import touches
-    from actormpi.base.operation import DONE
     from actormpi.services.collectives.exchange import one_each
     from actormpi.services.collectives.operands import operand, parts_of
+    from actormpi.services.collectives.team import EXSCAN, SCAN
 
 
 def scan(collective: Collective, data: Any, out: Any) -> Any:
-    return _scan(collective, operand(collective, data, out, True), 0)
+    return _scan(operand(collective, data, out, True), collective.team.plan(SCAN, 0))
 
 
 def exscan(collective: Collective, data: Any, out: Any) -> Any:
-    return _scan(collective, operand(collective, data, out, collective.channel.rank > 0), 1)
+    plan: Plan = collective.team.plan(EXSCAN, 0)
+    return _scan(operand(collective, data, out, plan.yields), plan)
 
 
-async def _scan(collective: Collective, whole: Partial, first: cython.long) -> Any:
-    """Double the run of ranks that each has folded, in log n steps, a segment at a time.
-
-    For an exscan, `first` is 1: the operands move up by one rank, and rank 0 drops out.
-    """
-    rank: cython.long = collective.channel.rank
-    size: cython.long = collective.channel.size
+async def _scan(whole: Partial, plan: Plan) -> Any:
+    collective: Collective = whole.collective
     partial: Partial
     for partial in _segments(whole):
-        distance: cython.long = 1
-        if first:
-            send: Operation = partial.offer(rank + 1) if rank + 1 < size else DONE
-            await (partial.adopt(rank - 1) if rank else DONE)
-            await send
-        while rank >= first and distance < size:
-            send = partial.offer(rank + distance) if rank + distance < size else DONE
-            await (partial.take(rank - distance) if rank - distance >= first else DONE)
-            await send
-            distance *= 2
+        await follow(partial, plan.steps)
         await collective.breathe(partial.keep())
+        if collective.sends:  # A segment at a time keeps the scratch memory small.
+            await collective.sends[-1]
     await collective.drain()
-    return whole.result() if rank >= first else None
+    return whole.result() if plan.yields else None
 
 
 @cython.cfunc

@@ -18,9 +18,10 @@ from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.team import Plan, Team
 
 if not cython.compiled:
+    from actormpi.base.operation import DONE
     from actormpi.services.collectives.collective import has_room
     from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.team import IN_ORDER, REDUCTION
+    from actormpi.services.collectives.team import HAND, IN_ORDER, OFFER, REDUCTION, TAKE
 
 LOOKAHEAD = cython.declare(cython.Py_ssize_t, 8 << 20)
 
@@ -39,14 +40,25 @@ async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
         if is_segmented(partial):
             await gather_up(cython.cast(ArrayPartial, partial), plan)
             continue
-        for child in plan.children:
-            await partial.take(child)
-        if plan.parent < 0:
-            await partial.keep()
-        else:
-            partial.offer(plan.parent, collective.team.synchronous and not plan.children)
+        await follow(partial, plan.steps)
+        await partial.keep()
     await collective.drain()
     return whole.result() if plan.parent < 0 else None
+
+
+async def follow(partial: Partial, steps: list[int]) -> None:
+    """Take steps as `steps.py` lists them."""
+    send: Operation = DONE
+    step: cython.long
+    for step in steps:
+        if step & 3 == OFFER:
+            send = partial.offer(step >> 2)
+        elif step & 3 == HAND:
+            leaf: cython.bint = step == steps[0]
+            await partial.offer(step >> 2, leaf and partial.collective.team.synchronous)
+        else:
+            await (partial.take(step >> 2) if step & 3 == TAKE else partial.adopt(step >> 2))
+            await send
 
 
 def is_segmented(partial: Partial) -> cython.bint:

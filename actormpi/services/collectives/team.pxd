@@ -3,13 +3,16 @@ cimport cython
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.channel cimport Channel
 
-cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING
+cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN
+cdef int OFFER, HAND, TAKE
 
 @cython.final
 cdef class Plan:
     cdef readonly long parent
     cdef readonly list children
     cdef readonly list peers
+    cdef list[int] steps
+    cdef bint yields
 
 @cython.final
 cdef class Team:
@@ -26,7 +29,7 @@ cdef class Team:
     cdef readonly bint synchronous
     cdef readonly bint any_order
     cdef readonly Py_ssize_t ring_from
-    cdef readonly bint doubles
+    cdef Py_ssize_t script_limit
     cdef dict plans
     cdef object known_layout
 

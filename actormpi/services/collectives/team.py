@@ -17,27 +17,33 @@ import cython
 from actormpi.actor.actor import Actor
 from actormpi.actor.channel import Channel
 from actormpi.base.settings import Settings
+from actormpi.services.collectives import steps as listing
 from actormpi.services.collectives.faults import Watch, watch_of
 from actormpi.services.collectives.layout import Layout, doubling
 
-# What a plan is for. The last two are an allreduce's.
-BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING = 0, 1, 2, 3, 4
+# What a plan is for. Those from `DOUBLING` to `ALL_IN_ORDER` are an allreduce's.
+BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN = range(9)
+OFFER, HAND, TAKE = listing.OFFER, listing.HAND, listing.TAKE
 
 SEGMENT = 256 << 10  # A few of these fit into a core's cache.
 BANDWIDTH_FROM = 64 << 10
+SCRIPT_LIMIT = 4096  # Up to this size, copying an operand costs less than borrowing it.
 
 
 class Plan:
-    """One rank's part in a tree. In an allreduce, the ranks without a parent have `peers`."""
+    """One rank's part in a collective: its place in a tree, and its steps for whole operands."""
 
     parent: cython.long
     children: list[int]
-    peers: list[int]
+    peers: list[int]  # The other leaders of an allreduce: its partners, or the whole ring.
+    steps: list[int]
+    yields: cython.bint  # This rank gets a result.
 
-    def __init__(self, parent: int, children: list[int], peers: list[int]) -> None:
+    def __init__(self, parent: int, children: list[int]) -> None:
         self.parent = parent
         self.children = children
-        self.peers = peers
+        self.peers = []
+        self.yields = True
 
 
 class Team:
@@ -54,7 +60,7 @@ class Team:
     synchronous: cython.bint
     any_order: cython.bint
     ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
-    doubles: cython.bint
+    script_limit: cython.Py_ssize_t
     plans: dict[int, Plan]
     known_layout: Layout | None
 
@@ -75,7 +81,8 @@ class Team:
         self.any_order = settings.reduce_order == "arrival"
         algorithm = settings.allreduce_algorithm
         self.ring_from = {"auto": BANDWIDTH_FROM, "bandwidth": 1}.get(algorithm, sys.maxsize)
-        self.doubles = algorithm != "tree"
+        limit = min(SCRIPT_LIMIT, self.segment_size, self.ring_from - 1)
+        self.script_limit = -1 if self.synchronous else limit
         self.plans = {}
 
     def layout(self) -> Layout:
@@ -91,25 +98,37 @@ class Team:
         return self.known_layout
 
     def plan(self, purpose: cython.int, root: cython.long) -> Plan:
-        key = root * 8 + purpose
+        key = root * 16 + purpose
         plan: Plan | None = self.plans.get(key)
         if plan is None:
             plan = self.plans[key] = self._make_plan(purpose, root)
         return plan
 
     def _make_plan(self, purpose: cython.int, root: cython.long) -> Plan:
-        layout, rank, settings = self.layout(), self.channel.rank, self.settings
+        rank, settings = self.channel.rank, self.settings
+        if purpose >= SCAN:
+            plan: Plan = Plan(-1, [])
+            plan.steps = listing.scan(rank, self.channel.size, purpose == EXSCAN)
+            plan.yields = purpose == SCAN or rank > 0
+            return plan
+        shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
+        if purpose in (IN_ORDER, ALL_IN_ORDER):
+            shape = "ordered"
+        if purpose == DOUBLING and settings.allreduce_algorithm == "tree":
+            purpose = ALL_BY_TREE
+        top, leaders = self.layout().summit() if purpose in (DOUBLING, RING) else (0, [])
+        plan = Plan(*self.layout().links(rank, root, shape, top))
+        if plan.parent < 0 and purpose == DOUBLING:
+            plan.parent, paired, plan.peers = doubling(leaders, rank)
+            plan.children += paired
+        plan.steps = listing.up(plan.parent, plan.children)
         if purpose < DOUBLING:
-            shape = (settings.bcast_algorithm, settings.reduce_algorithm, "ordered")[purpose]
-            return Plan(*layout.links(rank, root, shape), [])
-        top, leaders = layout.summit()
-        parent, children = layout.links(rank, 0, settings.reduce_algorithm, top)
-        if parent >= 0:
-            return Plan(parent, children, [])
-        if purpose == RING:
-            return Plan(parent, children, leaders)
-        parent, paired, partners = doubling(leaders, rank)
-        return Plan(parent, children + paired, partners)
+            plan.yields = plan.parent < 0
+        else:
+            plan.steps += listing.across(plan.peers) + listing.down(plan.parent, plan.children)
+        if plan.parent < 0 and purpose == RING:
+            plan.peers = leaders
+        return plan
 
 
 def _layouts(hosts: Sequence[int], processes: Sequence[int]) -> Any:

@@ -1,0 +1,33 @@
+cimport cython
+
+from actormpi.base.arrays cimport (
+    array_address, array_nbytes, dtype_code, is_contiguous, is_writable_array,
+)
+from actormpi.base.codec cimport encode
+from actormpi.base.frame cimport Frame
+from actormpi.base.kernel cimport Kernel, alike, dtype_of, empty_like, fingerprint
+from actormpi.base.native cimport blank_bytes, copy
+from actormpi.base.ops cimport Op
+from actormpi.base.payload cimport Payload, of_bytes
+from actormpi.services.collectives.broadcast cimport Opening, announce
+from actormpi.services.collectives.collective cimport Collective, Driver
+from actormpi.services.collectives.team cimport (
+    BROADCAST, DOUBLING, EXSCAN, REDUCTION, SCAN, TAKE, Plan, Team,
+)
+
+@cython.final
+cdef class Script(Driver):
+    cdef list[int] steps
+    cdef Py_ssize_t position
+    cdef Kernel kernel
+    cdef Payload buffer
+    cdef Py_ssize_t capacity
+    cdef bint folds
+    cdef bint left
+
+@cython.final
+cdef class Arriving(Opening):
+    cdef Plan plan
+
+cdef Script _script(Collective collective, Plan plan, Py_ssize_t nbytes)
+cdef bint _reduces(Collective collective, int purpose, object data, object out) except -1

@@ -1,0 +1,205 @@
+"""Run the collectives of small arrays without a coroutine, which would cost more than they do.
+
+Each function here follows the same plan and sends the same messages as its general namesake,
+to which it leaves all other arguments. So ranks need not agree on which of the two runs.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+
+from actormpi.base.frame import Frame
+from actormpi.base.kernel import Kernel
+from actormpi.base.ops import Op
+from actormpi.base.payload import Payload
+from actormpi.services.collectives import allreduce as everywhere
+from actormpi.services.collectives import broadcast, prefix
+from actormpi.services.collectives import reduce as rooted
+from actormpi.services.collectives.broadcast import Opening
+from actormpi.services.collectives.collective import Collective, Driver
+from actormpi.services.collectives.team import Plan, Team
+
+if not cython.compiled:
+    from actormpi.base.arrays import (
+        array_address,
+        array_nbytes,
+        dtype_code,
+        is_contiguous,
+        is_writable_array,
+    )
+    from actormpi.base.codec import encode
+    from actormpi.base.kernel import alike, dtype_of, empty_like, fingerprint
+    from actormpi.base.native import blank_bytes, copy
+    from actormpi.base.payload import of_bytes
+    from actormpi.services.collectives.broadcast import announce
+    from actormpi.services.collectives.team import (
+        BROADCAST,
+        DOUBLING,
+        EXSCAN,
+        REDUCTION,
+        SCAN,
+        TAKE,
+    )
+
+
+class Script(Driver):
+    """Follows a plan's steps on a copy of the operand. It is the receive of each step in turn."""
+
+    steps: list[int]
+    position: cython.Py_ssize_t
+    kernel: Kernel
+    buffer: Payload
+    capacity: cython.Py_ssize_t
+    folds: cython.bint
+    left: cython.bint
+
+    def proceed(self, collective: Collective) -> cython.int:
+        global _spare
+        while self.finished:
+            if self.error is not None:
+                raise self.error
+            if self.position == len(self.steps):
+                result = self.out
+                self.out = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
+                if result is not None:
+                    copy(array_address(result), self.buffer.address, self.buffer.nbytes)
+                _spare = self
+                return collective.conclude(result)
+            step: cython.long = self.steps[self.position]
+            self.position += 1
+            if step & 3 >= TAKE:
+                self.folds = step & 3 == TAKE
+                self.left = step >> 2 < collective.channel.rank
+                self.last = self.position == len(self.steps)
+                self.finished = False
+                collective.drive(self, step >> 2)
+            elif not collective.send(step >> 2, self.buffer).finished:
+                sent: Payload = self.buffer  # It belongs to that send now.
+                self.buffer, self.capacity = of_bytes(blank_bytes(sent.nbytes)), sent.nbytes
+                copy(self.buffer.address, sent.address, sent.nbytes)
+        return 0
+
+    def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        return self.check(frame, self.buffer.nbytes)
+
+    def absorb(
+        self, offset: cython.Py_ssize_t, address: cython.size_t, nbytes: cython.Py_ssize_t
+    ) -> cython.int:
+        own: cython.size_t = self.buffer.address + offset
+        if not self.folds or not nbytes:
+            copy(own, address, nbytes)
+        elif self.left:
+            self.kernel.apply(address, own, own, nbytes // self.kernel.itemsize)
+        else:
+            self.kernel.apply(own, address, own, nbytes // self.kernel.itemsize)
+        return 0
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        if self.out is not None:
+            self.out = empty_like(self.out)
+        return True
+
+
+_spare = cython.declare(Script, None)  # The last one that ran to its end.
+
+
+def _script(collective: Collective, plan: Plan, nbytes: cython.Py_ssize_t) -> Script:
+    global _spare
+    script: Script | None = _spare
+    _spare = None
+    if script is None or script.capacity < nbytes:
+        script = Script.__new__(Script)
+        script.capacity = max(nbytes, 64)
+        script.buffer = of_bytes(blank_bytes(script.capacity))
+        script.finished = True
+    script.buffer.nbytes = nbytes
+    script.steps = plan.steps
+    script.position = 0
+    collective.driver = script
+    return script
+
+
+def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -> cython.bint:
+    """Give the collective a script if these arguments allow it, and say whether they did."""
+    op: Op | None = collective.op
+    team: Team = collective.team
+    if op is None or not op.code or not op.elementwise or dtype_code(data) < 0:
+        return False
+    nbytes: cython.Py_ssize_t = array_nbytes(data)
+    if nbytes > team.script_limit or not is_contiguous(data):
+        return False
+    if out is not None and not (is_writable_array(out) and is_contiguous(out) and alike(data, out)):
+        return False
+    kernel: Kernel = op.kernel(dtype_of(data))
+    if not kernel.portable:
+        return False
+    collective.sign(fingerprint(data))
+    plan: Plan = team.plan(purpose, max(collective.root, 0))
+    script: Script = _script(collective, plan, nbytes)
+    script.kernel = kernel
+    copy(script.buffer.address, array_address(data), nbytes)
+    if plan.yields:
+        script.out = empty_like(data) if out is None else out
+    return True
+
+
+def barrier(collective: Collective, data: None, out: None) -> Any:
+    _script(collective, collective.team.plan(DOUBLING, 0), 0)
+
+
+def allreduce(collective: Collective, data: Any, out: Any) -> Any:
+    if not _reduces(collective, DOUBLING, data, out):
+        return everywhere.allreduce(collective, data, out)
+
+
+def reduce(collective: Collective, data: Any, out: Any) -> Any:
+    if not _reduces(collective, REDUCTION, data, out):
+        return rooted.reduce(collective, data, out)
+
+
+def scan(collective: Collective, data: Any, out: Any) -> Any:
+    if not _reduces(collective, SCAN, data, out):
+        return prefix.scan(collective, data, out)
+
+
+def exscan(collective: Collective, data: Any, out: Any) -> Any:
+    if not _reduces(collective, EXSCAN, data, out):
+        return prefix.exscan(collective, data, out)
+
+
+def bcast(collective: Collective, data: Any, out: Any) -> Any:
+    plan: Plan = collective.team.plan(BROADCAST, collective.root)
+    if plan.parent < 0 and (out is None or out is data):
+        payload: Payload = encode(data)
+        if payload.nbytes > collective.team.segment_size:
+            return broadcast.originate(collective, plan, collective.borrow(payload), data, None)
+        announce(collective, plan, payload)
+        if collective.sends is not None:
+            collective.borrow(payload)
+        collective.conclude(data)
+    elif plan.parent >= 0 and (is_writable_array(out) or (out is None and data is None)):
+        arriving: Arriving = Arriving.__new__(Arriving)
+        arriving.out = out
+        arriving.plan = plan
+        arriving.whole = len(plan.children) > 0
+        arriving.last = not arriving.whole
+        collective.driver = arriving
+    else:
+        return broadcast.bcast(collective, data, out)
+
+
+class Arriving(Opening):
+    plan: Plan
+
+    def proceed(self, collective: Collective) -> cython.int:
+        if self.channel is None:
+            collective.drive(self, self.plan.parent)
+        if not self.finished:
+            return 0
+        if self.last and self.error is None and not self.is_header():
+            collective.settled = True
+            return collective.conclude(self.result())
+        collective.coroutine = broadcast.relay(collective, self.plan, self, True)
+        return 0
