@@ -1,8 +1,8 @@
 cimport cython
 
 from actormpi.base.arrays cimport array_address, array_at
-from actormpi.base.frame cimport Frame, read_frame
-from actormpi.base.native cimport bytes_at, copy, load, store
+from actormpi.base.frame cimport DATA, Frame, read_frame
+from actormpi.base.native cimport bytes_at, load, store
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
 
@@ -26,7 +26,6 @@ cdef class ZmqLink(Link):
     cdef readonly size_t acknowledged
     cdef size_t received
     cdef size_t reported
-    cdef size_t urged
     cdef bint prompt
     cdef object receipts
     cdef long last_message
@@ -48,7 +47,6 @@ cdef class Switchboard:
     cdef ZmqLink poller
     cdef readonly long messages
     cdef object buffer
-    cdef object spare
     cdef ZmqLink sender
     cdef size_t cursor
     cdef size_t end

@@ -28,13 +28,13 @@ from actormpi.base.errors import ProtocolError, report
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload, Pin
 from actormpi.transport.link import Hub, Link, Stream
-from actormpi.transport.zmq_sockets import LARGEST_PART, Address, Sockets
+from actormpi.transport.zmq_sockets import Address, Sockets
 from actormpi.transport.zmq_watch import Peer, Watch
 
 if not cython.compiled:
     from actormpi.base.arrays import array_address, array_at
-    from actormpi.base.frame import read_frame
-    from actormpi.base.native import bytes_at, copy, load, store
+    from actormpi.base.frame import DATA, read_frame
+    from actormpi.base.native import bytes_at, load, store
 
 FIRST = cython.declare(cython.size_t, 1)
 BODY = cython.declare(cython.size_t, 2)
@@ -42,7 +42,10 @@ URGENT = cython.declare(cython.size_t, 4)
 PREFIX = cython.declare(cython.Py_ssize_t, 32)
 BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
 WINDOW = cython.declare(cython.size_t, 8 << 20)
+EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)  # Above this, asking first costs little.
 CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
+# A longer stream lends its memory to ZeroMQ, and so ends only with an acknowledgement.
+LARGEST_COPY = cython.declare(cython.Py_ssize_t, 256 << 10)
 LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
 
 _BYTE = np.dtype(np.uint8)
@@ -74,7 +77,6 @@ class ZmqLink(Link):
     acknowledged: cython.size_t
     received: cython.size_t
     reported: cython.size_t  # What the peer has been told of `received`.
-    urged: cython.size_t  # The position after the last URGENT message.
     prompt: cython.bint  # The stream being put was started by this very call.
     receipts: deque[tuple[int, Loan | Stream]]  # What ends once a position is acknowledged.
     last_message: cython.long  # The switchboard's count when this link last had one.
@@ -85,6 +87,7 @@ class ZmqLink(Link):
         self.switchboard = switchboard
         self.peer = peer
         self.chunk_limit = CHUNK
+        self.eager_limit = EAGER
         self.receipts = deque()
 
     def dial(self) -> None:
@@ -118,19 +121,19 @@ class ZmqLink(Link):
         # A message costs two threads a wake-up, so chunks are larger than a ring's.
         run: cython.Py_ssize_t = stream.payload.run(stream.offset)
         frame.nbytes = min(run, stream.end - stream.offset, self.chunk_limit)
-        if frame.nbytes <= self.whole_limit:
+        last: cython.bint = stream.offset + frame.nbytes == stream.end
+        urgent: cython.bint = last and self._needs_receipt(stream)
+        if frame.nbytes <= self.whole_limit and not urgent:
             return self.put(frame)
         if self.batched:
             self._transmit(0, None, True)
         loan: Loan = Loan.__new__(Loan)
         owner: object = None
-        if frame.nbytes >= LEAST_LOAN and stream.end > self.eager_limit:
+        if frame.nbytes >= LEAST_LOAN and stream.end > LARGEST_COPY:
             owner = stream.payload.pin(stream.offset, loan)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
         frame.write_head(self.batch_address + PREFIX)
         self.batched = frame.head_size()
-        last: cython.bint = stream.offset + frame.nbytes == stream.end
-        urgent: cython.bint = last and self._needs_receipt(stream)
         self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
         if owner is not None:
             loan.payload = stream.payload
@@ -149,8 +152,6 @@ class ZmqLink(Link):
     def end_stream(self, stream: Stream) -> cython.int:
         if stream.finished or not self._needs_receipt(stream):
             return stream.finish()
-        if self.batched or self.urged != self.sent:
-            self._transmit(URGENT, None, True)
         self.receipts.append((self.sent, stream))
         return 0
 
@@ -194,7 +195,7 @@ class ZmqLink(Link):
 
     def _needs_receipt(self, stream: Stream) -> cython.bint:
         """Say whether the stream may have lent memory, or the closing farewell may overtake it."""
-        return stream.end > self.eager_limit or not self.prompt
+        return stream.end > (LARGEST_COPY if self.prompt else 0)
 
     def _transmit(self, flags: cython.size_t, part: object, copy_part: cython.bint) -> cython.int:
         """Send the batch, and `part` behind it."""
@@ -215,8 +216,6 @@ class ZmqLink(Link):
                 self.caller.send(part, _LAST, copy_part)
         except zmq.Again:
             pass  # The connection has ended, as its monitor is about to tell.
-        if flags & URGENT:
-            self.urged = self.sent
         return 0
 
     def _take_prefix(self, address: cython.size_t, nbytes: cython.size_t) -> cython.int:
@@ -253,7 +252,6 @@ class Switchboard:
     poller: ZmqLink | None  # The one link whose `poll` serves all.
     messages: cython.long
     buffer: Any
-    spare: Any  # For a body that arrives misaligned.
     # The message in hand: its sender, the frames not yet delivered, and a separate body.
     sender: ZmqLink | None
     cursor: cython.size_t
@@ -268,7 +266,6 @@ class Switchboard:
         self.listener = sockets.listener
         self.links = {}
         self.buffer = np.empty(BATCH, _BYTE)
-        self.spare = np.empty(LARGEST_PART, _BYTE)
 
     def add(self, ranks: range, address: Address) -> ZmqLink:
         """Return the link to the process that listens at `address`."""
@@ -345,13 +342,10 @@ class Switchboard:
             return self.hub.receive(link, frame)
         # Whatever the header claims, `buffer` is long enough for the longest meta.
         frame = read_frame(self.cursor, self.end - self.cursor + len(body))
-        if frame.body != self.end or frame.body_size() != len(body) or len(body) > LARGEST_PART:
+        if frame.kind != DATA or frame.body != self.end or frame.body_size() != len(body):
             raise ProtocolError(f"a body of {len(body)} bytes does not fit its header")
         self.cursor = self.end
         frame.body = array_address(body)
-        if frame.body & 15:
-            copy(array_address(self.spare), frame.body, frame.nbytes)
-            frame.body = array_address(self.spare)
         return self.hub.receive(link, frame)
 
     def _give_up_one(self, waiting: cython.bint) -> cython.bint:
