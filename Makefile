@@ -36,3 +36,4 @@ clean:
 
 actormpi/_built.json: .venv/installed $(SOURCES)
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q actormpi launcher

@@ -162,7 +162,7 @@ class Inbox:
             self._meet(arrival, successor)
         else:
             arrival.queued = True
-            self.unexpected.add_first(arrival)
+            self.unexpected.put_back(arrival, arrival.frame.serial)
 
     def discard(self, arrival: Arrival) -> cython.int:
         """Consume a message unread. What is still to come of it is dropped."""
@@ -254,7 +254,7 @@ class Inbox:
             arrival: Arrival = next(iter(self.offers))
             if self.pooled + cost_of(arrival.frame) > self.pool:
                 return 0
-            if arrival.frame.nbytes > MODEST and not self.node.parked:
+            if arrival.frame.nbytes > MODEST and not self.node.is_waiting():
                 return 0
             if now() < arrival.since + SOON // 2:
                 return self.node.remind(SOON)
@@ -401,6 +401,7 @@ class Inbox:
         text = f"rank {channel.rank}'s {receive.describe()} has no other rank left to send to it"
         if receive.others_only:
             return DeadlockError(f"{text}.")
-        if channel.size > 1 and channel.purpose == "messages":
+        if channel.size > 1 and channel.purpose == "messages" and not receive.reported:
+            receive.reported = True
             report(f"{text}. It waits on, in case another task of this rank sends.")
         return None

@@ -25,4 +25,5 @@ cdef class Posted(Tray):
 
 @cython.final
 cdef class Unexpected(Tray):
-    cdef int add_first(self, Operation entry) except -1
+    cdef dict returned
+    cdef bint unsorted

@@ -146,13 +146,34 @@ class Posted(Tray):
 class Unexpected(Tray):
     """Messages, each filed under all four patterns. A receive tries its own."""
 
-    def add_first(self, entry: Operation) -> cython.int:
-        """Put a message back, ahead of all others."""
+    returned: dict[Operation, int]  # Those put back, each with its place in the order of arrival.
+    unsorted: cython.bint
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.returned = {}
+
+    def put_back(self, entry: Operation, place: int) -> None:
+        """Return a message: ahead of those never taken, and in order among those put back."""
         self.count += 1
         self._file(entry)
-        for key in self._keys(entry):
-            self.index[key].move_to_end(entry, last=False)
-        return 0
+        self.returned[entry] = place
+        self.unsorted = True
+
+    def remove(self, entry: Operation) -> cython.int:
+        if self.returned:
+            self.returned.pop(entry, None)
+        return Tray.remove(self, entry)
+
+    def _look_up(
+        self, context: cython.size_t, source: cython.long, tag: cython.long
+    ) -> Operation | None:
+        if self.unsorted:
+            self.unsorted = False
+            for entry in sorted(self.returned, key=self.returned.__getitem__, reverse=True):
+                for key in self._keys(entry):
+                    self.index[key].move_to_end(entry, last=False)
+        return Tray._look_up(self, context, source, tag)
 
     def _keys(self, entry: Operation) -> list[Key]:
         context = entry.context

@@ -38,6 +38,7 @@ cdef class Receive(Operation):
     cdef public bint others_only
     cdef readonly Frame frame
     cdef public Arrival arrival
+    cdef bint reported
     cdef bint posted
     cdef bint decoded
     cdef object value

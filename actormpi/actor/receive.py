@@ -24,8 +24,8 @@ from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
-    from actormpi.base.codec import aim, allocate, decode, element_count, fits_exactly
     from actormpi.base.arrays import array_address
+    from actormpi.base.codec import aim, allocate, decode, element_count, fits_exactly
     from actormpi.base.native import copy
 
 
@@ -58,6 +58,7 @@ class Receive(Operation):
     others_only: cython.bint  # As a wildcard, it does not expect a message from its own rank.
     frame: Frame | None  # The envelope of its message, once matched.
     arrival: Arrival | None
+    reported: cython.bint
     posted: cython.bint
     decoded: cython.bint
     value: Any
@@ -73,7 +74,12 @@ class Receive(Operation):
     def take(self, frame: Frame) -> cython.int:
         """Take a message that has come whole. Most need no payload on their way into `out`."""
         out = self.out
-        if type(self) is Receive and not frame.signature and not self.signature and fits_exactly(frame.form, frame.meta, frame.nbytes, out):
+        if (
+            type(self) is Receive
+            and not frame.signature
+            and not self.signature
+            and fits_exactly(frame.form, frame.meta, frame.nbytes, out)
+        ):
             copy(array_address(out), frame.body, frame.nbytes)
             self.value, self.decoded, self.out = out, True, None
             return self.finish() if self.report_to is None else self.complete()

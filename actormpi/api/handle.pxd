@@ -17,9 +17,13 @@ cdef class Handle:
     cdef int turns
     cdef long since
     cdef Parked parked
+    cdef object task
+    cdef dict others
     cdef object thrown
 
     cdef object step(self)
+    cdef Handle _of_this_task(self)
+    cdef int _own(self) except -1
     cdef object _take_result(self)
     cdef object _yield_turn(self)
     cdef bint _resume(self) except -1

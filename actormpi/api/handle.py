@@ -7,7 +7,7 @@ one returns without a trip through the event loop, unless the loop is overdue.
 from __future__ import annotations
 
 import warnings
-from asyncio import CancelledError, InvalidStateError
+from asyncio import CancelledError, InvalidStateError, current_task
 from typing import Any
 
 import cython
@@ -39,6 +39,8 @@ class Handle:
     turns: cython.int
     since: cython.long
     parked: Parked | None
+    task: object  # The first to suspend on a request,
+    others: dict[object, Handle] | None  # and the handles of later ones.
     thrown: BaseException | None  # Raised as soon as the caller's arrays are free.
 
     def step(self) -> object:
@@ -73,8 +75,22 @@ class Handle:
         if self.turns < TURNS and not node.throttled:
             self.turns += 1
             return self._yield_turn()
+        self._own()
         self.parked = park(node, operation, self.scope, self.call)
         return self.parked.future
+
+    def _of_this_task(self) -> Handle:
+        """Return the handle that keeps the running task's wait. Several may await one request."""
+        if self.task is None:
+            return self
+        task = current_task()
+        if task is self.task:
+            return self
+        if self.others is None:
+            self.others = {}
+        if task not in self.others:
+            self.others[task] = _new_handle(self.scope, self.operation, self.call, False)
+        return self.others[task]
 
     def _take_result(self) -> Any:
         operation: Operation = self.operation
@@ -86,10 +102,16 @@ class Handle:
 
     def _yield_turn(self) -> Any:
         assert self.scope is not None
+        self._own()
         self.turning = True
         self.scope.node.runnable += 1
         self.scope.node.stir()
         return None
+
+    def _own(self) -> cython.int:
+        if not self.plain and self.task is None:
+            self.task = current_task()
+        return 0
 
     def _resume(self) -> cython.bint:
         """Undo the last suspension, and say whether there was one."""
@@ -106,8 +128,6 @@ class Handle:
     # The coroutine protocol. `install_slots` sends `await` and `next` straight to `step`.
 
     def __await__(self) -> Any:
-        if self.turning or self.parked is not None:  # Another task is waiting through this one.
-            return as_request(self.scope, self.operation, self.call)
         return self
 
     def send(self, value: None) -> object:
@@ -115,9 +135,10 @@ class Handle:
 
     def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> object:
         error = kind if error is None else error
-        self.thrown = error() if isinstance(error, type) else error
+        error = error() if isinstance(error, type) else error
         if self.scope is None:
-            raise self.thrown
+            raise error
+        self._of_this_task().thrown = error
         if self.plain and not self.operation.finished:
             self.operation.abandoned = True
         return self.send(None)
@@ -175,7 +196,7 @@ class Handle:
 
 @cython.cfunc
 def _step(handle: object) -> object:
-    return cython.cast(Handle, handle).step()
+    return cython.cast(Handle, handle)._of_this_task().step()
 
 
 @cython.cfunc
@@ -187,21 +208,26 @@ install_slots(Handle, _step, _collect)
 Request.register(Handle)
 
 
-def as_request(scope: Scope | None, operation: Operation, call: str) -> Any:
+def as_request(scope: Scope | None, operation: Operation, call: str) -> Request[Any]:
     """Return the `Request` of a nonblocking call."""
+    return _new_handle(scope, operation, call, False)  # type: ignore[return-value]
+
+
+def as_call(scope: Scope | None, operation: Operation, call: str) -> Request[Any]:
+    """Return what a plain call, such as `recv`, gives its caller to await."""
+    return _new_handle(scope, operation, call, True)  # type: ignore[return-value]
+
+
+@cython.cfunc
+@cython.inline
+def _new_handle(scope: Scope | None, operation: Operation, call: str, plain: cython.bint) -> Handle:
     handle: Handle = Handle.__new__(Handle)
     handle.operation = operation
     handle.scope = scope
     handle.call = call
+    handle.plain = plain
     if scope is not None and (not operation.finished or operation.error is not None):
         if operation.finished and operation.ledger is None:
             scope.unseen[operation] = None
         operation.ledger = scope.unseen
-    return handle
-
-
-def as_call(scope: Scope | None, operation: Operation, call: str) -> Any:
-    """Return what a plain call, such as `recv`, gives its caller to await."""
-    handle: Handle = as_request(scope, operation, call)
-    handle.plain = True
     return handle

@@ -26,7 +26,7 @@ class Wait(Operation):
     operations: list[Operation]
     missing: cython.Py_ssize_t
 
-    def begin(self, requests: Any, every: cython.bint, call: str) -> Any:
+    def begin(self, requests: Any, every: cython.bint, call: str) -> Request[Any]:
         scope: Scope | None = None
         failed: cython.bint = False
         self.operations = []
@@ -157,7 +157,7 @@ def waitsome(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, list[tuple[i
     return wait.begin(requests, False, "waitsome")
 
 
-def settled(scope: Scope, operation: Operation, call: str) -> Any:
+def settled(scope: Scope, operation: Operation, call: str) -> Request[Any]:
     """Wait for an operation to end, and leave its result and its error to whoever owns it."""
     wait: Wait = Wait.__new__(Wait)
     wait.operations = [operation]

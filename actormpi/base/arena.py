@@ -8,6 +8,7 @@ import fcntl
 import math
 import mmap
 import os
+import sys
 import threading
 from bisect import bisect
 from collections import deque
@@ -60,7 +61,8 @@ class Arena:
         return None
 
     def give_back(self, offset: int, nbytes: int) -> None:
-        if self.pid == os.getpid():  # A forked child shares the pages, but does not own them.
+        # A forked child does not own the pages. At exit, peers may still be reading them.
+        if self.pid == os.getpid() and not sys.is_finalizing():
             self.memory.madvise(mmap.MADV_REMOVE, offset, nbytes)
             self._freed.append((offset, offset + nbytes))
 

@@ -166,6 +166,8 @@ def describe_array(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> 
         dtype, shape, fortran = _DTYPES.get(form - SHAPED), _integers(meta), False
     else:
         dtype, shape, fortran = _load_descriptor(meta)
+        if isinstance(dtype, np.dtype) and dtype.names:  # Its owner could rename the fields.
+            dtype = pickle.loads(meta)[0]
     if not isinstance(dtype, np.dtype) or dtype.hasobject or dtype.shape:
         raise ProtocolError(f"an array's descriptor names {dtype!r}, which cannot travel raw")
     if math.prod(shape) * dtype.itemsize != nbytes:

@@ -1,20 +1,6 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from actormpi.base.operation cimport Operation
-
-cdef packed struct Header:
-    uint32_t stamp
-    uint8_t kind
-    uint8_t form
-    uint16_t meta_size
-    int32_t source
-    int32_t dest
-    uint64_t context
-    int64_t tag
-    uint32_t signature
-    uint32_t ticket
-    int64_t nbytes
 
 cdef int WHOLE, DATA, HEAD, OFFER, STRICT_OFFER, ACCEPT, CREDIT, WITHDRAW, WITHDRAWN, CONTROL
 cdef Py_ssize_t META_LIMIT
@@ -32,6 +18,7 @@ cdef class Frame:
     cdef public Py_ssize_t nbytes
     cdef public bytes meta
     cdef public size_t body
+    cdef readonly size_t serial
     cdef object keep
     cdef Operation waiting
 

@@ -20,6 +20,7 @@ header and 16 bytes of body share one cache line.
 from __future__ import annotations
 
 import cython
+from cython.cimports.actormpi.base.c_api import Header
 from cython.cimports.actormpi.base.native import bytes_address, bytes_at, copy
 
 from actormpi.base.errors import ProtocolError
@@ -44,6 +45,7 @@ class Frame:
     nbytes: cython.Py_ssize_t
     meta: bytes
     body: cython.size_t  # Valid only during the call that passes the frame.
+    serial: cython.size_t  # Its place in the order of arrival.
     keep: object
     waiting: Operation | None  # Finishes when this frame leaves a backlog.
 

@@ -9,11 +9,45 @@ from __future__ import annotations
 import os
 
 import cython
+from cython.cimports.actormpi.base.c_api import (
+    ACQUIRE,
+    PYGEN_ERROR,
+    PYGEN_NEXT,
+    PYGEN_RETURN,
+    RELEASE,
+    SEQUENTIAL,
+    PyErr_SetObject,
+    PyExc_StopIteration,
+    PyIter_Send,
+    PyObject_CallOneArg,
+    PySendResult,
+    RawObject,
+    RawType,
+    atomic_add,
+    atomic_compare_swap,
+    atomic_fence,
+    atomic_load,
+    atomic_load32,
+    atomic_store,
+    atomic_store32,
+    atomic_swap,
+    builtin_prefetch,
+    iovec,
+    process_vm_readv,
+    process_vm_writev,
+    pthread_self,
+    release_reference,
+    retain_reference,
+    sched_yield,
+    sendfunc,
+    stepfunc,
+)
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cython.cimports.cpython.long import PyLong_AsLongAndOverflow, PyLong_CheckExact
 from cython.cimports.cpython.number import PyIndex_Check
 from cython.cimports.libc import errno
 from cython.cimports.libc.limits import LONG_MAX
+from cython.cimports.libc.stdint import uint32_t, uint64_t
 from cython.cimports.libc.string import memmove
 from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec

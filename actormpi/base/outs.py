@@ -66,7 +66,8 @@ def fill(out: Any, value: Any) -> Any:
                 f"the data is a {type(value).__name__}, which cannot be received into an array. "
                 "Leave out unset."
             )
-        array = np.asarray(value)
+        is_numpy = isinstance(value, np.ndarray | np.generic)
+        array = np.asarray(value) if is_numpy else np.from_dlpack(value)
         view = fit(out, array.dtype, array.shape)
         view[...] = array.reshape(view.shape)
         return view

@@ -22,6 +22,7 @@ cdef class Progress(Hub):
     cdef long last_look
     cdef long slice_end
     cdef long poll_until
+    cdef long tested
     cdef object turn_callback
     cdef object alarm
     cdef long alarm_at

@@ -60,6 +60,7 @@ class Progress(Hub):
     last_look: cython.long
     slice_end: cython.long
     poll_until: cython.long
+    tested: cython.long
     turn_callback: Callable[[], None] | None
     alarm: TimerHandle | None
     alarm_at: cython.long
@@ -114,6 +115,7 @@ class Progress(Hub):
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
         self.frames += 1
+        frame.serial = self.frames
         self.delivering = True
         try:
             if not link.first <= frame.source < link.stop:
@@ -207,13 +209,18 @@ class Progress(Hub):
         while not operation.finished and self.advance() and now() < start + SLICE:
             pass
         self.flush()
-        if start > self.slice_end and start > self.poll_until:
-            self.poll_until = start + SLICE
+        if start > self.tested + SLICE:
+            self.tested = start
+            self.remind(WATCH)
             for link in self.links:
                 link.check()
             if self.alarm is not None and start > self.alarm_at:
                 self.ring_alarm()
         return 0
+
+    def is_waiting(self) -> bool:
+        """Say whether a task sleeps on an operation, or keeps testing one."""
+        return bool(self.parked) or now() < self.tested + WATCH
 
     def overdue(self) -> cython.bint:
         """Say whether the loop should run. The clock is read less often while calls are quick."""

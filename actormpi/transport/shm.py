@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 from asyncio import AbstractEventLoop
 from contextlib import suppress
-from socket import MSG_NOSIGNAL, recv_fds, socket
+from socket import MSG_NOSIGNAL, recv_fds
+from socket import socket as Socket
 
 import cython
 
@@ -30,10 +31,10 @@ def rings_size(capacity: int) -> int:
 class ShmLink(Link):
     inbound: Ring
     outbound: Ring
-    socket: socket
+    socket: Socket
 
     def __init__(
-        self, hub: Hub, ranks: range, bell: socket, memory: Mapping, capacity: int, lower: bool
+        self, hub: Hub, ranks: range, bell: Socket, memory: Mapping, capacity: int, lower: bool
     ) -> None:
         """`lower` says whether this end is the process with the lower ranks."""
         super().__init__(hub, ranks)

@@ -1,0 +1,38 @@
+"""Rules about the source tree itself."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import actormpi
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["base", "transport", "actor", "services", "api", "launcher"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down(layer):
+    folder = ROOT / layer if layer == "launcher" else ROOT / "actormpi" / layer
+    imports = {
+        (path.name, name)
+        for path in [*folder.rglob("*.py"), *folder.rglob("*.pxd")]
+        for name in re.findall(r"^\s*(?:from|import) [\w.]*actormpi\.(\w+)", path.read_text(), re.M)
+    }
+    assert imports
+    assert [entry for entry in imports if entry[1] not in LAYERS[: LAYERS.index(layer) + 1]] == []
+
+
+@pytest.mark.parametrize("edited", ["transport/ring.py", "base/frame.pxd"])
+def test_a_stale_build_refuses_to_import(tmp_path, edited):
+    shutil.copytree(Path(actormpi.__file__).parent, tmp_path / "actormpi")
+    command = [sys.executable, "-c", "import actormpi"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    with (tmp_path / "actormpi" / edited).open("a") as source:
+        source.write("# An edit.\n")
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode and "transport/ring.py" in result.stderr
+    assert "make build" in result.stderr
