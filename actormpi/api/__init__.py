@@ -1,11 +1,11 @@
 """The public classes and functions: argument checks and docstrings."""
 
 from actormpi.api.comm import Comm
-from actormpi.api.messaging import Persistent
+from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Message
 from actormpi.api.request import Request
 from actormpi.api.running import run, run_inprocess
-from actormpi.api.session import Session
+from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
 from actormpi.api.waiting import waitall, waitany, waitsome
 from actormpi.base.arena import alloc
 from actormpi.base.errors import (
@@ -38,12 +38,16 @@ from actormpi.base.ops import (
     reduce_local,
 )
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
+from actormpi.services.buffers.level import BUFFER_AUTOMATIC
+from actormpi.services.buffers.pool import BSEND_OVERHEAD
 
 __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
     "BAND",
     "BOR",
+    "BSEND_OVERHEAD",
+    "BUFFER_AUTOMATIC",
     "BXOR",
     "LAND",
     "LOR",
@@ -75,6 +79,10 @@ __all__ = [
     "Status",
     "TruncationError",
     "alloc",
+    "attach_buffer",
+    "detach_buffer",
+    "flush_buffer",
+    "iflush_buffer",
     "reduce_local",
     "run",
     "run_inprocess",

@@ -1,9 +1,10 @@
 """The communicator."""
 
+from actormpi.api.buffers import Buffering
 from actormpi.api.collective import Collectives
 
 
-class Comm(Collectives):
+class Comm(Collectives, Buffering):
     """A group of ranks, and a space in which their messages match."""
 
     __slots__ = ()

@@ -1,11 +1,12 @@
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.channel cimport ANY, Channel, Scope
 from actormpi.actor.receive cimport Receive
-from actormpi.api.handle cimport as_call, as_request
+from actormpi.api.handle cimport Handle, as_call, as_request
 from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, check_out, null_receive
 from actormpi.base.codec cimport encode
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.payload cimport Payload
+from actormpi.services.buffers.level cimport Level
 
 cdef class Messaging:
     cdef readonly long rank
@@ -14,6 +15,7 @@ cdef class Messaging:
     cdef readonly Actor _actor
     cdef readonly Scope _scope
     cdef readonly Channel _channel
+    cdef readonly Level _level
     cdef public bint _freed
     cdef object __weakref__
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from functools import partial
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any
 
 import cython
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.channel import Channel, Scope
 from actormpi.actor.receive import Receive
+from actormpi.api.handle import Handle
+from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.outs import may_overlap
+from actormpi.base.payload import Payload
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
+from actormpi.services.buffers.level import Level
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
@@ -26,10 +29,11 @@ if not cython.compiled:
     from actormpi.base.codec import encode
     from actormpi.base.operation import DONE
 
-T = TypeVar("T")
-
 STANDARD = cython.declare(cython.int, 0)
 SYNCHRONOUS = cython.declare(cython.int, 1)
+BUFFERED = cython.declare(cython.int, 2)  # Copies inside the call.
+BUFFERED_GRADUALLY = cython.declare(cython.int, 3)  # Lets the loop run during a long copy.
+RECEIVING = cython.declare(cython.int, 4)
 NOBODY = cython.declare(cython.long, -2)  # PROC_NULL, as `_rank_of` returns it.
 _ANY_SOURCE = cython.declare(cython.long, ANY_SOURCE)
 _ANY_TAG = cython.declare(cython.long, ANY_TAG)
@@ -56,6 +60,7 @@ class Messaging:
     _actor: Actor
     _scope: Scope
     _channel: Channel
+    _level: Level
     _freed: cython.bint
 
     def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
@@ -65,6 +70,7 @@ class Messaging:
         self._actor = session._actor
         self._scope = session._scope
         self._channel = Channel(self._scope, context, members, rank, "messages")
+        self._level = cython.cast(Level, session._level).nest("communicator")
 
     def send(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
         """Send an array or any picklable value. Arrays may change again once this returns."""
@@ -81,6 +87,17 @@ class Messaging:
     def issend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
         """Start `ssend`, and return its request."""
         return as_request(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "issend")
+
+    def bsend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+        """Send through the attached buffer, without waiting for any receiver.
+
+        If the message does not fit, this raises `ERR_BUFFER` and sends nothing.
+        """
+        return as_call(self._scope, self._send(BUFFERED_GRADUALLY, data, dest, tag), "bsend")
+
+    def ibsend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+        """Do a `bsend` inside this call, and return its request, which has finished."""
+        return as_request(self._scope, self._send(BUFFERED, data, dest, tag), "ibsend")
 
     def rsend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
         """Send to a receive that is already posted. If it is not, this is a `send`."""
@@ -175,15 +192,19 @@ class Messaging:
 
     def send_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
         """Prepare a `send` that can be started again and again, with `data` as it then is."""
-        return self._persistent_send(self.isend, data, dest, tag)
+        return _persistent(self, STANDARD, data, dest, tag, None)
 
     def ssend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
         """Prepare a repeatable `ssend`."""
-        return self._persistent_send(self.issend, data, dest, tag)
+        return _persistent(self, SYNCHRONOUS, data, dest, tag, None)
+
+    def bsend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+        """Prepare a repeatable `bsend`. It reserves nothing: each start needs room."""
+        return _persistent(self, BUFFERED, data, dest, tag, None)
 
     def rsend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
         """Prepare a repeatable `rsend`."""
-        return self._persistent_send(self.irsend, data, dest, tag)
+        return _persistent(self, STANDARD, data, dest, tag, None)
 
     def recv_init(
         self,
@@ -194,14 +215,11 @@ class Messaging:
         status: Status | None = None,
     ) -> Persistent[Any]:
         """Prepare a repeatable `recv`."""
-        self._rank_of(source, "source", True)
-        self._tag_of(tag, True)
-        return Persistent(partial(self.irecv, source, tag=tag, out=check_out(out), status=status))
+        return _persistent(self, RECEIVING, check_out(out), source, tag, status)
 
-    def _persistent_send(self, start: Any, data: object, dest: object, tag: object) -> Any:
-        self._rank_of(dest, "dest", False)
-        self._tag_of(tag, False)
-        return Persistent(partial(start, data, dest, tag))
+    def _buffers(self) -> tuple[Level, Scope | None]:
+        self._check_usable()
+        return self._level, self._scope
 
     def _check_usable(self) -> cython.int:
         if self._freed or self._scope.closed:
@@ -240,8 +258,12 @@ class Messaging:
         number: cython.long = self._tag_of(tag, False)
         if rank == NOBODY:
             return DONE
-        outbox = self._actor.outbox
-        return outbox.send(self._channel, rank, number, encode(data), mode == SYNCHRONOUS, 0)
+        payload: Payload = encode(data)
+        if mode < BUFFERED:
+            outbox = self._actor.outbox
+            return outbox.send(self._channel, rank, number, payload, mode == SYNCHRONOUS, 0)
+        pool = self._level.select(payload)
+        return pool.send(self._channel, rank, number, payload, mode == BUFFERED_GRADUALLY)
 
     def _receive(
         self,
@@ -340,18 +362,50 @@ class _Messages:
         return as_call(self.comm._scope, receive, "messages")
 
 
-class Persistent(Generic[T]):
-    """A send or receive with its arguments fixed. One round may be under way at a time."""
+@cython.final
+@cython.cclass
+class _Rounds:
+    """A `Persistent`. For a receive, `data` is its `out`."""
 
-    __slots__ = ("_latest", "_start")
+    comm: Messaging
+    mode: cython.int
+    data: object
+    peer: object
+    tag: object
+    status: object
+    latest: Handle | None
 
-    def __init__(self, start: Callable[[], Request[T]]) -> None:
-        self._start = start
-        self._latest: Request[T] | None = None
-
-    def start(self) -> Request[T]:
+    def start(self) -> Any:
         """Start a round, and return its request."""
-        if self._latest is not None and not self._latest.done():
+        latest: Handle | None = self.latest
+        if latest is not None and not latest.operation.finished and not latest.done():
             raise MPIError("the previous round is still under way. Await it first.", "ERR_REQUEST")
-        request = self._latest = self._start()
-        return request
+        operation: Operation
+        if self.mode == RECEIVING:
+            operation = self.comm._receive(
+                Receive.__new__(Receive), self.peer, self.tag, self.data, self.status, True
+            )
+        else:
+            operation = self.comm._send(self.mode, self.data, self.peer, self.tag)
+        self.latest = as_request(self.comm._scope, operation, "start")
+        return self.latest
+
+
+Persistent.register(_Rounds)
+
+
+@cython.cfunc
+def _persistent(
+    comm: Messaging, mode: cython.int, data: object, peer: object, tag: object, status: object
+) -> Any:
+    comm._check_usable()
+    comm._rank_of(peer, "source" if mode == RECEIVING else "dest", mode == RECEIVING)
+    comm._tag_of(tag, mode == RECEIVING)
+    rounds: _Rounds = _Rounds.__new__(_Rounds)
+    rounds.comm = comm
+    rounds.mode = mode
+    rounds.data = data
+    rounds.peer = peer
+    rounds.tag = tag
+    rounds.status = status
+    return rounds

@@ -12,11 +12,13 @@ from actormpi.actor import closing
 from actormpi.actor.actor import Actor, new_node
 from actormpi.actor.channel import Scope
 from actormpi.actor.node import Node
+from actormpi.api.buffers import Buffering
 from actormpi.api.comm import Comm
 from actormpi.api.waiting import settled
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.services import diagnosis
 from actormpi.services.supervision import tell, tell_joining
+from actormpi.services.buffers.level import Level, rank_level
 from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
@@ -58,7 +60,22 @@ def calling_actor() -> Actor:
     return actor
 
 
-class Session:
+class _CallingRank(Buffering):
+    def _buffers(self) -> tuple[Level, Scope | None]:
+        actor = calling_actor()
+        if actor.scopes:
+            actor.node.check_thread()
+        return rank_level(actor), next(iter(actor.scopes.values()), None)
+
+
+_calling_rank = _CallingRank()
+attach_buffer = _calling_rank.attach_buffer
+detach_buffer = _calling_rank.detach_buffer
+flush_buffer = _calling_rank.flush_buffer
+iflush_buffer = _calling_rank.iflush_buffer
+
+
+class Session(Buffering):
     """Takes part in the job from inside a running loop: `async with mpi.Session() as session`.
 
     A rank may hold several. The first session of each rank belong together, and so on,
@@ -74,6 +91,7 @@ class Session:
 
     _actor: Actor
     _scope: Scope
+    _level: Level
 
     async def __aenter__(self) -> Self:
         if current_actor.get(None) is None:
@@ -127,7 +145,19 @@ class Session:
             diagnosis.attach(node, loop)
         node.sessions += 1
         self._actor, self._scope = actor, actor.open_scope()
-        self.world = Comm(self, 2 * self._scope.index, range(node.size), actor.rank)
+        self._level = rank_level(actor).nest("session")
+        self.world = Comm(self, 4 * self._scope.index, range(node.size), actor.rank)
+
+    def _buffers(self) -> tuple[Level, Scope]:
+        self._check_open()
+        return self._level, self._scope
+
+    def _check_open(self) -> None:
+        if not hasattr(self, "_scope") or self._scope.closed:
+            raise MPIError(
+                "this session is not open. Use it inside `async with mpi.Session()`.", "ERR_SESSION"
+            )
+        self._actor.node.check_thread()
 
     async def _drain(self) -> None:
         actor, scope = self._actor, self._scope
@@ -150,6 +180,9 @@ class Session:
     def _detach(self) -> None:
         node = self._actor.node
         del self._actor.scopes[self._scope.index]
+        self._level.close()
+        if not self._actor.scopes:
+            rank_level(self._actor).close()
         node.sessions -= 1
         if not node.sessions:
             diagnosis.detach(node)

@@ -1,0 +1,54 @@
+cimport cython
+
+from actormpi.actor.actor cimport Actor
+from actormpi.actor.channel cimport Channel
+from actormpi.actor.node cimport Node
+from actormpi.actor.outbox cimport Send
+from actormpi.base.native cimport now
+from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.payload cimport Payload
+from actormpi.services.buffers.arena cimport Arena
+
+cdef Py_ssize_t OVERHEAD
+
+cdef class Pool
+
+@cython.final
+cdef class Deposit(Operation):
+    cdef Pool pool
+    cdef Arena arena
+    cdef Send send
+    cdef long serial
+    cdef list extents
+    cdef Payload stored
+    cdef Py_ssize_t boundary
+
+    cdef int _store(self, long deadline) except -1
+    cdef bint _hurry(self) except -1
+    cdef int _copy_piece(self) except -1
+
+cdef class Flush(Operation):
+    cdef readonly Pool pool
+    cdef long mark
+    cdef object failure
+
+    cpdef int end(self) except -1
+
+@cython.final
+cdef class Pool:
+    cdef Actor actor
+    cdef readonly str name
+    cdef readonly object buffer
+    cdef readonly bint automatic
+    cdef readonly Arena arena
+    cdef Py_ssize_t charged
+    cdef long serial
+    cdef readonly object deposits
+    cdef object flushes
+    cdef list[Deposit] failures
+
+    cdef Operation send(self, Channel channel, long dest, long tag, Payload payload, bint patient)
+    cpdef Flush cover(self, Flush flush)
+    cdef int _make_room(self, Py_ssize_t cost) except -1
+    cdef int _settle(self, Deposit deposit) except -1
+    cdef int _shrink(self) except -1

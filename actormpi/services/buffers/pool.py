@@ -1,0 +1,259 @@
+"""One attached buffer: the messages that it holds, and the flushes that wait for them.
+
+Every message must fit, and is charged from its start until its last byte has left. Only
+the bytes that cannot leave at once are copied: a receiver that is ready takes the front
+straight from the caller's array while the back goes into the pool.
+"""
+
+from __future__ import annotations
+
+import sys
+from asyncio import CancelledError
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from typing import Any
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.actor.node import Node
+from actormpi.actor.outbox import Send
+from actormpi.base.errors import MPIError
+from actormpi.base.operation import Operation
+from actormpi.base.payload import Payload
+from actormpi.services.buffers.arena import Arena, fresh_memory
+
+if not cython.compiled:
+    from actormpi.base.native import now
+    from actormpi.base.operation import DONE
+
+OVERHEAD = 128
+BSEND_OVERHEAD: int = OVERHEAD
+"""What a buffered message costs beyond its own bytes."""
+
+KEPT = cython.declare(cython.Py_ssize_t, 4 << 20)  # The most that a drained automatic pool holds.
+PIECE = cython.declare(cython.Py_ssize_t, 64 << 10)  # Copied between two looks at the link.
+SLICE = cython.declare(cython.long, 100_000)  # Nanoseconds of copying before the loop may run.
+NEVER = cython.declare(cython.long, sys.maxsize)
+
+
+class Deposit(Operation):
+    """A message that could not leave at once. It finishes when the caller's data is free."""
+
+    pool: Pool
+    arena: Arena
+    send: Send
+    serial: cython.long
+    extents: list[tuple[int, int]]
+    stored: Payload
+    boundary: cython.Py_ssize_t  # The bytes from here on are in `stored`.
+
+    def step(self) -> object:
+        return self._store(now() + SLICE)
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        self._store(NEVER)
+        return True
+
+    def notify(self, operation: Operation) -> cython.int:
+        self.pool._settle(self)
+        return self.finish()
+
+    def describe(self) -> str:
+        return f"buffered {self.send.describe()}"
+
+    def _store(self, deadline: cython.long) -> cython.int:
+        while not self.finished:
+            if self.boundary <= self.send.offset:
+                self.send.payload = self.stored
+                return self.finish()
+            if not self._hurry() and not self.finished:
+                self._copy_piece()
+            if deadline != NEVER and now() > deadline:
+                return self.pool.actor.node.schedule(self)
+        return 0
+
+    def _hurry(self) -> cython.bint:
+        """Move the send's link on, and say whether that took some of the bytes."""
+        offset: cython.Py_ssize_t = self.send.offset
+        if not self.pool.actor.node.delivering:
+            self.send.link.poll()
+            if self.send.link.pending:
+                self.send.link.pump()
+        return self.send.offset > offset
+
+    def _copy_piece(self) -> cython.int:
+        source: Payload = self.send.payload
+        end: cython.Py_ssize_t = self.boundary
+        # A strided array is gathered in windows, which small pieces would gather twice.
+        piece: cython.Py_ssize_t = 8 * PIECE if source.indirect else PIECE
+        offset: cython.Py_ssize_t = max(end - piece, self.send.offset)
+        self.boundary = offset
+        while offset < end:
+            size: cython.Py_ssize_t = min(source.run(offset), end - offset)
+            self.stored.write(offset, source.locate(offset), size)
+            offset += size
+        return 0
+
+
+class Flush(Operation):
+    """Ends once the messages that were in the pool at its start have left it, or failed."""
+
+    pool: Pool
+    mark: cython.long  # The serial of the first message that it does not cover.
+    failure: BaseException | None
+
+    def end(self) -> cython.int:
+        if self.failure is None:
+            return self.finish()
+        if not self.abandoned:
+            self.pool.forgive(self.mark)
+        return self.fail(self.failure)
+
+    def describe(self) -> str:
+        sends = self.pool.sends(self.mark)
+        more = f", and {len(sends) - 1} more" if len(sends) > 1 else ""
+        return f"flush of {self.pool.name}: {sends[0].describe() if sends else 'nothing'}{more}"
+
+    def needs(self) -> Iterable[int]:
+        return {send.dest for send in self.pool.sends(self.mark)}
+
+
+class Pool:
+    actor: Actor
+    name: str  # Such as "the session's buffer".
+    buffer: object  # What detaching returns.
+    automatic: cython.bint
+    arena: Arena  # An automatic pool's earlier ones last as long as their deposits.
+    charged: cython.Py_ssize_t
+    serial: cython.long
+    deposits: OrderedDict[int, Deposit]  # By serial.
+    flushes: deque[Flush]
+    failures: list[Deposit]  # Those that no flush has raised.
+
+    def __init__(self, actor: Actor, name: str, buffer: object, memory: Any) -> None:
+        """With None for `memory`, the pool grows as needed."""
+        self.actor = actor
+        self.name = name
+        self.buffer = buffer
+        self.automatic = memory is None
+        self.arena = _NO_ARENA if memory is None else Arena(memory)
+        self.deposits = OrderedDict()
+        self.flushes = deque()
+        self.failures = []
+
+    def send(
+        self,
+        channel: Channel,
+        dest: cython.long,
+        tag: cython.long,
+        payload: Payload,
+        patient: cython.bint,
+    ) -> Operation:
+        """Start a send. If `patient`, a long copy goes on after this returns."""
+        cost: cython.Py_ssize_t = payload.nbytes + OVERHEAD
+        if cost > self.arena.size - self.arena.charged:
+            self._make_room(cost)
+        payload.quiet()  # No peer may come to rely on the caller's memory.
+        started: Operation = self.actor.outbox.send(channel, dest, tag, payload, False, 0)
+        if started.finished:
+            self._shrink()
+            return started
+        deposit: Deposit = Deposit.__new__(Deposit)
+        deposit.pool = self
+        deposit.arena = self.arena
+        deposit.send = cython.cast(Send, started)
+        deposit.serial = self.serial
+        deposit.boundary = payload.nbytes if deposit.send.has_body else 0
+        deposit.extents = self.arena.take(payload.nbytes)
+        deposit.stored = self.arena.payload(deposit.extents)
+        self.deposits[self.serial] = deposit
+        self.serial += 1
+        self.charged += cost
+        self.arena.charged += cost
+        started.ledger = channel.scope.unseen
+        started.listen(deposit)
+        deposit._store(now() + SLICE if patient else NEVER)
+        return DONE if deposit.finished else deposit
+
+    def cover(self, flush: Flush) -> Flush:
+        """Have `flush` wait for the messages that are here now."""
+        flush.pool = self
+        flush.mark = self.serial
+        # Closing a session, or shrinking a communicator, may have dealt with some.
+        self.failures = [
+            failed for failed in self.failures if failed.send in failed.send.channel.scope.unseen
+        ]
+        flush.failure = self.failures[0].send.error if self.failures else None
+        if self.deposits:
+            self.flushes.append(flush)
+        else:
+            flush.end()
+        return flush
+
+    def sends(self, mark: int) -> list[Send]:
+        deposits: list[Deposit] = list(self.deposits.values())
+        return [deposit.send for deposit in deposits if deposit.serial < mark]
+
+    def forgive(self, mark: int) -> None:
+        """Note that a flush raises the failures before `mark`, so that closing need not."""
+        for deposit in self.failures:
+            if deposit.serial < mark:
+                deposit.send.channel.scope.unseen.pop(deposit.send, None)
+        self.failures = [deposit for deposit in self.failures if deposit.serial >= mark]
+
+    def _make_room(self, cost: cython.Py_ssize_t) -> cython.int:
+        if self.automatic:
+            try:
+                self.arena = Arena(fresh_memory(max(2 * self.charged + cost, KEPT)))
+            except OSError as error:
+                raise MPIError(
+                    f"{self.name} cannot grow by the {cost} bytes that rank {self.actor.rank}'s "
+                    f"bsend needs: {error}. Await flush_buffer() first.",
+                    "ERR_BUFFER",
+                ) from error
+            return 0
+        node: Node = self.actor.node
+        node.test(Operation())  # Room may have come free since the loop last ran.
+        free: cython.Py_ssize_t = self.arena.size - self.arena.charged
+        if cost > free:
+            cure = "Await flush_buffer() first, or attach" if cost <= self.arena.size else "Attach"
+            raise MPIError(
+                f"rank {self.actor.rank}'s bsend needs {cost} bytes ({cost - OVERHEAD} + "
+                f"BSEND_OVERHEAD), but {self.name} has {free} bytes free of {self.arena.size}. "
+                f"{cure} a larger buffer or BUFFER_AUTOMATIC.",
+                "ERR_BUFFER",
+            )
+        return 0
+
+    def _settle(self, deposit: Deposit) -> cython.int:
+        """Take a message that has left or failed off the pool where it began."""
+        cost: cython.Py_ssize_t = deposit.stored.nbytes + OVERHEAD
+        self.charged -= cost
+        deposit.arena.charged -= cost
+        deposit.arena.give_back(deposit.extents)
+        del self.deposits[deposit.serial]
+        self._shrink()
+        flush: Flush
+        error = deposit.send.error
+        if error is not None and not isinstance(error, CancelledError):
+            self.failures.append(deposit)
+            for flush in self.flushes:
+                if flush.failure is None and deposit.serial < flush.mark:
+                    flush.failure = error
+        while self.flushes:
+            flush = self.flushes[0]
+            if flush.mark > next(iter(self.deposits), self.serial):
+                break
+            self.flushes.popleft()
+            flush.end()
+        return 0
+
+    def _shrink(self) -> cython.int:
+        if self.automatic and not self.charged and self.arena.size > KEPT:
+            self.arena = _NO_ARENA
+        return 0
+
+
+_NO_ARENA = cython.declare(Arena, Arena(fresh_memory(0)))
