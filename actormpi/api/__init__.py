@@ -1,11 +1,13 @@
 """The public classes and functions: argument checks and docstrings."""
 
 from actormpi.api.comm import Comm
+from actormpi.api.group import Group
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Message
 from actormpi.api.request import Request
 from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
+from actormpi.api.topology import CartComm, GraphComm, dims_create
 from actormpi.api.waiting import waitall, waitany, waitsome
 from actormpi.base.arena import alloc
 from actormpi.base.errors import (
@@ -64,9 +66,12 @@ __all__ = [
     "TAG_UB",
     "ArgumentError",
     "ArgumentTypeError",
+    "CartComm",
     "CollectiveMismatchError",
     "Comm",
     "DeadlockError",
+    "GraphComm",
+    "Group",
     "MPIError",
     "MPIWarning",
     "Message",
@@ -81,6 +86,7 @@ __all__ = [
     "alloc",
     "attach_buffer",
     "detach_buffer",
+    "dims_create",
     "flush_buffer",
     "iflush_buffer",
     "reduce_local",

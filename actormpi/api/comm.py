@@ -1,7 +1,37 @@
-"""The communicator."""
+"""The communicator: how one is made, tuned, freed and repaired.
 
+Each collective here has an algorithm, `(collective, comm, arguments)`, that checks the
+arguments once the tag is taken. So a rank that passes bad ones leaves no other waiting.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from actormpi.actor.routine import Routine
 from actormpi.api.buffers import Buffering
 from actormpi.api.collective import Collectives
+from actormpi.api.group import Group, integer, members_of
+from actormpi.api.handle import as_call, as_request
+from actormpi.api.request import Request
+from actormpi.base.errors import ArgumentError, CollectiveMismatchError, MPIError
+from actormpi.base.operation import Operation
+from actormpi.base.settings import Settings
+from actormpi.services import aborting
+from actormpi.services.collectives.allreduce import barrier
+from actormpi.services.collectives.collective import Collective, begin
+from actormpi.services.collectives.kinds import kind_of
+from actormpi.services.communicators import recovery, revoking
+from actormpi.services.communicators.forming import divide, duplicate
+
+if TYPE_CHECKING:
+    from actormpi.api.session import Session
+    from actormpi.api.topology import CartComm, GraphComm
+
+Info = Mapping[str, object]
+_DUP = kind_of("dup")
 
 
 class Comm(Collectives, Buffering):
@@ -9,5 +39,188 @@ class Comm(Collectives, Buffering):
 
     __slots__ = ()
 
+    session: Session
+
+    @property
+    def group(self) -> Group:
+        """The ranks of this communicator."""
+        return Group(self._channel.members)
+
+    def dup(self, info: Info | None = None) -> Coroutine[Any, Any, Self]:
+        """Return a communicator with the same ranks and topology, whose messages are its own.
+
+        It has no buffer attached, and the default settings but for `info`.
+        """
+        return as_call(self._scope, self._collective(_DUP, _dup, info), "dup")
+
+    def idup(self, info: Info | None = None) -> Request[Self]:
+        """Start `dup`, and return its request."""
+        return as_request(self._scope, self._collective(_DUP, _dup, info), "idup")
+
+    def split(self, color: int | None, key: int = 0) -> Coroutine[Any, Any, Comm | None]:
+        """Return a communicator of the ranks with this `color`, ordered by `key`, then by rank.
+
+        A `color` of `None` gives `None`.
+        """
+        return self._call("split", _split, (color, key))
+
+    def split_shared(self) -> Coroutine[Any, Any, Comm]:
+        """Return a communicator of the ranks that can share memory with this one."""
+        return self._call("split_shared", _split, (self._actor.node.hosts[self._actor.rank], 0))
+
+    def create(self, group: Group) -> Coroutine[Any, Any, Comm | None]:
+        """Return a communicator of `group`, or `None` to ranks outside it.
+
+        Every rank calls this. Ranks may pass different groups, if those do not overlap.
+        """
+        return self._call("create", _create, group)
+
+    def cart(
+        self, dims: Iterable[int], periods: Iterable[bool] | None = None
+    ) -> Coroutine[Any, Any, CartComm | None]:
+        """Return a communicator whose ranks form a grid. Ranks beyond the grid get `None`.
+
+        `periods` says which axes wrap around: by default, none.
+        """
+        from actormpi.api.topology import form_cart
+
+        return self._call("cart", form_cart, (dims, periods))
+
+    def graph(
+        self, sources: Iterable[int], destinations: Iterable[int]
+    ) -> Coroutine[Any, Any, GraphComm]:
+        """Return a communicator in which this rank has these neighbours.
+
+        Both ends of an edge must list it, equally often.
+        """
+        from actormpi.api.topology import form_graph
+
+        return self._call("graph", form_graph, (sources, destinations))
+
+    def free(self) -> Coroutine[Any, Any, None]:
+        """Give up this communicator, and wait until its buffer, if any, has drained.
+
+        Operations that are under way still finish. This does not wait for other ranks.
+        """
+        self._require_usable()
+        if self is self.session.world:
+            raise MPIError("the world communicator is freed when its session closes.", "ERR_COMM")
+        self._freed = True
+        self._channel.free()
+        self._collective_channel.free()
+        return as_call(self._scope, self._level.retire(), "free")
+
+    def get_info(self) -> dict[str, str]:
+        """Return the settings of this communicator's collectives, defaults included."""
+        return self._team.settings.info()
+
+    def set_info(self, info: Info) -> Coroutine[Any, Any, None]:
+        """Change settings, for the collectives that start after this call.
+
+        Every rank calls this with the same values. If it fails, nothing changes.
+        """
+        return self._call("set_info", _set_info, info)
+
+    def abort(self, code: int = 1) -> NoReturn:
+        """End the whole job at once, with this exit code."""
+        aborting.abort(self._actor, code)
+
+    @property
+    def failed(self) -> tuple[int, ...]:
+        """The ranks of this communicator that this rank knows to have died."""
+        return recovery.failed(self._channel)
+
+    def revoke(self) -> None:
+        """Make all operations here, present and future, raise `RevokedError` on every rank.
+
+        One rank's call is enough, and it is not awaited. `agree`, `shrink` and `free` still work.
+        """
+        self._require_usable()
+        revoking.revoke(self._actor.node, self._channel.context)
+
+    def agree(self, flag: int) -> Coroutine[Any, Any, int]:
+        """Return the AND of all living ranks' flags: the same on each, whoever dies meanwhile.
+
+        Flags are bools, or 64-bit integers that combine bit by bit. Afterwards `failed` holds
+        every rank whose flag is missing.
+        """
+        self._require_usable()
+        agreeing = recovery.agree(self._actor, self._channel, recovery.as_flag(flag))
+        return as_call(self._scope, Routine().start(self._scope, agreeing), "agree")
+
+    def shrink(self) -> Coroutine[Any, Any, Comm]:
+        """Return a communicator of the living ranks, in their order. Each of them calls this.
+
+        All get the same members. A rank that dies during the call may still be among them.
+        """
+        self._require_usable()
+        shrinking = recovery.shrink(self._actor, self._channel, self.session._new_comm)
+        return as_call(self._scope, Routine().start(self._scope, shrinking), "shrink")
+
     def __repr__(self) -> str:
-        return f"<Comm: rank {self.rank} of {self.size}>"
+        return f"<{type(self).__name__}: rank {self.rank} of {self.size}>"
+
+    def _collective(self, kind: int, algorithm: Callable[..., Any], arguments: Any) -> Operation:
+        self._require_usable()
+        return begin(self._team, kind, algorithm, self, arguments)
+
+    def _call(self, name: str, algorithm: Callable[..., Any], arguments: Any) -> Any:
+        return as_call(self._scope, self._collective(kind_of(name), algorithm, arguments), name)
+
+    def _twin(self, context: int) -> Self:
+        return self.session._new_comm(context, self._channel.members, self.rank, type(self))
+
+
+def _dup(collective: Collective, comm: Comm, info: Info | None) -> Any:
+    if info is None:
+        return duplicate(collective, comm._twin)
+    settings = comm._actor.settings.with_info(info)
+
+    def build(context: int) -> Comm:
+        twin = comm._twin(context)
+        twin._configure(settings)
+        return twin
+
+    return duplicate(collective, build)
+
+
+def _split(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -> Any:
+    color = None if arguments[0] is None else integer(arguments[0], "color", "ERR_ARG")
+    if color is not None and color < 0:
+        raise ArgumentError(f"color is {color}. Pass 0 or more, or None to stay out.")
+    return divide(
+        collective, color, integer(arguments[1], "key", "ERR_ARG"), comm.session._new_comm
+    )
+
+
+def _create(collective: Collective, comm: Comm, group: Group) -> Any:
+    members, rank = members_of(group), comm._actor.rank
+
+    def build(context: int, found: Sequence[int], position: int) -> Comm:
+        if found != members:
+            raise CollectiveMismatchError(
+                f"only the world ranks {list(found)!r:.200} passed {group!r:.200}. All of its "
+                "members must belong to this communicator, and pass the same group."
+            )
+        return comm.session._new_comm(context, found, position)
+
+    if rank not in members:
+        return divide(collective, None, 0, build)
+    return divide(collective, hash(tuple(members)), members.index(rank), build)
+
+
+def _set_info(collective: Collective, comm: Comm, info: Info) -> Any:
+    before = comm._team.settings
+    after = before.with_info(info)
+    collective.sign(zlib.crc32(repr(after).encode()))
+    comm._configure(after)
+    return _confirm(collective, comm, before, after)
+
+
+async def _confirm(collective: Collective, comm: Comm, before: Settings, after: Settings) -> None:
+    try:
+        await barrier(collective, None, None)
+    except BaseException:  # Another rank's failure closes this coroutine.
+        if comm._team.settings is after:
+            comm._configure(before)
+        raise

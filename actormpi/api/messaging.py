@@ -217,6 +217,10 @@ class Messaging:
         """Prepare a repeatable `recv`."""
         return _persistent(self, RECEIVING, check_out(out), source, tag, status)
 
+    def _require_usable(self) -> None:
+        """`_check_usable`, for the subclasses that are not compiled."""
+        self._check_usable()
+
     def _buffers(self) -> tuple[Level, Scope | None]:
         self._check_usable()
         return self._level, self._scope

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+from collections.abc import Container, Coroutine, Sequence
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from actormpi.actor import closing
 from actormpi.actor.actor import Actor, new_node
@@ -14,11 +15,14 @@ from actormpi.actor.channel import Scope
 from actormpi.actor.node import Node
 from actormpi.api.buffers import Buffering
 from actormpi.api.comm import Comm
+from actormpi.api.handle import as_call
+from actormpi.api.receives import null_receive
 from actormpi.api.waiting import settled
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.services import diagnosis
-from actormpi.services.supervision import tell, tell_joining
 from actormpi.services.buffers.level import Level, rank_level
+from actormpi.services.communicators import forming, recovery, revoking
+from actormpi.services.supervision import tell, tell_joining
 from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
@@ -92,6 +96,8 @@ class Session(Buffering):
     _actor: Actor
     _scope: Scope
     _level: Level
+    _revoked: Container[int]
+    _parent: Comm | None = None
 
     async def __aenter__(self) -> Self:
         if current_actor.get(None) is None:
@@ -121,18 +127,33 @@ class Session(Buffering):
             leftovers = closing.take_leftovers(actor, scope)
             self._detach()
         if clean:
+            recovery.forgive(scope)
             closing.raise_unseen(scope)
             closing.check_leftovers(actor, scope, leftovers)
 
-    async def comm(self, pset: str) -> Comm:
+    def comm(self, pset: str) -> Coroutine[Any, Any, Comm]:
         """Return a new communicator of a process set. Each of its ranks must call this."""
-        if pset not in self.psets:
+        self._check_open()
+        actor, scope = self._actor, self._scope
+        name = str(pset).strip().lower()
+        if name == "mpi://self":
+            alone = self._new_comm(actor.new_context(), range(actor.rank, actor.rank + 1), 0)
+            return as_call(scope, null_receive(alone, None), "comm")
+        if name != "mpi://world":
             raise ArgumentError(
                 f"there is no process set {pset!r}, only {' and '.join(self.psets)}."
             )
-        if pset == "mpi://SELF":
-            return Comm(self, self._actor.new_context(), (self._actor.rank,), 0)
-        return await self.world.dup()
+        # A parent that the program never sees: `world` may be revoked, or in a collective.
+        if self._parent is None:
+            self._parent = self._new_comm(4 * scope.index + 2, range(actor.node.size), actor.rank)
+        return self._parent.dup()
+
+    def _new_comm(self, context: int, members: Sequence[int], rank: int, kind: Any = Comm) -> Any:
+        comm = kind(self, context, members, rank)
+        if context in self._revoked:
+            revoking.shut(comm._channel)
+            revoking.shut(comm._collective_channel)
+        return comm
 
     def _open(self, actor: Actor) -> None:
         node, loop = actor.node, asyncio.get_running_loop()
@@ -146,7 +167,8 @@ class Session(Buffering):
         node.sessions += 1
         self._actor, self._scope = actor, actor.open_scope()
         self._level = rank_level(actor).nest("session")
-        self.world = Comm(self, 4 * self._scope.index, range(node.size), actor.rank)
+        self._revoked = revoking.revoked_in(node)
+        self.world = self._new_comm(4 * self._scope.index, range(node.size), actor.rank)
 
     def _buffers(self) -> tuple[Level, Scope]:
         self._check_open()
@@ -180,6 +202,7 @@ class Session(Buffering):
     def _detach(self) -> None:
         node = self._actor.node
         del self._actor.scopes[self._scope.index]
+        forming.discard_handed(self._actor, self._scope)
         self._level.close()
         if not self._actor.scopes:
             rank_level(self._actor).close()

@@ -1,6 +1,7 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
+from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.buffers.pool cimport OVERHEAD, Flush, Pool
 
@@ -16,6 +17,9 @@ cdef class Level:
     cpdef Level nest(self, str owner)
     cdef Pool select(self, Payload payload)
 
-@cython.final
-cdef class Detach(Flush):
+cdef class Retirement(Flush):
     cdef Level level
+
+@cython.final
+cdef class Detach(Retirement):
+    pass

@@ -16,11 +16,13 @@ import numpy as np
 
 from actormpi.actor.actor import Actor
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
+from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.buffers.arena import fresh_memory
 from actormpi.services.buffers.pool import Flush, Pool
 
 if not cython.compiled:
+    from actormpi.base.operation import DONE
     from actormpi.services.buffers.pool import OVERHEAD
 
 
@@ -103,6 +105,14 @@ class Level:
         self.leaving = True
         return pool.cover(detach)
 
+    def retire(self) -> Operation:
+        """Detach the pool, if any, for good: its communicator is being freed."""
+        if self.pool is None:
+            return DONE
+        retirement: Retirement = Retirement.__new__(Retirement)
+        retirement.level = self
+        return self.pool.cover(retirement)
+
     def vacate(self) -> None:
         """Let go of the pool, which has drained."""
         if self.pool is not None and self.outer is not None and self.outer.inner is not None:
@@ -128,8 +138,8 @@ class Level:
         return self.pool
 
 
-class Detach(Flush):
-    """A flush that ends by emptying its level. If its wait is cancelled, the pool stays."""
+class Retirement(Flush):
+    """A flush that ends by emptying its level."""
 
     level: Level | None
 
@@ -138,6 +148,10 @@ class Detach(Flush):
             return self.finish()
         self.level.vacate()
         return Flush.end(self)
+
+
+class Detach(Retirement):
+    """Returns the buffer. If its wait is cancelled, the pool stays."""
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         if plain and not self.finished and self.level is not None:

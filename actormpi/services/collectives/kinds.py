@@ -21,6 +21,7 @@ NAMES = (
     "free",
     "cart",
     "graph",
+    "sub",
     "set_info",
     "win_allocate",
     "win_create",

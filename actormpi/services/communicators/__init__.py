@@ -1,0 +1,1 @@
+"""Make communicators, and recover from the death of their ranks."""

@@ -1,0 +1,166 @@
+"""Have the surviving ranks of a communicator decide on one value, whoever dies meanwhile.
+
+The lowest rank that has not left leads. It gathers every rank's VOTE, sends a PROPOSAL, waits
+until each rank has ACCEPTED that, and then announces that it is DECIDED. If the leader
+leaves, all vote again for the next, who repeats the proposal that it holds, if any.
+
+Invariant: nobody decides until every living rank holds the proposal. So later leaders can
+only repeat it, and a rank that has decided needs no memory: whoever comes to it with a
+proposal has the right one. This rests on a death never being reported falsely, and after
+all that the dead rank sent. Control messages carry it, so it works when revoked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.actor.node import handles
+from actormpi.base.errors import RankFailedError
+from actormpi.base.operation import Operation
+
+VOTE, PROPOSAL, ACCEPTED, DECIDED = range(4)
+
+Key = tuple[int, int]  # A context, and how many agreements came before on it.
+# The votes in order of arrival, and the ranks that left without voting, give the proposal.
+Propose = Callable[[list[Any], list[int]], Any]
+
+
+class Agreement(Operation):
+    """One rank's part. It finishes with the decided value in `proposal`."""
+
+    def __init__(
+        self, actor: Actor, channel: Channel, call: str, vote: Any, propose: Propose
+    ) -> None:
+        self.actor = actor
+        self.channel = channel
+        self.call = call
+        self.vote = vote
+        self.propose = propose
+        self.key = channel.context, channel.counter
+        self.proposal: Any = None
+        self.proposer = -1
+        self.leader = -1
+        self.votes: dict[int, Any] = {}
+        self.missing: set[int] = set()  # Whose vote or acceptance a leader waits for.
+        channel.counter += 1
+
+    async def decision(self) -> Any:
+        desk = _desk(self.actor)
+        desk.open[self.key] = self
+        try:
+            for source, vote in desk.early.pop(self.key, {}).items():
+                self.hear(source, VOTE, (vote, False))
+            self.review()
+            await self
+        finally:
+            del desk.open[self.key]
+        if self.proposal is None:
+            raise RankFailedError(
+                f"rank {self.channel.rank} cannot finish {self.describe()}: the other ranks have "
+                "lost touch with it, and count it as failed.",
+                [self.channel.rank],
+            )
+        return self.proposal
+
+    def review(self) -> None:
+        """Take account of the ranks that have left."""
+        if self.finished:
+            return
+        rank = self.channel.rank
+        leader = max(self.leader, 0)
+        while leader < rank and self._has_left(leader):
+            leader += 1
+        if leader != self.leader:
+            self.leader = leader
+            if leader == rank:
+                self.votes[rank] = self.vote
+                unheard = range(rank + 1, self.channel.size) if self.proposal is None else ()
+                self.missing = set(unheard).difference(self.votes)
+            else:
+                self._tell([leader], VOTE, (self.vote, self.proposal is not None))
+        if leader == rank:
+            self.missing = {other for other in self.missing if not self._has_left(other)}
+            self._lead()
+
+    def hear(self, source: int, step: int, value: Any) -> None:
+        rank = self.channel.local_rank(source)
+        if step == PROPOSAL and rank > self.proposer:
+            self.proposal, self.proposer = value, rank
+            self._tell([rank], ACCEPTED, None)
+        elif step == DECIDED:
+            self._tell(self.votes, DECIDED, None)  # They took this rank for the next leader.
+            self.finish()
+        elif step in (VOTE, ACCEPTED):
+            if step == VOTE:
+                self.votes[rank] = value[0]
+            if (step == ACCEPTED) == (self.proposer == self.channel.rank):
+                self.missing.discard(rank)
+            if self.leader == self.channel.rank:
+                self._lead()
+
+    def _lead(self) -> None:
+        if self.missing:
+            return
+        rank, everyone = self.channel.rank, range(self.channel.size)
+        others = [other for other in everyone[rank + 1 :] if not self._has_left(other)]
+        if self.proposer != rank:
+            if self.proposal is None:
+                absent = [other for other in everyone if other not in self.votes]
+                self.proposal = self.propose(list(self.votes.values()), absent)
+            self.proposer = rank
+            self.missing = set(others)
+            self._tell(others, PROPOSAL, self.proposal)
+        if not self.missing:
+            self._tell(others, DECIDED, None)
+            self.finish()
+
+    def _has_left(self, rank: int) -> bool:
+        return self.channel.members[rank] in self.channel.scope.departed
+
+    def _tell(self, ranks: Iterable[int], step: int, value: Any) -> None:
+        for rank in list(ranks):
+            if rank != self.channel.rank:
+                self.actor.tell(self.channel.members[rank], "agreement", (self.key, step, value))
+
+    def describe(self) -> str:
+        return f"{self.call}()"
+
+    def needs(self) -> Sequence[int]:
+        ranks = self.missing if self.leader == self.channel.rank else [self.leader]
+        return [self.channel.members[rank] for rank in ranks]
+
+
+class _Desk:
+    """One actor's agreements."""
+
+    def __init__(self, actor: Actor) -> None:
+        self.open: dict[Key, Agreement] = {}
+        self.early: dict[Key, dict[int, Any]] = {}  # Votes for those not begun here, by source.
+        actor.on_sweep.append(self.review)
+
+    def review(self) -> None:
+        for agreement in list(self.open.values()):
+            agreement.review()
+
+
+def _desk(actor: Actor) -> _Desk:
+    if _Desk not in actor.services:
+        actor.services[_Desk] = _Desk(actor)
+    desk: _Desk = actor.services[_Desk]
+    return desk
+
+
+@handles("agreement")
+def hear(actor: Actor, source: int, message: tuple[Key, int, Any]) -> None:
+    key, step, value = message
+    agreement = _desk(actor).open.get(key)
+    if agreement is not None and not agreement.finished:
+        if source not in agreement.channel.scope.departed:
+            agreement.hear(source, step, value)
+    elif step == VOTE and not value[1]:
+        _desk(actor).early.setdefault(key, {})[source] = value[0]
+    elif step in (VOTE, PROPOSAL):  # A proposal exists, so this rank has voted, and decided.
+        actor.tell(source, "agreement", (key, DECIDED if step == VOTE else ACCEPTED, None))

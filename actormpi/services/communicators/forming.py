@@ -1,0 +1,143 @@
+"""The collectives that make communicators: rank 0 chooses each one's context and members.
+
+Members are world ranks, as a range or a tuple. The actors of a process share one tuple, and
+a rank is sent only what its subtree needs, so memory grows in step with the ranks.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Scope
+from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.team import Plan
+
+if not cython.compiled:
+    from actormpi.base.codec import encode
+    from actormpi.services.collectives.team import BROADCAST
+
+_HANDED = "handed over"  # With a session's index, a key in `Actor.services`.
+
+
+def compact(ranks: list[int]) -> Sequence[int]:
+    """Return distinct ranks as a range if they form one, and else as a tuple."""
+    if not ranks:
+        return range(0)
+    step = ranks[1] - ranks[0] if len(ranks) > 1 else 1
+    evenly = range(ranks[0], ranks[0] + step * len(ranks), step)
+    return evenly if evenly[-1] == ranks[-1] and list(evenly) == ranks else tuple(ranks)
+
+
+async def duplicate(collective: Collective, build: Callable[[int], Any]) -> Any:
+    """Return `build(context)`, with the same new context on every rank."""
+    plan: Plan = collective.team.plan(BROADCAST, 0)
+    if plan.parent < 0:
+        context = collective.team.actor.new_context()
+    else:
+        piece: Piece = collective.receive(plan.parent)
+        await piece
+        context = piece.result()
+    for child in plan.children:
+        collective.send(child, encode(context))
+    await collective.drain()
+    return build(context)
+
+
+async def convene(
+    collective: Collective, entry: Any, decide: Callable[[Collective, list[Any]], list[Any]]
+) -> Any:
+    """Bring all ranks' entries to rank 0, and return this rank's item of what that decides.
+
+    Entries and items are plain data.
+    """
+    plan: Plan = collective.team.plan(BROADCAST, 0)
+    entries = {collective.channel.rank: entry}
+    subtrees = []
+    piece: Piece
+    for child in plan.children:
+        piece = collective.receive(child)
+        await piece
+        below = _taken(collective, child, piece)
+        entries.update(below)
+        subtrees.append((child, below))
+    if plan.parent < 0:
+        items = decide(collective, [entries[rank] for rank in range(len(entries))])
+    else:
+        _give(collective, plan.parent, entries)
+        piece = collective.receive(plan.parent)
+        await piece
+        items = _taken(collective, plan.parent, piece)
+    for child, below in subtrees:
+        _give(collective, child, {rank: items[rank] for rank in below})
+    await collective.drain()
+    return items[collective.channel.rank]
+
+
+async def divide(
+    collective: Collective,
+    color: int | None,
+    key: int,
+    build: Callable[[int, Sequence[int], int], Any],
+) -> Any:
+    """Return `build(context, members, rank)` for the ranks of this color, if there is one."""
+    place = await convene(collective, (color, key), _partition)
+    if place is None:
+        return None
+    context, members, rank = place
+    return build(context, range(*members) if type(members) is list else members, rank)
+
+
+def discard_handed(actor: Actor, scope: Scope) -> None:
+    """Drop what was handed to a rank whose collective failed before it could take that."""
+    actor.services.pop((_HANDED, scope.index), None)
+
+
+def _partition(collective: Collective, entries: list[Any]) -> list[Any]:
+    colors: dict[int, list[tuple[int, int]]] = {}
+    for rank, (color, key) in enumerate(entries):
+        if color is not None:
+            colors.setdefault(color, []).append((key, rank))
+    places: list[Any] = [None] * len(entries)
+    for ranks in colors.values():
+        ranks.sort()
+        members: Any = compact([collective.channel.world_rank(rank) for _, rank in ranks])
+        if type(members) is range:
+            members = [members.start, members.stop, members.step]  # marshal knows no range.
+        context = collective.team.actor.new_context()
+        for position, (_, rank) in enumerate(ranks):
+            places[rank] = context, members, position
+    return places
+
+
+@cython.cfunc
+def _shelf(collective: Collective, giver: cython.long, taker: cython.long) -> Any:
+    """Return where a value is left for `taker`, or None if `giver` is in another process."""
+    node = collective.team.actor.node
+    there: cython.long = collective.channel.world_rank(taker)
+    if node.routes[there] is not node.routes[collective.channel.world_rank(giver)]:
+        return None
+    actor: Actor = cython.cast(Actor, node.actors[there - node.first])
+    return actor.services.setdefault((_HANDED, collective.channel.scope.index), {})
+
+
+@cython.cfunc
+def _give(collective: Collective, rank: cython.long, value: Any) -> cython.int:
+    """Send a value, or within a process hand it over as it is. `marshal` keeps shared parts."""
+    shelf = _shelf(collective, collective.channel.rank, rank)
+    if shelf is not None:
+        shelf[collective.context, collective.tag, collective.channel.rank] = value
+    collective.send(rank, encode(marshal.dumps(value) if shelf is None else b""))
+    return 0
+
+
+@cython.cfunc
+def _taken(collective: Collective, rank: cython.long, piece: Piece) -> Any:
+    shelf = _shelf(collective, rank, collective.channel.rank)
+    if shelf is None:
+        return marshal.loads(piece.result())
+    return shelf.pop((collective.context, collective.tag, rank))
