@@ -168,7 +168,7 @@ class Comm(Collectives, Buffering):
         return as_call(self._scope, self._collective(kind_of(name), algorithm, arguments), name)
 
     def _twin(self, context: int) -> Self:
-        return self.session._new_comm(context, self._channel.members, self.rank, type(self))
+        return self.session._new(type(self), context, self._channel.members, self.rank)
 
 
 def _dup(collective: Collective, comm: Comm, info: Info | None) -> Any:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any
+from typing import SupportsIndex as Index  # With `int`, Cython would truncate a float.
 
 import cython
 
@@ -27,6 +27,7 @@ if not cython.compiled:
     from actormpi.api.handle import as_call, as_request
     from actormpi.api.receives import check_out, null_receive
     from actormpi.base.codec import encode
+    from actormpi.base.native import as_integer
     from actormpi.base.operation import DONE
 
 STANDARD = cython.declare(cython.int, 0)
@@ -39,18 +40,6 @@ _ANY_SOURCE = cython.declare(cython.long, ANY_SOURCE)
 _ANY_TAG = cython.declare(cython.long, ANY_TAG)
 _PROC_NULL = cython.declare(cython.long, PROC_NULL)
 _TAG_UB = cython.declare(cython.long, TAG_UB)
-
-
-@cython.cfunc
-def _integer(value: Any, name: str, error_class: str) -> cython.long:
-    """Return an integer argument. One too large for any use comes back as another such."""
-    try:
-        number: cython.long = value if type(value) is int else operator.index(value)
-    except OverflowError:
-        return _TAG_UB + 1
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", error_class) from None
-    return number
 
 
 class Messaging:
@@ -72,46 +61,46 @@ class Messaging:
         self._channel = Channel(self._scope, context, members, rank, "messages")
         self._level = cython.cast(Level, session._level).nest("communicator")
 
-    def send(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+    def send(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send an array or any picklable value. Arrays may change again once this returns."""
         return as_call(self._scope, self._send(STANDARD, data, dest, tag), "send")
 
-    def isend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+    def isend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `send`, and return its request."""
         return as_request(self._scope, self._send(STANDARD, data, dest, tag), "isend")
 
-    def ssend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+    def ssend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send, and wait until a matching receive has started."""
         return as_call(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "ssend")
 
-    def issend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+    def issend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `ssend`, and return its request."""
         return as_request(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "issend")
 
-    def bsend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+    def bsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send through the attached buffer, without waiting for any receiver.
 
         If the message does not fit, this raises `ERR_BUFFER` and sends nothing.
         """
         return as_call(self._scope, self._send(BUFFERED_GRADUALLY, data, dest, tag), "bsend")
 
-    def ibsend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+    def ibsend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Do a `bsend` inside this call, and return its request, which has finished."""
         return as_request(self._scope, self._send(BUFFERED, data, dest, tag), "ibsend")
 
-    def rsend(self, data: object, dest: int, tag: int = 0) -> Coroutine[Any, Any, None]:
+    def rsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send to a receive that is already posted. If it is not, this is a `send`."""
         return as_call(self._scope, self._send(STANDARD, data, dest, tag), "rsend")
 
-    def irsend(self, data: object, dest: int, tag: int = 0) -> Request[None]:
+    def irsend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `rsend`, and return its request."""
         return as_request(self._scope, self._send(STANDARD, data, dest, tag), "irsend")
 
     def recv(
         self,
-        source: int = ANY_SOURCE,
+        source: Index = ANY_SOURCE,
         *,
-        tag: int = ANY_TAG,
+        tag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
     ) -> Coroutine[Any, Any, Any]:
@@ -125,9 +114,9 @@ class Messaging:
 
     def irecv(
         self,
-        source: int = ANY_SOURCE,
+        source: Index = ANY_SOURCE,
         *,
-        tag: int = ANY_TAG,
+        tag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
     ) -> Request[Any]:
@@ -138,11 +127,11 @@ class Messaging:
     def sendrecv(
         self,
         data: object,
-        dest: int,
+        dest: Index,
         *,
-        source: int = ANY_SOURCE,
-        sendtag: int = 0,
-        recvtag: int = ANY_TAG,
+        source: Index = ANY_SOURCE,
+        sendtag: Index = 0,
+        recvtag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
     ) -> Coroutine[Any, Any, Any]:
@@ -153,11 +142,11 @@ class Messaging:
     def isendrecv(
         self,
         data: object,
-        dest: int,
+        dest: Index,
         *,
-        source: int = ANY_SOURCE,
-        sendtag: int = 0,
-        recvtag: int = ANY_TAG,
+        source: Index = ANY_SOURCE,
+        sendtag: Index = 0,
+        recvtag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
     ) -> Request[Any]:
@@ -165,52 +154,54 @@ class Messaging:
         exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
         return as_request(self._scope, exchange, "isendrecv")
 
-    def probe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Coroutine[Any, Any, Status]:
+    def probe(
+        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
+    ) -> Coroutine[Any, Any, Status]:
         """Wait for a matching message, and return its status. The message stays queued."""
         return as_call(self._scope, self._probe(False, source, tag, True), "probe")
 
-    def iprobe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Status | None:
+    def iprobe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Status | None:
         """Return the status of a matching message that has arrived, or None. Not awaited."""
         return self._probe_now(False, source, tag)
 
     def mprobe(
-        self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG
+        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> Coroutine[Any, Any, Message]:
         """Wait for a matching message, and take it out of the queue without receiving it."""
         return as_call(self._scope, self._probe(True, source, tag, True), "mprobe")
 
-    def improbe(self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG) -> Message | None:
+    def improbe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Message | None:
         """Take a matching message that has arrived, or return None. Not awaited."""
         return self._probe_now(True, source, tag)
 
     def messages(
-        self, source: int = ANY_SOURCE, *, tag: int = ANY_TAG
+        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> AsyncIterator[tuple[Any, Status]]:
         """Yield `(data, status)` for each matching message, until all its sources have closed."""
         self._tag_of(tag, True)
         return _Messages(self, source, tag, self._rank_of(source, "source", True) == NOBODY)
 
-    def send_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+    def send_init(self, data: object, dest: Index, tag: Index = 0) -> Persistent[None]:
         """Prepare a `send` that can be started again and again, with `data` as it then is."""
         return _persistent(self, STANDARD, data, dest, tag, None)
 
-    def ssend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+    def ssend_init(self, data: object, dest: Index, tag: Index = 0) -> Persistent[None]:
         """Prepare a repeatable `ssend`."""
         return _persistent(self, SYNCHRONOUS, data, dest, tag, None)
 
-    def bsend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+    def bsend_init(self, data: object, dest: Index, tag: Index = 0) -> Persistent[None]:
         """Prepare a repeatable `bsend`. It reserves nothing: each start needs room."""
         return _persistent(self, BUFFERED, data, dest, tag, None)
 
-    def rsend_init(self, data: object, dest: int, tag: int = 0) -> Persistent[None]:
+    def rsend_init(self, data: object, dest: Index, tag: Index = 0) -> Persistent[None]:
         """Prepare a repeatable `rsend`."""
         return _persistent(self, STANDARD, data, dest, tag, None)
 
     def recv_init(
         self,
-        source: int = ANY_SOURCE,
+        source: Index = ANY_SOURCE,
         *,
-        tag: int = ANY_TAG,
+        tag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
     ) -> Persistent[Any]:
@@ -232,7 +223,7 @@ class Messaging:
         return self._scope.node.check_thread()
 
     def _rank_of(self, value: object, name: str, wildcard: cython.bint) -> cython.long:
-        rank: cython.long = _integer(value, name, "ERR_RANK")
+        rank: cython.long = as_integer(value, name, "ERR_RANK")
         if 0 <= rank < self.size:
             return rank
         if rank == _PROC_NULL:
@@ -246,7 +237,7 @@ class Messaging:
         )
 
     def _tag_of(self, value: object, wildcard: cython.bint) -> cython.long:
-        tag: cython.long = _integer(value, "tag", "ERR_TAG")
+        tag: cython.long = as_integer(value, "tag", "ERR_TAG")
         if 0 <= tag <= _TAG_UB:
             return tag
         if tag == _ANY_TAG and wildcard:

@@ -7,7 +7,7 @@ import atexit
 from collections.abc import Container, Coroutine, Sequence
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 from actormpi.actor import closing
 from actormpi.actor.actor import Actor, new_node
@@ -27,6 +27,7 @@ from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
 current_actor: ContextVar[Actor] = ContextVar("actormpi.actor")
+C = TypeVar("C", bound=Comm)
 _joining: asyncio.Future[Node] | None = None
 
 
@@ -148,7 +149,10 @@ class Session(Buffering):
             self._parent = self._new_comm(4 * scope.index + 2, range(actor.node.size), actor.rank)
         return self._parent.dup()
 
-    def _new_comm(self, context: int, members: Sequence[int], rank: int, kind: Any = Comm) -> Any:
+    def _new_comm(self, context: int, members: Sequence[int], rank: int) -> Comm:
+        return self._new(Comm, context, members, rank)
+
+    def _new(self, kind: type[C], context: int, members: Sequence[int], rank: int) -> C:
         comm = kind(self, context, members, rank)
         if context in self._revoked:
             revoking.shut(comm._channel)

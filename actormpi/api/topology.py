@@ -85,7 +85,7 @@ class GraphComm(Neighbourhood):
 
 
 class CartComm(Neighbourhood):
-    """A communicator from `Comm.cart`. Neighbours are listed by axis, the lower before the upper."""
+    """A communicator from `Comm.cart`. Neighbours come by axis, the lower before the upper."""
 
     __slots__ = ("coords", "dims", "periods")
 
@@ -131,7 +131,8 @@ class CartComm(Neighbourhood):
         if not self._holds(axis, coord + by):
             return PROC_NULL
         stride = math.prod(self.dims[axis + 1 :])
-        return self.rank + ((coord + by) % self.dims[axis] - coord) * stride
+        rank: int = self.rank
+        return rank + ((coord + by) % self.dims[axis] - coord) * stride
 
     def _arrange(self, dims: tuple[int, ...], periods: tuple[bool, ...]) -> Self:
         self.dims, self.periods = dims, periods
@@ -187,7 +188,7 @@ def form_graph(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -
 
     async def form() -> GraphComm:
         context = await convene(collective, (sources, destinations), _check_edges)
-        graph = comm.session._new_comm(context, comm._channel.members, comm.rank, GraphComm)
+        graph = comm.session._new(GraphComm, context, comm._channel.members, comm.rank)
         return graph._connect(sources, destinations, range(len(destinations)))
 
     return form()
@@ -209,7 +210,7 @@ def _form_grid(
     periods: tuple[bool, ...],
 ) -> Any:
     def build(context: int, members: Sequence[int], rank: int) -> CartComm:
-        return comm.session._new_comm(context, members, rank, CartComm)._arrange(dims, periods)
+        return comm.session._new(CartComm, context, members, rank)._arrange(dims, periods)
 
     return divide(collective, color, 0, build)
 

@@ -65,7 +65,7 @@ async def shrink(
 
 def forgive(scope: Scope) -> None:
     """At close, drop the unseen errors from which the program has recovered by shrinking."""
-    shrunk = scope.services.get(_SHRUNK)
+    shrunk = scope.services.get(_SHRUNK, ())
     for operation in list(scope.unseen) if shrunk else ():
         channel = getattr(operation, "channel", None)
         recovered = channel is None or channel.context & ~1 in shrunk

@@ -1,0 +1,96 @@
+"""The agreement protocol alone, under seeded orders of delivery, deaths and closes."""
+
+import random
+from collections import deque
+from types import SimpleNamespace
+
+from actormpi.services.communicators import agreement
+
+LEFT = object()
+
+
+class Rank:
+    """Stands for both an actor and its channel."""
+
+    context = 0
+
+    def __init__(self, rank, size):
+        self.rank, self.size, self.members = rank, size, range(size)
+        self.scope = SimpleNamespace(departed={})
+        self.counter, self.services, self.on_sweep = 0, {}, []
+        self.outgoing = [deque() for _ in range(size)]
+        self.part = agreement.Agreement(self, self, "agree", rank, lambda votes, _: (rank, *votes))
+        self.coroutine = self.part.decision()
+        self.state, self.decided = "idle", None
+
+    def local_rank(self, rank):
+        return rank
+
+    def tell(self, rank, topic, value):
+        self.outgoing[rank].append(value)
+
+    def step(self):
+        self.state = "running"
+        try:
+            self.coroutine.send(None)
+        except StopIteration as stop:
+            self.state, self.decided = "done", stop.value
+
+    def sweep(self):
+        self.unswept = False
+        for callback in self.on_sweep:
+            callback()
+
+    def take(self, sender):
+        message = sender.outgoing[self.rank].popleft()
+        if message is LEFT:
+            self.scope.departed[sender.rank] = None
+            self.unswept = True
+        else:
+            agreement.hear(self, sender.rank, message)
+
+    def leave(self, choose=None):
+        """Close; or die, losing any tail of what is on its way to each rank."""
+        self.state = "gone"
+        self.coroutine.close()
+        for queue in self.outgoing:
+            for _ in range(choose.randint(0, len(queue)) if choose else 0):
+                queue.pop()
+            queue.append(LEFT)
+
+    unswept = False
+
+
+def simulate(seed):
+    choose = random.Random(seed)
+    size = choose.randint(1, 6)
+    ranks = [Rank(rank, size) for rank in range(size)]
+    closers = [rank for rank in ranks if choose.random() < 0.4]
+    danger = choose.choice([0.02, 0.05, 0.15])
+    while present := [rank for rank in ranks if rank.state != "gone"]:
+        moves = [(to.take, by) for to in present for by in ranks if by.outgoing[to.rank]]
+        for rank in present:
+            if rank.state == "idle" or (rank.state == "running" and rank.part.finished):
+                moves.append((rank.step,))
+            if rank.state == "done" and rank in closers:
+                moves.append((rank.leave,))
+            if rank.unswept:
+                moves.append((rank.sweep,))
+        if not moves:
+            break
+        if choose.random() < danger:
+            choose.choice([present[0], choose.choice(present)]).leave(choose)
+        else:
+            move, *arguments = choose.choice(moves)
+            move(*arguments)
+    return ranks
+
+
+def test_all_survivors_decide_and_even_the_dead_never_decided_otherwise():
+    for seed in range(5000):
+        ranks = simulate(seed)
+        assert all(rank.state in ("done", "gone") for rank in ranks), seed
+        decisions = {rank.decided for rank in ranks} - {None}
+        assert len(decisions) <= 1, seed
+        for _, *voters in decisions:
+            assert {rank.rank for rank in ranks if rank.decided} <= set(voters), seed
