@@ -1,10 +1,11 @@
 """Every row of the table. The matrix is sparse: each axis is varied around a few operations."""
 
-from benchmarks.rows import KIB, MIB, Layout, Row
+from benchmarks.rows import KIB, MIB, Layout, Measure, Row
 
 PAIR, TCP, PLAINTEXT = Layout(), Layout(transport="tcp"), Layout(transport="plaintext")
 ONE, ACTORS, STOCK = Layout(ranks=1), Layout(per_process=2), Layout(loop="asyncio")
 EIGHT, PACKED = Layout(ranks=8), Layout(ranks=8, per_process=4)
+COSTS: list[Measure] = ["time", "memory"]
 NOISY_SIZE = 4 * MIB
 CURVE_SIZES = [8, 128, KIB, 5000, 16 * KIB, 64 * KIB, 300_008, MIB, 3_000_008, 16 * MIB, 256 * MIB]
 
@@ -73,9 +74,9 @@ NETWORK = [
 ]
 
 PROGRAMS = [
-    Row(program, amount, "count", gate=gate, measure=measure)
+    row
     for program, amount in [("heat", 128), ("sample_sort", 200_000), ("sgd", 128), ("farm", 40)]
-    for gate, measure in ((1, "time"), (None, "share"))
+    for row in (Row(program, amount, "count"), Row(program, amount, "count", gate=None, measure="share"))
 ]
 
 # A cost that does not grow has the ratio 1. The gate leaves room for caches that no longer fit.
@@ -99,7 +100,7 @@ BOUNDS = [
             ("grow_collectives", 20_000, PAIR),
             ("grow_comms", 10_000, PAIR),
         ]
-        for measure in ("time", "memory")
+        for measure in COSTS
     ),
     Row("grow_message", 320 * MIB, gate=0.5, smaller=32 * MIB),
 ]

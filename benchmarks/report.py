@@ -31,7 +31,7 @@ def figure(row: Row, value: float | None) -> str:
     if row.measure == "memory":
         return f"{value / MIB:.1f} MiB" if value > MIB / 10 else f"{value / KIB:.2f} KiB"
     if row.measure == "share":
-        return f"{value:.0%}"
+        return f"{max(value, 0):.0%}"
     if row.measure == "value":
         return f"{value:.2f} {OPERATIONS[row.operation]['unit']}"
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")

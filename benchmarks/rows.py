@@ -5,6 +5,7 @@ from typing import Literal
 
 KIB = 1 << 10
 MIB = 1 << 20
+Measure = Literal["time", "memory", "share", "value"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Row:
     against: str = "mpi4py"  # The rivals: the operation's forms whose names start so.
     smaller: int | None = None  # In their place: ourselves at this amount.
     limit: float | None = None  # In their place: a fixed bound.
-    measure: Literal["time", "memory", "share", "value"] = "time"
+    measure: Measure = "time"
     rewritten: bool = False  # Both sides also write the whole source before each step.
 
     @property

@@ -73,9 +73,12 @@ def farm(comm: Any, tasks: list[int]) -> int | None:
             comm.send(count_primes(task), 0)
         return None
     primes, count, status = 0, len(tasks), MPI.Status()
-    for worker in range(1, comm.size):
-        comm.send(tasks.pop() if tasks else None, worker)
+    for worker in (2 * list(range(1, comm.size)))[:count]:
+        comm.send(tasks.pop(), worker)
     for _ in range(count):
         primes += comm.recv(status=status)
-        comm.send(tasks.pop() if tasks else None, status.source)
+        if tasks:
+            comm.send(tasks.pop(), status.source)
+    for worker in range(1, comm.size):
+        comm.send(None, worker)
     return primes

@@ -24,7 +24,7 @@ async def produce(comm: mpi.Comm) -> float:
     for burst in range(1, BURSTS + 1):
         for index, frame in enumerate(frames):
             await comm.bsend(frame, 1 + index % (comm.size - 1))  # Never waits for a consumer.
-            energy += frame @ frame
+        energy += float(np.sum(frames**2))
         drained = comm.iflush_buffer()
         await asyncio.to_thread(compute, burst, frames)  # The buffer holds its own copies.
         await drained

@@ -22,7 +22,7 @@ def count_primes(start: int) -> int:
 
 
 async def manage(comm: mpi.Comm, tasks: list[int]) -> int:
-    """Keep every worker busy, with one coroutine each, until no task is left."""
+    """Feed each worker from two coroutines, so that its next task is always waiting."""
     results: list[int] = []
     workers = set(range(1, comm.size))
 
@@ -32,13 +32,13 @@ async def manage(comm: mpi.Comm, tasks: list[int]) -> int:
             try:
                 results.append(await comm.sendrecv(task, worker, source=worker))
             except mpi.RankFailedError:
-                print(f"Lost rank {worker}; its task goes back in the queue")
+                print(f"Lost rank {worker}; task {task} goes back in the queue")
                 tasks.append(task)
-                workers.remove(worker)
+                workers.discard(worker)
                 return
 
     while tasks and workers:
-        await asyncio.gather(*map(feed, workers))
+        await asyncio.gather(*map(feed, 2 * list(workers)))
     for worker in workers:
         with contextlib.suppress(mpi.RankFailedError):
             await comm.send(None, worker)

@@ -33,7 +33,7 @@ LAYOUTS = {
 
 def output(*command):
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and not done.stderr, done.stderr
     return done.stdout
 
 
