@@ -76,7 +76,10 @@ NETWORK = [
 PROGRAMS = [
     row
     for program, amount in [("heat", 128), ("sample_sort", 200_000), ("sgd", 128), ("farm", 40)]
-    for row in (Row(program, amount, "count"), Row(program, amount, "count", gate=None, measure="share"))
+    for row in (
+        Row(program, amount, "count"),
+        Row(program, amount, "count", gate=None, measure="share"),
+    )
 ]
 
 # A cost that does not grow has the ratio 1. The gate leaves room for caches that no longer fit.
