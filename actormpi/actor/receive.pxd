@@ -1,12 +1,13 @@
 cimport cython
 
 from actormpi.actor.channel cimport ANY, Channel
-from actormpi.base.arrays cimport array_address
+from actormpi.base.arrays cimport array_address, is_contiguous
 from actormpi.base.codec cimport aim, allocate, decode, element_count, fits_exactly
 from actormpi.base.native cimport copy
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
+from actormpi.base.status cimport Status
 from actormpi.transport.link cimport Transfer
 
 cdef class Receive
@@ -31,7 +32,7 @@ cdef class Receive(Operation):
     cdef public object out
     cdef public Payload payload
     cdef public unsigned int signature
-    cdef public object report_to
+    cdef public Status report_to
     cdef public bint stores
     cdef public bint peeks
     cdef public bint claims
@@ -49,6 +50,7 @@ cdef class Receive(Operation):
     cpdef int absorb(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes) except -1
     cpdef int complete(self) except -1
     cpdef int refuse(self, object error) except -1
-    cdef int _fill_status(self, object status) except -1
+    cdef Status new_status(self)
+    cdef int _fill_status(self, Status status) except -1
 
 cpdef Receive new_receive(Channel channel, long source, long tag, object out)

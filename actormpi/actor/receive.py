@@ -24,7 +24,7 @@ from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
-    from actormpi.base.arrays import array_address
+    from actormpi.base.arrays import array_address, is_contiguous
     from actormpi.base.codec import aim, allocate, decode, element_count, fits_exactly
     from actormpi.base.native import copy
 
@@ -79,6 +79,7 @@ class Receive(Operation):
             and not frame.signature
             and not self.signature
             and fits_exactly(frame.form, frame.meta, frame.nbytes, out)
+            and is_contiguous(out)
         ):
             copy(array_address(out), frame.body, frame.nbytes)
             self.value, self.decoded, self.out = out, True, None
@@ -176,11 +177,15 @@ class Receive(Operation):
         return True
 
     def status(self) -> Status:
-        status = Status()
+        return Status() if self.frame is None else self.new_status()
+
+    def new_status(self) -> Status:
+        """Return the status of the message that has been matched."""
+        status: Status = Status.__new__(Status)
         self._fill_status(status)
         return status
 
-    def _fill_status(self, status: Any) -> cython.int:
+    def _fill_status(self, status: Status) -> cython.int:
         frame: Frame | None = self.frame
         if frame is not None:
             status.source = self.channel.local_rank(frame.source)

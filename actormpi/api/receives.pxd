@@ -1,8 +1,10 @@
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.channel cimport Channel, Scope
+from actormpi.actor.inbox cimport Inbox
 from actormpi.actor.receive cimport Arrival, Receive, new_receive
 from actormpi.api.handle cimport as_call, as_request
 from actormpi.base.arrays cimport is_writable_array
 from actormpi.base.operation cimport Operation
+from actormpi.base.status cimport Status
 
 cpdef object check_out(object out)
 cpdef Operation null_receive(object out, object status)
@@ -15,6 +17,13 @@ cdef class Claim(Receive):
 
 cdef class Streamed(Receive):
     pass
+
+cdef class Message:
+    cdef Receive _claim
+    cdef readonly Status status
+
+    cdef Scope _scope(self)
+    cdef Operation _open(self, object out)
 
 cdef class Exchange(Operation):
     cdef Operation send

@@ -7,7 +7,9 @@ from typing import Any
 
 import cython
 
-from actormpi.actor.receive import Receive
+from actormpi.actor.channel import Scope
+from actormpi.actor.inbox import Inbox
+from actormpi.actor.receive import Arrival, Receive
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, DeadlockError
 from actormpi.base.operation import Operation
@@ -48,13 +50,13 @@ def null_receive(out: object, status: Any) -> Operation:
 
 class Probe(Receive):
     def outcome(self) -> Any:
-        return self.status()
+        return self.new_status()
 
 
 class Claim(Receive):
     def outcome(self) -> Any:
         if self.value is None:
-            self.value = Message(self, self.status())
+            self.value = Message(self, self.new_status())
         return self.value
 
 
@@ -67,13 +69,16 @@ class Streamed(Receive):
         return Receive.fail(self, error)
 
     def outcome(self) -> Any:
-        return Receive.outcome(self), self.status()
+        return Receive.outcome(self), self.new_status()
 
 
 class Message:
     """A message that `mprobe` has taken out of the queue. Receive it once."""
 
-    def __init__(self, claim: Any, status: Status) -> None:
+    _claim: Receive | None  # None stands for a message from PROC_NULL.
+    status: Status
+
+    def __init__(self, claim: Receive | None, status: Status) -> None:
         self._claim = claim
         self.status = status
 
@@ -85,7 +90,7 @@ class Message:
         """Start `recv`, and return its request."""
         return as_request(self._scope(), self._open(out), "irecv")
 
-    def _scope(self) -> Any:
+    def _scope(self) -> Scope | None:
         return None if self._claim is None else self._claim.channel.scope
 
     def _open(self, out: Any) -> Operation:
@@ -98,8 +103,10 @@ class Message:
                 "this message has been received already, or its session has closed.", "ERR_REQUEST"
             )
         receive: Receive = new_receive(claim.channel, self.status.source, claim.tag, check_out(out))
-        arrival, claim.arrival = claim.arrival, None
-        claim.inbox.open(arrival, receive)
+        arrival: Arrival = claim.arrival
+        claim.arrival = None
+        inbox: Inbox = claim.inbox
+        inbox.open(arrival, receive)
         return receive
 
 

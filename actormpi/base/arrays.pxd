@@ -8,3 +8,6 @@ cdef bytes packed_shape(object array)
 cdef bint has_shape(object array, bytes shape) noexcept
 cdef object empty_vector(int code, Py_ssize_t count)
 cpdef object array_at(size_t address, Py_ssize_t count, object dtype, object owner)
+cdef bint is_fortran(object array) noexcept
+cdef object empty_like(object array)
+cdef int copy_elements(object target, object source) except -1

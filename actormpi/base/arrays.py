@@ -12,6 +12,7 @@ from cython.cimports import numpy as api
 from cython.cimports.actormpi.base.numpy_api import (
     NPY_HALF,
     PyArray_NewFromDescr,
+    PyArray_NewLikeArray,
     PyDataType_METADATA,
 )
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
@@ -36,6 +37,10 @@ def dtype_code(value: object) -> cython.int:
 
 def is_contiguous(array: object) -> cython.bint:
     return api.PyArray_IS_C_CONTIGUOUS(cython.cast(api.ndarray, array))
+
+
+def is_fortran(array: object) -> cython.bint:
+    return api.PyArray_IS_F_CONTIGUOUS(cython.cast(api.ndarray, array))
 
 
 def is_writable_array(value: object) -> cython.bint:
@@ -77,6 +82,14 @@ def has_shape(array: object, shape: bytes) -> cython.bint:
 def empty_vector(code: cython.int, count: cython.Py_ssize_t) -> Any:
     length: api.npy_intp = count
     return api.PyArray_SimpleNew(1, cython.address(length), code)
+
+
+def empty_like(array: object) -> Any:
+    return PyArray_NewLikeArray(cython.cast(api.ndarray, array), api.NPY_CORDER, cython.NULL, 0)
+
+
+def copy_elements(target: object, source: object) -> cython.int:
+    return api.PyArray_CopyInto(cython.cast(api.ndarray, target), cython.cast(api.ndarray, source))
 
 
 def array_at(address: cython.size_t, count: cython.Py_ssize_t, dtype: object, owner: object) -> Any:

@@ -19,6 +19,7 @@ cdef extern from *:
 
 cdef extern from "<sched.h>":
     int sched_yield() nogil
+    int sched_getcpu()
 
 cdef extern from "<pthread.h>":
     size_t pthread_self()

@@ -1,9 +1,11 @@
 from actormpi.base.arrays cimport (
-    array_nbytes, array_ndim, dtype_code, empty_vector, has_shape, is_contiguous, packed_shape,
+    array_nbytes, array_ndim, dtype_code, empty_vector, has_shape, is_contiguous, is_fortran,
+    packed_shape,
 )
 from actormpi.base.frame cimport META_LIMIT
 from actormpi.base.native cimport blank_bytes
 from actormpi.base.payload cimport RAW, Payload, of_array, of_bytes, of_parts
+from actormpi.base.pickling cimport dump
 
 cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES
 

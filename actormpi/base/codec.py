@@ -23,7 +23,6 @@ import cython
 import msgpack
 import numpy as np
 
-from actormpi.base import pickling
 from actormpi.base.errors import ProtocolError
 from actormpi.base.outs import fit
 from actormpi.base.payload import Payload
@@ -36,11 +35,13 @@ if not cython.compiled:
         empty_vector,
         has_shape,
         is_contiguous,
+        is_fortran,
         packed_shape,
     )
     from actormpi.base.frame import META_LIMIT
     from actormpi.base.native import blank_bytes
     from actormpi.base.payload import RAW, of_array, of_bytes, of_parts
+    from actormpi.base.pickling import dump
 
 SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES = 32, 63, 64, 96, 97, 98
 
@@ -50,6 +51,7 @@ _SCALAR_CODES: dict[type, int] = {dtype.type: code for code, dtype in _DTYPES.it
 _pack = msgpack.Packer().pack
 _unpack = msgpack.unpackb
 _load_descriptor = lru_cache(256)(pickle.loads)
+_loads = pickle.loads
 _ndarray = np.ndarray
 
 
@@ -97,9 +99,9 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
 def fits_exactly(
     form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: object
 ) -> cython.bint:
-    """Say whether `out` is contiguous, and of just the arriving array's plain dtype and shape."""
+    """Say whether `out` has just the arriving array's plain dtype and shape."""
     code: cython.int = dtype_code(out)
-    if code < 0 or not is_contiguous(out) or array_nbytes(out) != nbytes:
+    if code < 0 or array_nbytes(out) != nbytes:
         return False
     return array_ndim(out) == 1 if form == code else form == SHAPED + code and has_shape(out, meta)
 
@@ -134,7 +136,7 @@ def decode(payload: Payload) -> Any:
         return _unpack(payload.owner)
     if form == PICKLED:
         if payload.parts is None:
-            return pickle.loads(payload.owner)
+            return _loads(payload.owner)
         pickled, *arrays = [part.owner for part in payload.parts]
         return pickle.loads(pickled, buffers=arrays)
     if form == DESCRIBED:
@@ -188,7 +190,7 @@ def _labelled(payload: Payload, form: cython.int, meta: bytes) -> Payload:
 
 
 def _encode_array(array: Any, code: cython.int) -> Payload:
-    fortran: cython.bint = not is_contiguous(array) and array.flags.f_contiguous
+    fortran: cython.bint = not is_contiguous(array) and is_fortran(array)
     if code >= 0 and not fortran:
         if array_ndim(array) == 1:
             return _labelled(of_array(array, True), code, b"")
@@ -200,7 +202,7 @@ def _encode_array(array: Any, code: cython.int) -> Payload:
 
 
 def _encode_pickled(value: object) -> Payload:
-    pickled, apart = pickling.dump(value)
+    pickled, apart = dump(value)
     if not apart:
         return _labelled(of_bytes(pickled), PICKLED, b"")
     parts: list[Payload] = [of_bytes(pickled), *[of_array(array, True) for array in apart]]

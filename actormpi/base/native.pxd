@@ -13,6 +13,7 @@ cpdef void copy(size_t target, size_t source, Py_ssize_t nbytes) noexcept
 cpdef bint copy_across(int pid, size_t here, size_t there, Py_ssize_t nbytes, bint outward) noexcept
 cpdef long now() noexcept
 cpdef void relinquish() noexcept
+cpdef int current_core() noexcept
 cdef size_t current_thread() noexcept
 cpdef size_t bytes_address(bytes value) noexcept
 cpdef bytes bytes_at(size_t address, Py_ssize_t nbytes)

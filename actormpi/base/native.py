@@ -38,6 +38,7 @@ from cython.cimports.actormpi.base.c_api import (
     pthread_self,
     release_reference,
     retain_reference,
+    sched_getcpu,
     sched_yield,
     sendfunc,
     stepfunc,
@@ -136,6 +137,10 @@ def now() -> cython.long:
 def relinquish() -> None:
     """Offer this core to another process."""
     sched_yield()
+
+
+def current_core() -> cython.int:
+    return sched_getcpu()
 
 
 def current_thread() -> cython.size_t:

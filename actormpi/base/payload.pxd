@@ -1,6 +1,6 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address, array_nbytes, is_contiguous
+from actormpi.base.arrays cimport array_address, array_nbytes, copy_elements, empty_like, is_contiguous
 from actormpi.base.native cimport bytes_address, copy
 
 cdef int RAW
@@ -36,6 +36,7 @@ cdef class Payload:
     cpdef int unpin(self, Py_ssize_t offset, Pin pin) except -1
     cpdef bint quiet(self) except -1
     cpdef bint release(self) except -1
+    cdef int _move_window(self, Py_ssize_t start, bint store) except -1
     cdef Payload _holder(self, Py_ssize_t offset)
     cdef Py_ssize_t _part_at(self, Py_ssize_t offset) except -1
 

@@ -16,7 +16,13 @@ import numpy as np
 from actormpi.base.strided import copy_range
 
 if not cython.compiled:
-    from actormpi.base.arrays import array_address, array_nbytes, is_contiguous
+    from actormpi.base.arrays import (
+        array_address,
+        array_nbytes,
+        copy_elements,
+        empty_like,
+        is_contiguous,
+    )
     from actormpi.base.native import bytes_address, copy
 
 RAW = 127  # The form of bytes whose meaning both ends know.
@@ -60,7 +66,7 @@ class Payload:
             return self.parts[index].locate(offset - self.starts[index])
         start: cython.Py_ssize_t = offset - offset % array_nbytes(self.stage)
         if start != self.start:
-            copy_range(self.owner, start // self.stage.itemsize, self.stage, store=False)
+            self._move_window(start, False)
             self.start = start
         return self.address + offset - start
 
@@ -94,8 +100,7 @@ class Payload:
                 within: cython.Py_ssize_t = offset % array_nbytes(self.stage)
                 copy(self.address + within, source, step)
                 if step == run:
-                    first = (offset - within) // self.stage.itemsize
-                    copy_range(self.owner, first, self.stage, store=True)
+                    self._move_window(offset - within, True)
             offset += step
             source += step
             nbytes -= step
@@ -167,6 +172,17 @@ class Payload:
         self.filled = None
         return True
 
+    def _move_window(self, start: cython.Py_ssize_t, store: cython.bint) -> cython.int:
+        """Fill `stage` from the array's bytes at `start`; with `store`, the other way."""
+        if array_nbytes(self.stage) < self.nbytes:
+            copy_range(self.owner, start // self.stage.itemsize, self.stage, store=store)
+            return 0
+        return (
+            copy_elements(self.owner, self.stage)
+            if store
+            else copy_elements(self.stage, self.owner)
+        )
+
     def _holder(self, offset: cython.Py_ssize_t) -> Payload:
         if self.base is not None:
             return self.base._holder(self.start + offset)
@@ -200,7 +216,10 @@ def of_array(array: Any, borrowed: cython.bint) -> Payload:
     payload.borrowed = borrowed
     if payload.nbytes and not is_contiguous(array):
         payload.indirect = True
-        payload.stage = np.empty(min(array.size, STAGE // array.itemsize + 1), array.dtype)
+        if payload.nbytes <= STAGE:
+            payload.stage = empty_like(array)
+        else:
+            payload.stage = np.empty(max(STAGE // array.itemsize, 1), array.dtype)
         payload.address = array_address(payload.stage)
         payload.start = -1
     return payload

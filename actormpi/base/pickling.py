@@ -1,5 +1,7 @@
 """Pickle values so that the arrays inside them arrive writable and, if large, uncopied."""
 
+from __future__ import annotations
+
 import pickle
 import sys
 from types import SimpleNamespace
@@ -15,6 +17,7 @@ MOST_APART = 2000  # Their sizes must fit into a frame's meta.
 # Stands for each such array. numpy's own buffers would refuse strided and datetime arrays,
 # and would carry a read-only flag across.
 _PLACEHOLDER = pickle.PickleBuffer(bytearray(1))
+_ndarray = np.ndarray
 
 
 class _Pickler(pickle.Pickler):
@@ -25,7 +28,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, 5, buffer_callback=lambda buffer: buffer is not _PLACEHOLDER)
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is np.ndarray:
+        if type(value) is _ndarray:
             return NotImplemented if value.dtype.hasobject else self._reduce_array(value)
         if isinstance(value, type) and _came_by_value(value):
             import cloudpickle
@@ -47,16 +50,17 @@ class _Pickler(pickle.Pickler):
         return np.ndarray, (array.shape, dtype, storage, 0, None, "F" if fortran else "C")
 
 
-def _came_by_value(kind: type) -> bool:
+def _came_by_value(kind: Any) -> bool:
     """Say whether `launch` brought this class from a script or notebook that is not here."""
-    outermost = kind.__qualname__.partition(".")[0]
-    return kind.__module__ == "__main__" and not hasattr(sys.modules["__main__"], outermost)
+    return kind.__module__ == "__main__" and not hasattr(
+        sys.modules["__main__"], kind.__qualname__.partition(".")[0]
+    )
 
 
 _idle: list[_Pickler] = []
 
 
-def dump(value: object) -> tuple[bytes, list[NDArray[Any]]]:
+def dump(value: object) -> tuple[Any, ...]:
     """Return a pickle, and the arrays whose bytes `pickle.loads` needs as `buffers`."""
     pickler = _idle.pop() if _idle else _Pickler()
     try:
@@ -66,11 +70,14 @@ def dump(value: object) -> tuple[bytes, list[NDArray[Any]]]:
             f"cannot send this {type(value).__name__}, because it cannot be pickled: {error}. "
             "Send arrays, plain data, or instances of importable classes."
         ) from error
-    pickled = b"".join(pickler.pieces)
-    apart, pickler.apart = pickler.apart, []
+    pieces: list[Any] = pickler.pieces
+    pickled: bytes = b"".join(pieces)
+    apart: list[Any] = pickler.apart
+    if apart:
+        pickler.apart = []
     # Clearing costs as much as the largest memo so far, so only small ones are reused.
     if len(pickled) < 2048:
-        pickler.pieces.clear()
+        pieces.clear()
         pickler.clear_memo()
         _idle.append(pickler)
     return pickled, apart

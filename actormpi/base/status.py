@@ -1,6 +1,5 @@
 """The wildcards, and what a receive says about its message."""
 
-from dataclasses import dataclass
 from typing import Final
 
 # Far from -1, so that `rank - 1` on rank 0 is an error and not a wildcard.
@@ -10,7 +9,6 @@ PROC_NULL: Final = -1_000_000_003
 TAG_UB: Final = 2**31 - 1
 
 
-@dataclass(slots=True)
 class Status:
     """Where a message came from, and how large it is.
 
@@ -18,7 +16,21 @@ class Status:
     other value. `nbytes` is the size of the data as it travelled.
     """
 
-    source: int = ANY_SOURCE
-    tag: int = ANY_TAG
-    count: int = 0
-    nbytes: int = 0
+    source: int
+    tag: int
+    count: int
+    nbytes: int
+
+    def __init__(
+        self, source: int = ANY_SOURCE, tag: int = ANY_TAG, count: int = 0, nbytes: int = 0
+    ) -> None:
+        self.source, self.tag, self.count, self.nbytes = source, tag, count, nbytes
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, int, int]]:
+        return Status, (self.source, self.tag, self.count, self.nbytes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Status) and self.__reduce__() == other.__reduce__()
+
+    def __repr__(self) -> str:
+        return f"Status(source={self.source}, tag={self.tag}, count={self.count}, nbytes={self.nbytes})"

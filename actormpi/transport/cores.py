@@ -11,6 +11,14 @@ def usable_cores() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(0))
 
 
+def leave_core(core: int) -> None:
+    """Have the kernel move this thread to another of its cores, if it has one."""
+    cores = usable_cores()
+    if cores - {core}:
+        os.sched_setaffinity(0, cores - {core})
+        os.sched_setaffinity(0, cores)
+
+
 def cpu_quota(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> float:
     """Return the tightest CPU quota of this process's control groups, in cores."""
     quota = math.inf

@@ -6,7 +6,7 @@ from actormpi.base.native cimport (
 )
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Stream, Transfer
-from actormpi.transport.shm cimport ShmLink
+from actormpi.transport.shm cimport ShmLink, blend_cost
 
 cdef class DirectLink
 
@@ -43,7 +43,8 @@ cdef class DirectLink(ShmLink):
     cdef size_t theirs
     cdef bint lower
     cdef int pid
-    cdef public Py_ssize_t kernel_from
+    cdef long kernel_cost
+    cdef long choices
     cdef long verified
     cdef size_t generation
     cdef list outgoing
@@ -55,4 +56,6 @@ cdef class DirectLink(ShmLink):
     cpdef bint share(self, size_t address) except -1
     cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
     cpdef bint reachable(self) except -1
+    cdef bint _prefers_kernel(self, Py_ssize_t nbytes) except -1
+    cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

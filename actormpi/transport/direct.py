@@ -42,12 +42,14 @@ if not cython.compiled:
         now,
         store,
     )
+    from actormpi.transport.shm import blend_cost
 
-# A board: four words about the process, then the slots, a cache line each.
+# A board: five words about the process, then the slots, a cache line each.
 COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
 COOKIE = cython.declare(cython.size_t, 8)
 ARENAS_SHARED = cython.declare(cython.size_t, 16)
 SCRATCH = cython.declare(cython.size_t, 24)
+STALLED = cython.declare(cython.size_t, 32)  # When a spin last failed, and on which core.
 SLOTS = cython.declare(cython.Py_ssize_t, 63)
 BOARD = cython.declare(cython.size_t, 4096)
 # A slot.
@@ -61,7 +63,10 @@ BACK = cython.declare(cython.size_t, 0x100000)
 ENGAGED = cython.declare(cython.size_t, 0x10000000000)
 SHUT = cython.declare(cython.size_t, 0x20000000000)
 
-KERNEL_FROM = 4 << 20  # Below this, two copies through the cache beat one by the kernel.
+# From this size one copy by the kernel beats two through the ring. Below it the faster one
+# depends on how far apart the two cores are, which changes; so both are timed as they run.
+KERNEL_FROM = cython.declare(cython.Py_ssize_t, 4 << 20)
+TRIAL = cython.declare(cython.long, 64)  # One message in so many takes the slower way, to time it.
 _ARENA = struct.Struct("QQ")
 
 
@@ -170,10 +175,7 @@ class Copy(Transfer):
             copy(self.mapped + offset, self.here + offset, size)
         elif self.mapped:
             self._deliver(offset, self.mapped + offset, size)
-        elif not (
-            self.link.reachable()
-            and copy_across(self.link.pid, self.here + offset, self.there + offset, size, sending)
-        ):
+        elif not self.link.copy_by_kernel(self.here + offset, self.there + offset, size, sending):
             _change(self.slot, SHUT, step)
             self.link.wake_sleeper()
             return False
@@ -221,7 +223,8 @@ class DirectLink(ShmLink):
     theirs: cython.size_t
     lower: cython.bint
     pid: cython.int  # 0 once the kernel has refused.
-    kernel_from: cython.Py_ssize_t
+    kernel_cost: cython.long
+    choices: cython.long
     verified: cython.long
     generation: cython.size_t
     outgoing: list[Any]  # By slot.
@@ -246,7 +249,6 @@ class DirectLink(ShmLink):
         self.mine, self.theirs = (boards, boards + BOARD) if lower else (boards + BOARD, boards)
         self.lower = lower
         self.pid = pid
-        self.kernel_from = KERNEL_FROM
         self.outgoing = [None] * SLOTS
         self.copies, self.shared, self.arenas, self.origins = [], [], [], []
         self.cookie = os.urandom(8)
@@ -257,8 +259,7 @@ class DirectLink(ShmLink):
         payload: Payload = stream.payload
         if self.dead or payload.nbytes <= self.eager_limit or payload.run(0) < payload.nbytes:
             return 0
-        if not self.share(payload.locate(0)) and payload.nbytes < self.kernel_from:
-            return 0
+        self.share(payload.locate(0))
         transfer: Copy = self._new_copy(self.mine, stream.origin, stream.ticket, payload.nbytes)
         taken = self.outgoing[transfer.index] is not None or load(transfer.slot) & ENGAGED
         if taken or transfer.total > COUNT or payload.pin(0, transfer) is None:
@@ -285,7 +286,7 @@ class DirectLink(ShmLink):
         transfer.mapped = self.mapped(transfer.there, offer.nbytes)
         if target is not None and target.run(0) < offer.nbytes:
             target = None
-        if not transfer.mapped and (target is None or not self.reachable()):
+        if not transfer.mapped and (target is None or not self._prefers_kernel(offer.nbytes)):
             return None
         if target is not None and target.pin(0, transfer) is not None:
             transfer.payload, transfer.here = target, target.locate(0)
@@ -313,6 +314,12 @@ class DirectLink(ShmLink):
                 return True
             index += 1
         return moved
+
+    def shares_core(self, core: cython.int, time: cython.long) -> cython.bint:
+        stamp: cython.size_t = cython.cast(cython.size_t, time >> 20) << 16 | core & 0xFFFF
+        if load(self.mine + STALLED) != stamp:
+            store(self.mine + STALLED, stamp)
+        return load(self.theirs + STALLED) == stamp  # Within the same millisecond.
 
     def close(self) -> None:
         self.copies = []
@@ -362,6 +369,29 @@ class DirectLink(ShmLink):
             else:
                 self.pid = 0
         return self.pid != 0
+
+    def _prefers_kernel(self, nbytes: cython.Py_ssize_t) -> cython.bint:
+        if nbytes >= KERNEL_FROM:
+            return self.reachable()
+        self.choices += 1
+        # Both ends share the kernel's copy, while each makes a whole one through the ring.
+        faster: cython.bint = self.kernel_cost < 2 * self.ring_cost
+        return faster != (self.choices % TRIAL == 0) and self.reachable()
+
+    def copy_by_kernel(
+        self,
+        here: cython.size_t,
+        there: cython.size_t,
+        nbytes: cython.Py_ssize_t,
+        outward: cython.bint,
+    ) -> cython.bint:
+        if not self.reachable():
+            return False
+        start: cython.long = now()
+        if not copy_across(self.pid, here, there, nbytes, outward):
+            return False
+        self.kernel_cost = blend_cost(self.kernel_cost, now() - start, nbytes)
+        return True
 
     def _new_copy(
         self,

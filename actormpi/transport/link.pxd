@@ -50,6 +50,7 @@ cdef class Link:
     cpdef bint poll(self) except -1
     cpdef int flush(self) except -1
     cpdef int arm(self) except -1
+    cdef bint shares_core(self, int core, long time) noexcept
     cpdef int check(self) except -1
     cpdef bint send(self, Frame frame) except -1
     cpdef int queue(self, Frame frame, Operation waiting) except -1

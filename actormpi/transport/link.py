@@ -128,6 +128,10 @@ class Link:
         """See that the loop wakes when a frame arrives or room frees. One more poll follows."""
         return 0
 
+    def shares_core(self, core: cython.int, time: cython.long) -> cython.bint:
+        """Note that a spin on `core` was in vain. Say whether the peer's just was, on the same."""
+        return False
+
     def check(self) -> cython.int:
         """Do what the loop's callbacks would, for a caller who keeps the loop from running."""
         return 0

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport current_thread, now, relinquish
+from actormpi.base.native cimport current_core, current_thread, now, relinquish
 from actormpi.base.operation cimport Operation
 from actormpi.transport.link cimport Hub, Link
 
@@ -23,6 +23,7 @@ cdef class Progress(Hub):
     cdef long slice_end
     cdef long poll_until
     cdef long tested
+    cdef long moved_at
     cdef object turn_callback
     cdef object alarm
     cdef long alarm_at
@@ -33,6 +34,7 @@ cdef class Progress(Hub):
     cpdef bint advance(self) except -1
     cdef int flush(self) except -1
     cdef int spin(self, Operation operation) except -1
+    cdef int _keep_apart(self) except -1
     cdef int test(self, Operation operation) except -1
     cpdef bint overdue(self) noexcept
     cpdef int remind(self, long delay) except -1

@@ -19,14 +19,16 @@ import cython
 from actormpi.base.errors import MPIError, ProtocolError, name_ranks
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
+from actormpi.transport.cores import leave_core
 from actormpi.transport.link import Hub, Link
 
 if not cython.compiled:
-    from actormpi.base.native import current_thread, now, relinquish
+    from actormpi.base.native import current_core, current_thread, now, relinquish
 
 # Nanoseconds.
 SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kept from running.
 POLLING = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
+SETTLING = cython.declare(cython.long, 5_000_000)  # Between moves to another core.
 WATCH = cython.declare(cython.long, 250_000_000)  # Between ticks, while anything waits.
 # Idle polls in a spin. The count doubles when a spin pays, and halves when it does not.
 LEAST_PATIENCE = cython.declare(cython.long, 256)
@@ -60,6 +62,7 @@ class Progress(Hub):
     last_look: cython.long
     slice_end: cython.long
     poll_until: cython.long
+    moved_at: cython.long
     tested: cython.long
     turn_callback: Callable[[], None] | None
     alarm: TimerHandle | None
@@ -192,12 +195,31 @@ class Progress(Hub):
             idle += 64 if self.crowded else 1
             if idle >= self.patience:
                 self.patience = max(self.patience >> 1, LEAST_PATIENCE)
-                return 0
+                return 0 if self.crowded else self._keep_apart()
             if idle & 63 == 0 and now() > self.slice_end:
                 return 0
             if self.crowded:
                 relinquish()
         self.patience = min(self.patience << 1, MOST_PATIENCE)
+        return 0
+
+    def _keep_apart(self) -> cython.int:
+        """Move off a core that a peer shares while another may be free.
+
+        A wake-up can put two ranks on one core, and the kernel is slow to part them, since
+        they take turns. Each message then costs a whole spin.
+        """
+        time: cython.long = now()
+        core: cython.int = current_core()
+        for link in self.links:
+            # Of the two, the process with the higher ranks goes.
+            if (
+                link.shares_core(core, time)
+                and link.first < self.links[0].first
+                and time > self.moved_at + SETTLING
+            ):
+                self.moved_at = time
+                leave_core(core)
         return 0
 
     def test(self, operation: Operation) -> cython.int:

@@ -1,0 +1,1 @@
+cpdef tuple dump(object value)
