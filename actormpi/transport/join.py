@@ -89,5 +89,6 @@ def _weigh_crowding(node: Progress, mine: Card, cards: list[Card]) -> None:
     sets = [set(card.endpoints["cores"]) for card in cards if card.host.startswith(kernel)]
     rivals = [cores for cores in sets if cores & usable_cores()]
     cores = len(set().union(*rivals))
-    node.crowded = len(rivals) > cores
+    # A wait that kept its core would hold up ZeroMQ's I/O thread, and so its own message.
+    node.crowded = len(rivals) * (2 if node.batching else 1) > cores
     node.throttled = cpu_quota() < min(cores, sum(card.host == mine.host for card in cards))

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.arrays cimport array_address, array_at
-from actormpi.base.frame cimport DATA, Frame, read_frame
+from actormpi.base.frame cimport DATA, HEAD, META_LIMIT, Frame, read_frame
 from actormpi.base.native cimport bytes_at, load, store
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
@@ -32,6 +32,7 @@ cdef class ZmqLink(Link):
     cdef bint doomed
 
     cdef bint _has_room(self) except -1
+    cdef size_t _reserve(self, Py_ssize_t nbytes) except 0
     cdef bint _needs_receipt(self, Stream stream) except -1
     cdef int _transmit(self, size_t flags, object part, bint copy_part) except -1
     cdef int _take_prefix(self, size_t address, size_t nbytes) except -1

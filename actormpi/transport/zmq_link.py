@@ -4,7 +4,7 @@ Each ZeroMQ message starts with four words. Then come frames, each padded to 16 
 
     sender        the first rank of the process that sent it
     flags         FIRST: an empty part follows, by which the receiver learns the connection
-                  BODY: the one frame's body follows, as a part of its own
+                  BODY: the last frame is DATA, and its body follows as a part of its own
                   URGENT: acknowledge this message at once
     position      the bytes of frames that came before; a gap fails the link
     acknowledged  the bytes of frames that the sender has taken from the receiver
@@ -28,22 +28,22 @@ from actormpi.base.errors import ProtocolError, report
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload, Pin
 from actormpi.transport.link import Hub, Link, Stream
-from actormpi.transport.zmq_sockets import Address, Sockets
+from actormpi.transport.zmq_sockets import LARGEST_PART, Address, Sockets
 from actormpi.transport.zmq_watch import Peer, Watch
 
 if not cython.compiled:
     from actormpi.base.arrays import array_address, array_at
-    from actormpi.base.frame import DATA, read_frame
+    from actormpi.base.frame import DATA, HEAD, META_LIMIT, read_frame
     from actormpi.base.native import bytes_at, load, store
 
 FIRST = cython.declare(cython.size_t, 1)
 BODY = cython.declare(cython.size_t, 2)
 URGENT = cython.declare(cython.size_t, 4)
 PREFIX = cython.declare(cython.Py_ssize_t, 32)
+DATA_HEAD = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
 BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
 WINDOW = cython.declare(cython.size_t, 8 << 20)
 EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)  # Above this, asking first costs little.
-CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
 # A longer stream lends its memory to ZeroMQ, and so ends only with an acknowledgement.
 LARGEST_COPY = cython.declare(cython.Py_ssize_t, 256 << 10)
 LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
@@ -86,7 +86,7 @@ class ZmqLink(Link):
         super().__init__(hub, ranks)
         self.switchboard = switchboard
         self.peer = peer
-        self.chunk_limit = CHUNK
+        self.chunk_limit = LARGEST_PART
         self.eager_limit = EAGER
         self.receipts = deque()
 
@@ -101,17 +101,14 @@ class ZmqLink(Link):
     def put(self, frame: Frame) -> cython.bint:
         if not self._has_room():
             return False
-        size: cython.Py_ssize_t = (frame.head_size() + frame.body_size() + 15) & ~15
-        if PREFIX + self.batched + size > BATCH:
-            self._transmit(0, None, True)
-        address: cython.size_t = self.batch_address + PREFIX + self.batched
-        frame.write(address)
-        self.batched += size
+        frame.write(self._reserve(frame.head_size() + frame.body_size()))
         if self.unflushed:
             return True
-        # The first frame since a flush leaves at once. Those that follow it wait for the next.
+        # The first frame since a flush leaves at once, and those behind it wait for the next.
+        # A HEAD leaves with its first chunk.
         self.unflushed = True
-        self._transmit(0, None, True)
+        if frame.kind != HEAD:
+            self._transmit(0, None, True)
         self.hub.stir()
         return True
 
@@ -124,16 +121,15 @@ class ZmqLink(Link):
         last: cython.bint = stream.offset + frame.nbytes == stream.end
         urgent: cython.bint = last and self._needs_receipt(stream)
         if frame.nbytes <= self.whole_limit and not urgent:
-            return self.put(frame)
-        if self.batched:
+            frame.write(self._reserve(frame.head_size() + frame.nbytes))
             self._transmit(0, None, True)
+            return True
         loan: Loan = Loan.__new__(Loan)
         owner: object = None
         if frame.nbytes >= LEAST_LOAN and stream.end > LARGEST_COPY:
             owner = stream.payload.pin(stream.offset, loan)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
-        frame.write_head(self.batch_address + PREFIX)
-        self.batched = frame.head_size()
+        frame.write_head(self._reserve(DATA_HEAD))
         self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
         if owner is not None:
             loan.payload = stream.payload
@@ -192,6 +188,14 @@ class ZmqLink(Link):
         if self.caller is None:
             self.dial()
         return self.sent - self.acknowledged < WINDOW
+
+    def _reserve(self, nbytes: cython.Py_ssize_t) -> cython.size_t:
+        """Return the address of room at the end of the batch."""
+        size: cython.Py_ssize_t = (nbytes + 15) & ~15
+        if PREFIX + self.batched + size > BATCH:
+            self._transmit(0, None, True)
+        self.batched += size
+        return self.batch_address + PREFIX + self.batched - size
 
     def _needs_receipt(self, stream: Stream) -> cython.bint:
         """Say whether the stream may have lent memory, or the closing farewell may overtake it."""
@@ -265,7 +269,7 @@ class Switchboard:
         self.ending = self.watch.ending
         self.listener = sockets.listener
         self.links = {}
-        self.buffer = np.empty(BATCH, _BYTE)
+        self.buffer = np.empty(BATCH + META_LIMIT, _BYTE)
 
     def add(self, ranks: range, address: Address) -> ZmqLink:
         """Return the link to the process that listens at `address`."""
@@ -334,15 +338,16 @@ class Switchboard:
         if link is None or link.dead:
             self.cursor = self.end
             return 0
-        body, self.body = self.body, None
+        left: cython.Py_ssize_t = self.end - self.cursor
         frame: Frame
-        if body is None:
-            frame = read_frame(self.cursor, self.end - self.cursor)
+        if self.body is None or left != DATA_HEAD:
+            frame = read_frame(self.cursor, left if self.body is None else left - DATA_HEAD)
             self.cursor += (frame.head_size() + frame.body_size() + 15) & ~15
             return self.hub.receive(link, frame)
+        body, self.body = self.body, None
         # Whatever the header claims, `buffer` is long enough for the longest meta.
-        frame = read_frame(self.cursor, self.end - self.cursor + len(body))
-        if frame.kind != DATA or frame.body != self.end or frame.body_size() != len(body):
+        frame = read_frame(self.cursor, left + len(body))
+        if frame.kind != DATA or frame.meta or frame.nbytes != len(body):
             raise ProtocolError(f"a body of {len(body)} bytes does not fit its header")
         self.cursor = self.end
         frame.body = array_address(body)

@@ -1,0 +1,159 @@
+"""The ZeroMQ transport loses nothing, bounds its queues, and tells the dead from the busy."""
+
+import pytest
+
+
+@pytest.mark.parametrize("plaintext", [0, 1])
+def test_random_traffic_arrives_whole_and_in_order(cluster, plaintext):
+    cluster.program("""
+        def traffic(source, dest):
+            random = np.random.default_rng([source, dest])
+            edges = [0, 16 << 10, 64 << 10, 128 << 10, 256 << 10, 1 << 20, 2 << 20, 9 << 20]
+            sizes = [max(edge + step, 0) for edge in edges for step in (-1, 0, 1)]
+            for size in random.permutation(sizes + list(random.integers(0, 3000, 1500))):
+                yield np.frombuffer(random.bytes(size), np.uint8)[:: random.choice([1, 1, -1])]
+
+        right, left = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+        sends = [comm.isend(array, right) for array in traffic(comm.rank, right)]
+        for expected in traffic(left, comm.rank):
+            assert np.array_equal(await comm.recv(left), expected)
+        await mpi.waitall(sends)
+        print(len(sends))
+    """)
+    processes = cluster.start_all(3, PLAINTEXT=plaintext)
+    assert [cluster.output(process) for process in processes] == ["1524"] * 3
+
+
+def test_a_lone_message_leaves_at_once_and_a_burst_is_batched(cluster):
+    cluster.program("""
+        link = comm.session._actor.node.routes[1 - comm.rank]
+        if comm.rank == 0:
+            await comm.send("awaited", 1)
+            await comm.send("awaited too", 1)
+            lone = comm.isend("lone", 1)
+            input()  # Blocks the loop until rank 1 has all three.
+            await mpi.waitall([lone, *(comm.isend(number, 1) for number in range(1000))])
+        else:
+            print([await comm.recv() for _ in range(3)])
+            before = link.switchboard.messages
+            assert [await comm.recv() for _ in range(1000)] == list(range(1000))
+            print(link.switchboard.messages - before)
+    """)
+    sender, receiver = cluster.start_all(2)
+    assert receiver.stdout.readline() == "['awaited', 'awaited too', 'lone']\n"
+    cluster.output(sender, "\n")
+    assert int(cluster.output(receiver)) < 10
+
+
+def test_a_busy_receiver_holds_up_no_cancellation_and_queues_only_a_window(cluster):
+    cluster.program("""
+        array = np.arange(5 << 20)
+        if comm.rank == 0:
+            link = comm.session._actor.node.routes[1]
+            send = asyncio.create_task(comm.send(array, 1))
+            await comm.send("offered", 1, tag=1)
+            while link.sent - link.acknowledged < 8 << 20:
+                await asyncio.sleep(0.01)
+            send.cancel()
+            await asyncio.wait([send])
+            array[:] = 0
+            print(link.sent - link.acknowledged)
+        else:
+            await comm.recv(0, tag=1)
+            receive = comm.irecv(0)
+            input()
+            print(np.array_equal(await receive, array))
+    """)
+    sender, receiver = cluster.start_all(2)
+    assert int(sender.stdout.readline()) < 10 << 20
+    assert cluster.output(receiver, "\n") == "True"
+    cluster.output(sender)
+
+
+def test_a_rank_that_holds_the_interpreter_is_not_declared_dead(cluster):
+    cluster.program("""
+        import ctypes
+        for _ in range(2):  # Before the connections exist, and after.
+            if comm.rank == 1:
+                ctypes.PyDLL(None).usleep(2_500_000)  # Keeps the GIL.
+            total = await comm.allreduce(np.ones(300_000))
+        print(total[-1])
+    """)
+    processes = cluster.start_all(2, PEER_TIMEOUT=2)
+    assert [cluster.output(process) for process in processes] == ["2.0"] * 2
+
+
+AWAIT_FAILURE = """
+        try:
+            await comm.recv(1)
+        except mpi.RankFailedError as error:
+            print(error.ranks)
+"""
+
+
+def test_a_silent_process_is_given_up(cluster):
+    cluster.program(f"""
+        await comm.barrier()
+        if comm.rank == 1:
+            await comm.recv(0)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        await comm.send("stop", 1)
+        {AWAIT_FAILURE}
+    """)
+    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=1)
+    assert cluster.output(survivor) == "(1,)"
+
+
+@pytest.mark.parametrize(("talk", "fork"), [(False, False), (True, False), (True, True)])
+def test_a_death_is_seen_without_waiting_for_a_timeout(cluster, talk, fork):
+    cluster.program(f"""
+        if {talk}:
+            await (comm.ssend("hello", 0) if comm.rank else comm.recv(1))
+        if comm.rank == 1:
+            if {fork} and os.fork() == 0:
+                sys.stdin.read()  # It outlives its parent.
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+        {AWAIT_FAILURE}
+    """)
+    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=1000)
+    assert cluster.output(survivor) == "(1,)"
+
+
+def test_what_a_rank_sent_before_it_died_is_delivered(cluster):
+    cluster.program(f"""
+        if comm.rank == 1:
+            for number in range(3000):
+                await comm.send(number, 0)
+            raise SystemExit(3)
+        input()
+        assert [await comm.recv(1) for _ in range(3000)] == list(range(3000))
+        {AWAIT_FAILURE}
+    """)
+    survivor, victim = cluster.start_all(2)
+    assert victim.wait(60) == 3
+    assert cluster.output(survivor, "\n") == "(1,)"
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("1, 0, link.sent + 16, 0", "a message was lost"),
+        ("1, 0, link.sent, 1 << 40", "never sent"),
+        ("1, 2, link.sent, 0", "has not the form"),
+        ("1, 0, link.sent, 0, 0, 0", "shorter than its header"),
+    ],
+)
+def test_a_gap_or_a_malformed_message_fails_its_sender(cluster, words, reason):
+    cluster.program(f"""
+        if comm.rank == 1:
+            await comm.send("first", 0)
+            link = comm.session._actor.node.routes[0]
+            link.caller.send(np.array([{words}], np.uint64))
+        else:
+            await comm.recv(1)
+        await comm.recv(1 - comm.rank)
+    """)
+    receiver, sender = cluster.start_all(2)
+    assert reason in cluster.complaint(receiver)
+    assert "RankFailedError" in cluster.complaint(sender)
