@@ -111,13 +111,13 @@ class Bench:
             answers = job.ask([steps, last])
             return {name: max(a[name] for a in answers) for name in ("seconds", side.row.measure)}
 
-        steps, seconds = 1, run(1)["seconds"]
-        if seconds < 10 * self.turn:  # The first step also pays for connections and page faults.
+        rooted = "root" in OPERATIONS[side.row.operation].get("step", {}).get("ours", "")
+        steps = cycle = self.layout.ranks if rooted else 1  # Each rank is root equally often.
+        seconds = run(steps)["seconds"]
+        if seconds < 10 * self.turn:  # The first steps also pay for connections and page faults.
             while (seconds := run(steps)["seconds"]) < self.turn / 4:
-                steps = int(steps * min(30, self.turn / 2 / seconds))
-        steps = max(1, round(steps * self.turn / seconds))
-        if "root" in OPERATIONS[side.row.operation].get("step", {}).get("ours", ""):
-            steps += -steps % self.layout.ranks
+                steps *= round(min(30, self.turn / 2 / seconds))
+        steps = cycle * max(1, round(steps * self.turn / seconds / cycle))
         yield 0
         for _ in range(self.rounds - 1):
             yield run(steps)[side.row.measure]
