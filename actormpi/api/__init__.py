@@ -10,6 +10,7 @@ from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_bu
 from actormpi.api.topology import CartComm, GraphComm, dims_create
 from actormpi.api.waiting import waitall, waitany, waitsome
 from actormpi.base.arena import alloc
+from actormpi.api.window import Window
 from actormpi.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -83,6 +84,7 @@ __all__ = [
     "Session",
     "Status",
     "TruncationError",
+    "Window",
     "alloc",
     "attach_buffer",
     "detach_buffer",

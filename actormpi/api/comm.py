@@ -10,7 +10,10 @@ import zlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from numpy.typing import DTypeLike
+
 from actormpi.actor.routine import Routine
+from actormpi.api import window
 from actormpi.api.buffers import Buffering
 from actormpi.api.collective import Collectives
 from actormpi.api.group import Group, integer, members_of
@@ -96,6 +99,18 @@ class Comm(Collectives, Buffering):
         from actormpi.api.topology import form_graph
 
         return self._call("graph", form_graph, (sources, destinations))
+
+    def win_allocate(
+        self, shape: int | Sequence[int], dtype: DTypeLike, info: Info | None = None
+    ) -> Coroutine[Any, Any, window.Window]:
+        """Return a window of zeros, which ranks on one host reach directly. Shapes may differ."""
+        return window.allocate(self, shape, dtype, info)
+
+    def win_create(
+        self, array: Any, info: Info | None = None
+    ) -> Coroutine[Any, Any, window.Window]:
+        """Return a window on this array, which other ranks reach through this rank's actor."""
+        return window.create(self, array, info)
 
     def free(self) -> Coroutine[Any, Any, None]:
         """Give up this communicator, and wait until its buffer, if any, has drained.

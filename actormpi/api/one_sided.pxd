@@ -1,0 +1,42 @@
+cimport cython
+
+from actormpi.api.handle cimport as_request
+from actormpi.api.scalars cimport Scalars, is_scalar
+from actormpi.base.arrays cimport (
+    array_address, array_nbytes, array_ndim, dtype_code, is_contiguous, is_writable_array,
+)
+from actormpi.base.native cimport copy
+from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.ops cimport Op, as_op
+from actormpi.base.payload cimport of_array
+from actormpi.services.windows.actions cimport ACCUMULATE, FETCH, GET, PUT, SWAP, Action
+from actormpi.services.windows.lanes cimport Lane, Transfer
+from actormpi.services.windows.member cimport Member
+
+cdef class OneSided:
+    cdef readonly object local
+    cdef readonly long rank
+    cdef readonly long size
+    cdef Member _member
+    cdef object _dtype
+    cdef int _code
+    cdef Py_ssize_t _itemsize
+    cdef Scalars _scalars
+    cdef object _fetched
+    cdef object __weakref__
+
+    cdef int _check_usable(self) except -1
+    cdef long _target_of(self, object value) except? -2
+    cdef Action _action(self, int verb, object op)
+    cdef object _array(self, object data, str name)
+    cdef size_t _element(self, object value, str name) except 0
+    cdef object _room(self, object out, object shape, Py_ssize_t count)
+    cdef Operation _update(
+        self, str call, Action action, object data, object target, object offset, object out)
+    cdef Operation _update_one(
+        self, str call, Action action, object value, size_t source, object operands, long rank,
+        Py_ssize_t offset)
+    cdef Operation _get(self, object target, object offset, object count, object out)
+    cdef Operation _run(
+        self, str call, Lane lane, Action action, Py_ssize_t offset, Py_ssize_t count,
+        object operands, object result, bint lent)

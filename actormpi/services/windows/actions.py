@@ -1,0 +1,90 @@
+"""What an operation does to each element that it names: a verb, and for some an op.
+
+Origin and target build the same action from the same code, so an origin can refuse
+whatever its target could not carry out.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+
+from actormpi.base.errors import ArgumentError, ArgumentTypeError
+from actormpi.base.kernel import Kernel
+from actormpi.base.ops import MAXLOC, MINLOC, NO_OP, Op, op_of_code
+from actormpi.services.windows.ordering import READ, WRITE, Policy
+
+PUT, GET, ACCUMULATE, FETCH, SWAP = range(5)  # The last three are atomic.
+_CODES = 256
+
+
+class Action:
+    code: cython.int  # The op's code, times 8, plus the verb.
+    verb: cython.int
+    kernel: Kernel
+    operands: cython.Py_ssize_t  # How many elements the origin gives for each one at the target.
+    fetches: cython.bint
+    writes: cython.bint
+    access: cython.int  # READ, WRITE or both.
+    behind: cython.int  # The kinds of earlier access that it may not pass.
+
+
+class Actions:
+    """The actions on one window's dtype, under one policy."""
+
+    dtype: Any
+    policy: Policy
+    table: list[Action | None]  # By code.
+
+    def __init__(self, dtype: Any, policy: Policy) -> None:
+        self.dtype = dtype
+        self.policy = policy
+        self.table = [None] * _CODES
+
+    def of(self, verb: cython.int, op_code: cython.int) -> Action:
+        action: Action | None = self.table[op_code << 3 | verb]
+        if action is None:
+            action = self.table[op_code << 3 | verb] = self._make(verb, op_code)
+        return action
+
+    def _make(self, verb: cython.int, op_code: cython.int) -> Action:
+        action: Action = Action()
+        action.code = op_code << 3 | verb
+        action.verb = verb
+        action.fetches = verb not in (PUT, ACCUMULATE)
+        action.writes = verb != GET
+        if verb in (ACCUMULATE, FETCH):
+            op = _window_op(op_code, action.fetches)
+            action.kernel = _kernel(op, self.dtype)
+            action.writes = op is not NO_OP
+        elif verb == SWAP and self.dtype.kind not in "biu":
+            raise ArgumentTypeError(
+                f"compare_and_swap takes integers and bools, but the window holds {self.dtype}."
+            )
+        elif verb > SWAP:
+            raise ArgumentError(f"no window operation has the code {verb}.")
+        action.operands = 2 if verb == SWAP else action.writes
+        action.access = READ * action.fetches | WRITE * action.writes
+        action.behind = self.policy.stays_behind(action.access)
+        return action
+
+
+def _window_op(code: int, fetches: bool) -> Op:
+    if not code:
+        raise ArgumentError(
+            "a window takes only predefined operations, such as actormpi.SUM. For one of your "
+            "own, lock the target, get, combine and put.",
+            "ERR_OP",
+        )
+    op = op_of_code(code)
+    if op is NO_OP and not fetches:
+        raise ArgumentError("accumulate with NO_OP does nothing. Use get_accumulate.", "ERR_OP")
+    return op
+
+
+def _kernel(op: Op, dtype: Any) -> Kernel:
+    fields = [dtype[name] for name in dtype.names or ()]
+    if op in (MINLOC, MAXLOC) and len(fields) == 2 and all(f.kind in "iuf" for f in fields):
+        return Kernel(dtype, cython.cast(object, op).combine, False)
+    return op.kernel(dtype)

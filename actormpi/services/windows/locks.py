@@ -1,0 +1,273 @@
+"""Shared and exclusive locks on a target, granted in the order asked for.
+
+Each target has a table in its control memory: a ticket counter, a flag that is set while
+the window is exposed, and a word for each origin:
+
+    ticket (60 bits) | CHOOSING | PROXIED | EXCLUSIVE | HELD
+
+An origin that maps the table uses it without the target's help; for any other, the target
+acts as a proxy. A claim holds once no word that conflicts with it has a smaller ticket.
+Whoever changes a word wakes the claims that can then hold, so waiters sleep. The words
+name their origins: a dead waiter is struck out, and a dead holder is an error.
+"""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from collections.abc import Iterable
+from typing import Any
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.base.errors import MPIError
+from actormpi.base.operation import Operation
+from actormpi.services.windows.lanes import Lane
+from actormpi.services.windows.records import error_of, refusal_of
+from actormpi.services.windows.region import LATCH_BYTES, Region
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_address
+    from actormpi.base.native import add, compare_swap, load, store, swap
+    from actormpi.base.operation import DONE
+
+# Offsets in the control memory.
+TICKETS = cython.declare(cython.size_t, LATCH_BYTES)
+EXPOSED = cython.declare(cython.size_t, TICKETS + 8)
+WORDS = cython.declare(cython.size_t, TICKETS + 16)
+# A word.
+HELD = cython.declare(cython.size_t, 1)
+EXCLUSIVE = cython.declare(cython.size_t, 2)
+PROXIED = cython.declare(cython.size_t, 4)
+CHOOSING = cython.declare(cython.size_t, 8)  # It is drawing a ticket, which may be any.
+
+
+def control_size(ranks: int) -> int:
+    """Return the bytes of control memory that each rank of a window needs."""
+    return WORDS + 8 * ranks
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _word(table: cython.size_t, origin: cython.long) -> cython.size_t:
+    return table + WORDS + 8 * origin
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _blocks(theirs: cython.size_t, ours: cython.size_t) -> cython.bint:
+    if theirs & CHOOSING:
+        return True
+    return theirs != 0 and theirs >> 4 < ours >> 4 and (theirs | ours) & EXCLUSIVE != 0
+
+
+class Claim(Operation):
+    """A request for a lock that could not be granted inside its call."""
+
+    channel: Channel
+    target: cython.long
+    origin: cython.long
+    exclusive: cython.bint
+    table: cython.size_t  # 0 if the target acts for this rank.
+    serial: cython.long  # Tells the answer to this request from that to a withdrawn one.
+
+    def ahead(self) -> list[int]:
+        """Return the origins that it waits for, as far as this rank can see."""
+        if not self.table:
+            return []
+        ours: cython.size_t = load(_word(self.table, self.origin))
+        ranks = range(self.channel.size)
+        return [rank for rank in ranks if _blocks(load(_word(self.table, rank)), ours)]
+
+    def describe(self) -> str:
+        kind = "exclusive" if self.exclusive else "shared"
+        whose = "" if self.origin == self.channel.rank else f" for rank {self.origin}"
+        return f"{kind} lock of rank {self.target}'s window{whose}"
+
+    def needs(self) -> Iterable[int]:
+        return [self.channel.world_rank(rank) for rank in self.ahead() or [self.target]]
+
+
+class Locks:
+    """One rank's claims in one window: its own, and those that it makes as a proxy."""
+
+    actor: Actor
+    channel: Channel
+    home: cython.size_t  # This rank's table.
+    claims: dict[tuple[int, int], Claim]  # The waiting ones, by target and origin.
+    serial: cython.long
+
+    def __init__(self, actor: Actor, channel: Channel, region: Region) -> None:
+        self.actor = actor
+        self.channel = channel
+        self.home = array_address(region.control)
+        self.claims = {}
+
+    # This rank as an origin.
+
+    def acquire(self, lane: Lane, exclusive: cython.bint) -> Operation:
+        """Ask for the lock of the lane's target. However that ends, `release` must follow."""
+        rank: cython.long = self.channel.rank
+        table: cython.size_t = 0 if lane.region is None else lane.region.latches
+        lane.claimed = True
+        if table:
+            self._enter(table, lane.target, rank, exclusive)
+            calm: cython.bint = not self.channel.troubled() and not load(table + EXPOSED)
+            if calm and self._admit(table, rank):
+                return DONE
+        claim: Claim = self._claim(lane.target, rank, exclusive, table)
+        if not table:
+            claim.serial = self.serial = self.serial + 1
+            self._tell(lane.target, "window lock", exclusive, claim.serial)
+        self._review(claim)
+        return claim
+
+    def release(self, lane: Lane) -> cython.int:
+        """Give up the lock, or the place in its queue."""
+        if not lane.claimed:
+            return 0
+        lane.claimed = False
+        if self.claims and (claim := self.claims.pop((lane.target, self.channel.rank), None)):
+            claim.fail(CancelledError())
+        if lane.region is not None:
+            return self._leave(lane.region.latches, lane.target, self.channel.rank)
+        self._tell(lane.target, "window unlock")
+        return 0
+
+    def hear_answer(self, target: int, serial: int, refusal: bytes | None) -> None:
+        claim: Claim | None = self.claims.get((target, self.channel.rank))
+        if claim is not None and not claim.table and claim.serial == serial:
+            self._settle(claim, None if refusal is None else error_of(refusal))
+
+    # This rank as a target.
+
+    def hear_lock(self, origin: int, exclusive: bool, serial: int) -> None:
+        self._enter(self.home, self.channel.rank, origin, exclusive)
+        claim: Claim = self._claim(self.channel.rank, origin, exclusive, self.home)
+        claim.serial = serial
+        self._review(claim)
+
+    def hear_unlock(self, origin: int) -> None:
+        self.claims.pop((self.channel.rank, origin), None)
+        self._leave(self.home, self.channel.rank, origin)
+
+    def expose(self, exposed: cython.bint) -> cython.int:
+        store(self.home + EXPOSED, exposed)
+        return 0
+
+    def review(self) -> None:
+        """Look again at each waiting claim, because a word has changed or a rank has left."""
+        claim: Claim
+        for claim in list(self.claims.values()):
+            if not claim.finished:
+                self._review(claim)
+
+    # The table.
+
+    def _enter(
+        self, table: cython.size_t, target: cython.long, origin: cython.long, exclusive: cython.bint
+    ) -> cython.int:
+        flags: cython.size_t = EXCLUSIVE if exclusive else 0
+        if origin != self.channel.rank:
+            flags |= PROXIED
+        # `add` and `swap` are full fences. Whoever draws a later ticket sees CHOOSING or this
+        # ticket, and if it waits because of CHOOSING, `_wake` sees its word.
+        store(_word(table, origin), CHOOSING)
+        swap(_word(table, origin), add(table + TICKETS, 1) + 1 << 4 | flags)
+        return self._wake(table, target, origin)
+
+    def _admit(self, table: cython.size_t, origin: cython.long) -> cython.bint:
+        ours: cython.size_t = load(_word(table, origin))
+        rank: cython.long
+        for rank in range(self.channel.size):
+            if _blocks(load(_word(table, rank)), ours):
+                return False
+        return ours != 0 and compare_swap(_word(table, origin), ours, ours | HELD)
+
+    def _leave(self, table: cython.size_t, target: cython.long, origin: cython.long) -> cython.int:
+        # A full fence: the next holder sees this one's writes, and `_wake` sees every waiter
+        # that has seen this word.
+        swap(_word(table, origin), 0)
+        return self._wake(table, target, -1)
+
+    def _wake(self, table: cython.size_t, target: cython.long, but: cython.long) -> cython.int:
+        """Tell the waiting claims that can hold. One that is CHOOSING will do so itself."""
+        first: cython.size_t = 0
+        first_exclusive: cython.size_t = 0
+        waiting: cython.bint = False
+        rank: cython.long
+        word: cython.size_t
+        for rank in range(self.channel.size):
+            word = load(_word(table, rank))
+            if word & CHOOSING:
+                return 0
+            if word and (not first or word < first):
+                first = word
+            if word & EXCLUSIVE and (not first_exclusive or word < first_exclusive):
+                first_exclusive = word
+            waiting |= word != 0 and not word & HELD and rank != but
+        for rank in range(self.channel.size if waiting else 0):
+            word = load(_word(table, rank))
+            waits: cython.bint = word != 0 and not word & (HELD | CHOOSING) and rank != but
+            if waits and not _blocks(first, word) and not _blocks(first_exclusive, word):
+                self._tell(target if word & PROXIED else rank, "window wake")
+        return 0
+
+    # Claims that wait.
+
+    def _claim(
+        self, target: cython.long, origin: cython.long, exclusive: cython.bint, table: cython.size_t
+    ) -> Claim:
+        claim: Claim = Claim.__new__(Claim)
+        claim.channel = self.channel
+        claim.target = target
+        claim.origin = origin
+        claim.exclusive = exclusive
+        claim.table = table
+        self.claims[target, origin] = claim
+        return claim
+
+    def _review(self, claim: Claim) -> cython.int:
+        error = self._obstacle(claim) if self.channel.troubled() else None
+        if error is None and claim.table and load(claim.table + EXPOSED):
+            error = MPIError(
+                f"rank {claim.origin} cannot lock rank {claim.target}'s window, which is inside "
+                "expose(). Use access() instead, or wait until that epoch has ended.",
+                "ERR_RMA_SYNC",
+            )
+        if claim.finished:
+            return 0
+        if error is not None or (claim.table and self._admit(claim.table, claim.origin)):
+            return self._settle(claim, error)
+        return 0
+
+    def _obstacle(self, claim: Claim) -> MPIError | None:
+        """Strike out dead waiters, and return the error if the claim can never hold."""
+        channel: Channel = self.channel
+        for party in (claim.target, claim.origin):
+            if (error := channel.doom(channel.world_rank(party), claim)) is not None:
+                return error
+        for rank in set(channel.failed()).intersection(claim.ahead()):
+            if load(_word(claim.table, rank)) & HELD:
+                error = channel.death([rank], claim)
+                error.args = (f"{error} It still holds the lock.",)
+                return error
+            self._leave(claim.table, claim.target, rank)
+        return None
+
+    def _settle(self, claim: Claim, error: Any) -> cython.int:
+        self.claims.pop((claim.target, claim.origin), None)
+        if error is None:
+            claim.finish()
+        else:
+            claim.fail(error)
+            if claim.table:
+                self._leave(claim.table, claim.target, claim.origin)
+        if claim.origin != self.channel.rank:
+            refusal = None if error is None else refusal_of(error)
+            self._tell(claim.origin, "window answer", claim.serial, refusal)
+        return 0
+
+    def _tell(self, rank: int, topic: str, *values: object) -> None:
+        self.actor.tell(self.channel.world_rank(rank), topic, (self.channel.context, *values))

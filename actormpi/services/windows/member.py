@@ -1,0 +1,246 @@
+"""One rank's side of a window: its memory, its lanes, and which epochs are open.
+
+Invariant: an operation is checked against its epoch and its target's size before anything
+is sent or touched. The window's collectives start in the order called, each after a flush;
+operations that are started meanwhile wait for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cython
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.routine import Routine
+from actormpi.base.errors import ArgumentError, MPIError
+from actormpi.base.operation import Operation
+from actormpi.services.collectives.allreduce import barrier
+from actormpi.services.collectives.kinds import kind_of
+from actormpi.services.collectives.team import Team
+from actormpi.services.windows.actions import Actions
+from actormpi.services.windows.lanes import DirectLane, Lane
+from actormpi.services.windows.locks import Locks
+from actormpi.services.windows.ordering import Policy
+from actormpi.services.windows.region import Region
+from actormpi.services.windows.remote import RemoteLane
+from actormpi.services.windows.server import Server
+
+if not cython.compiled:
+    from actormpi.base.native import fence
+    from actormpi.base.operation import DONE
+    from actormpi.services.collectives.collective import begin
+    from actormpi.services.windows.completion import flush_lanes, is_quiet
+
+SHUT, OPENING, LOCKED, STARTED = range(4)  # A lane's epoch, other than between fences.
+FENCE = cython.declare(cython.int, kind_of("fence"))
+_BARRIER = cython.declare(object, barrier)
+_NEVER = cython.declare(Operation, Operation())
+
+
+class Part(NamedTuple):
+    """One rank's memory. The arrays are None unless it is mapped here."""
+
+    size: int
+    array: Any = None
+    control: Any = None
+
+
+class Member:
+    actor: Actor
+    scope: Scope
+    channel: Channel  # For orders and replies. A rank that is closing still serves it.
+    signals: Channel  # For the messages of `access` and `expose`.
+    team: Team
+    region: Region
+    actions: Actions
+    locks: Locks
+    parts: list[Part]  # By rank,
+    lanes: list[Lane | None]  # as are these, which are made on first use.
+    busy: dict[Lane, None]
+    posts: dict[int, Operation]  # By target: the receive of its next `expose`.
+    served: set[int]
+    meeting: Operation | None  # The latest collective.
+    fenced: cython.bint  # Every target is open, since a fence.
+    unfenced: cython.bint  # Operations have been started since that fence.
+    passive: cython.long  # How many lock epochs are open or opening.
+    starting: cython.bint  # An `access` epoch is.
+    exposed: cython.bint
+    freed: cython.bint
+
+    def __init__(
+        self, actor: Actor, parent: Channel, contexts: Any, parts: list[Part], policy: Policy
+    ) -> None:
+        scope, members, rank = parent.scope, parent.members, parent.rank
+        self.actor = actor
+        self.scope = scope
+        self.channel = Channel(scope, contexts[0], members, rank, "window")
+        self.channel.lingers = True
+        self.signals = Channel(scope, contexts[1], members, rank, "window")
+        collectives = Channel(scope, contexts[1] + 1, members, rank, "collectives")
+        self.team = Team(actor, collectives, actor.settings)
+        self.region = Region(parts[rank].array, parts[rank].control, rank)
+        self.actions = Actions(parts[rank].array.dtype, policy)
+        self.locks = Locks(actor, self.channel, self.region)
+        self.parts = parts
+        self.lanes = [None] * len(parts)
+        self.busy = {}
+        self.posts = {}
+        self.served = set()
+
+    def channels(self) -> tuple[Channel, ...]:
+        return self.channel, self.signals, self.team.channel
+
+    def lane(self, target: cython.long) -> Lane:
+        lane: Lane | None = self.lanes[target]
+        if lane is not None:
+            return lane
+        size, array, control = self.parts[target]
+        if target == self.channel.rank:
+            lane = DirectLane(self.channel, target, self.region, self.busy)
+        elif array is not None:
+            region = Region(array, control, self.channel.rank)
+            lane = DirectLane(self.channel, target, region, self.busy)
+        else:
+            itemsize = self.region.itemsize
+            lane = RemoteLane(self.actor, self.channel, target, size, itemsize, self.busy)
+        self.lanes[target] = lane
+        return lane
+
+    def access(
+        self, target: cython.long, offset: cython.Py_ssize_t, count: cython.Py_ssize_t, call: str
+    ) -> Lane:
+        """Return the lane for an operation, if that may start."""
+        lane: Lane = self.lane(target)
+        if lane.epoch < LOCKED and not self.fenced:
+            raise self.out_of_turn(
+                f"{call} on rank {target}",
+                "no epoch is open there. Call it between two fences, or inside `async with` "
+                "lock(), lock_all() or access()",
+            )
+        if offset < 0 or count < 0 or count > lane.count - offset:
+            raise ArgumentError(
+                f"rank {self.channel.rank} cannot {call} {count} element(s) at offset {offset} of "
+                f"rank {target}'s window, which has {lane.count}. Offsets count elements from 0.",
+                "ERR_RMA_RANGE",
+            )
+        if self.channel.troubled() and (error := lane.doom(call)) is not None:
+            raise error
+        if self.meeting is not None:
+            if self.meeting.finished:
+                self.meeting = None
+            else:
+                lane.hold(self.meeting)
+        self.unfenced = self.fenced
+        return lane
+
+    def flush(self, target: cython.long, local: cython.bint, call: str) -> Operation:
+        """Flush one locked target, or with -1 all of them."""
+        lane: Lane | None = None if target < 0 else self.lane(target)
+        if not self.passive or (lane is not None and lane.epoch != LOCKED):
+            raise self.out_of_turn(
+                call if lane is None else f"{call} rank {target}",
+                "it does not hold the lock. Call this inside `async with` lock() or lock_all()",
+            )
+        if not self.busy and not self.channel.troubled():
+            fence()
+            return DONE
+        lanes: list[Any] = [lane] if lane is not None else self._locked_lanes()
+        return DONE if is_quiet(lanes) else flush_lanes(lanes, call, local, None)
+
+    def sync(self) -> cython.int:
+        self.scope.node.test(_NEVER)
+        fence()
+        return 0
+
+    def open_all(self) -> Operation:
+        """Start a fence."""
+        self.refuse_open_epochs("fence")
+        self.fenced = True
+        self.unfenced = False
+        return self.meet("fence", FENCE, _BARRIER, None, None)
+
+    def meet(self, call: str, kind: cython.int, algorithm: Any, data: Any, then: Any) -> Operation:
+        """Flush, and then run a collective. If all goes well, call `then` at the end."""
+        if not self.busy and then is None and (self.meeting is None or self.meeting.finished):
+            fence()
+            self.meeting = begin(self.team, kind, algorithm, data, None, -1, None)
+            return self.meeting
+        meeting: Meeting = Meeting.__new__(Meeting)
+        meeting.call = call
+        meeting.flush = flush_lanes(list(self.busy), call, False, None)
+        steps = [self.meeting or DONE, meeting.flush]
+        self.meeting = meeting
+        return meeting.start(self.scope, _meet(steps, (self.team, kind, algorithm, data), then))
+
+    def refuse_open_epochs(self, call: str) -> cython.int:
+        if self.passive or self.starting or self.exposed:
+            epoch = "a lock" if self.passive else "access()" if self.starting else "expose()"
+            raise self.out_of_turn(call, f"it is inside {epoch}. Leave that block first")
+        return 0
+
+    def out_of_turn(self, call: str, why: str) -> Any:
+        return MPIError(f"rank {self.channel.rank} cannot {call}: {why}.", "ERR_RMA_SYNC")
+
+    def set_policy(self, policy: Policy) -> None:
+        self.actions = Actions(self.actions.dtype, policy)
+
+    def serve(self, origin: int) -> None:
+        if origin not in self.served:
+            self.served.add(origin)
+            Server(self.actor, self.channel, origin, self.region, self.actions)
+
+    def drop_locks(self) -> None:
+        for lane in self.lanes:
+            if lane is not None:
+                self.locks.release(lane)
+
+    def dismantle(self) -> None:
+        """Let go of everything, once no rank can use this one's memory any more."""
+        self.freed = True
+        channels = self.channels()
+        receives: list[Any] = self.actor.inbox.posted.entries()
+        for receive in receives:
+            if receive.channel in channels[:2]:
+                receive.cancel()
+        for channel in channels:
+            channel.free()
+        self.region.adopt(self.region.control)
+        self.parts = []
+        self.lanes = []
+        self.posts = {}
+
+    def _locked_lanes(self) -> list[Any]:
+        locked = []
+        lane: Lane | None
+        for lane in self.lanes if self.channel.troubled() else self.busy:
+            if lane is not None and lane.epoch == LOCKED:
+                locked.append(lane)
+        return locked
+
+
+class Meeting(Routine):
+    flush: Operation
+    call: str
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        return self.flush.abandon(plain)
+
+    def describe(self) -> str:
+        return self.call
+
+
+async def _meet(steps: list[Operation], collective: Any, then: Callable[[], object] | None) -> None:
+    """The collective starts even after an error, because other ranks wait for it."""
+    for step in steps:
+        try:
+            await step
+        except MPIError:
+            continue
+    team, kind, algorithm, data = collective
+    await begin(team, kind, algorithm, data, None, -1, None)
+    if then is not None:
+        then()
+    await steps[-1]

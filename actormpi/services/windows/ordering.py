@@ -1,0 +1,78 @@
+"""A window's info keys, and the policy that says which operations may be reordered.
+
+No I/O happens here. The flag "XaY" forbids a later X to pass an earlier Y from the same
+origin, where they overlap in one target. An operation that reads and writes is both.
+"""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, report
+
+READ, WRITE = 1, 2
+
+# Each flag, with the later access and the earlier one that it keeps in order.
+FLAGS = {"rar": (READ, READ), "raw": (READ, WRITE), "war": (WRITE, READ), "waw": (WRITE, WRITE)}
+_PROMISES = ("same_op_no_op", "same_op")
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """The info of one rank's window. It is always valid: bad text is refused whole."""
+
+    accumulate_ordering: tuple[str, ...] = tuple(FLAGS)
+    accumulate_ops: str = _PROMISES[0]
+
+    def stays_behind(self, later: int) -> int:
+        """Return the kinds of earlier access that an operation of these kinds may not pass."""
+        pairs = [FLAGS[flag] for flag in self.accumulate_ordering]
+        return sum({earlier for kind, earlier in pairs if kind & later})
+
+    def with_info(self, info: Mapping[str, object] | None) -> Self:
+        """Return this policy changed by `info`. As in MPI, unknown keys are ignored."""
+        if info is None:
+            return self
+        if not isinstance(info, Mapping) or not all(isinstance(key, str) for key in info):
+            raise ArgumentTypeError(
+                f"info must be a mapping with strings as keys, not {info!r}.", "ERR_INFO"
+            )
+        policy = self
+        for given, value in info.items():
+            key = given.strip().lower()
+            if key == "accumulate_ordering":
+                policy = replace(policy, accumulate_ordering=_flags(value))
+            elif key == "accumulate_ops":
+                policy = replace(policy, accumulate_ops=_promise(value))
+            elif near := difflib.get_close_matches(key, self.info(), n=1, cutoff=0.8):
+                report(f"the unknown info key {given!r} is ignored. Did you mean {near[0]!r}?")
+        return policy
+
+    def info(self) -> dict[str, str]:
+        """Return every info key with its value, as text that `with_info` accepts."""
+        return {
+            "accumulate_ordering": ",".join(self.accumulate_ordering) or "none",
+            "accumulate_ops": self.accumulate_ops,
+        }
+
+
+def _flags(value: object) -> tuple[str, ...]:
+    words = {word.strip() for word in value.lower().split(",")} if isinstance(value, str) else {""}
+    if words != {"none"} and not words <= FLAGS.keys():
+        raise ArgumentError(
+            f"the info key accumulate_ordering is {value!r}. Give the text none, or some of "
+            f"{', '.join(FLAGS)} with commas between them.",
+            "ERR_INFO_VALUE",
+        )
+    return tuple(flag for flag in FLAGS if flag in words)
+
+
+def _promise(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in _PROMISES:
+        raise ArgumentError(
+            f"the info key accumulate_ops is {value!r}. Give {' or '.join(_PROMISES)}.",
+            "ERR_INFO_VALUE",
+        )
+    return word

@@ -1,0 +1,28 @@
+cimport cython
+
+from actormpi.base.native cimport blank_bytes, bytes_address, copy, store
+from actormpi.base.operation cimport Operation
+from actormpi.services.windows.actions cimport Action
+from actormpi.services.windows.lanes cimport Transfer
+
+cdef Py_ssize_t HEADER, SMALL, CAPACITY, PIECE
+cdef long ORDER, REPLY
+
+cdef Py_ssize_t padded(Py_ssize_t nbytes) noexcept
+cdef size_t label(Action action, Py_ssize_t count) noexcept
+cdef bytes header(Action action, Py_ssize_t offset, Py_ssize_t count)
+
+@cython.final
+cdef class Batch(Operation):
+    cdef bytes buffer
+    cdef size_t address
+    cdef Py_ssize_t used
+    cdef Py_ssize_t fetched
+    cdef int access
+    cdef size_t serial
+    cdef list[Transfer] riders
+
+    cdef size_t append(
+        self, Action action, Py_ssize_t offset, Py_ssize_t count,
+        Py_ssize_t itemsize) except 0
+    cdef int deliver(self, size_t results) except -1

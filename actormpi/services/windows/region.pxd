@@ -1,0 +1,31 @@
+cimport cython
+
+from actormpi.base.arrays cimport array_address, is_contiguous
+from actormpi.base.native cimport compare_swap, copy, load, relinquish, store
+from actormpi.services.windows.actions cimport ACCUMULATE, PUT, SWAP, Action
+
+@cython.final
+cdef class Region:
+    cdef readonly object array
+    cdef readonly object control
+    cdef size_t address
+    cdef size_t latches
+    cdef Py_ssize_t count
+    cdef Py_ssize_t itemsize
+    cdef int shift
+    cdef size_t name
+
+    cpdef int adopt(self, object array) except -1
+    cdef Py_ssize_t reach(self, Action action, Py_ssize_t offset, Py_ssize_t count) noexcept
+    cdef bint apply(
+        self, Action action, Py_ssize_t offset, Py_ssize_t count, size_t source,
+        size_t result) except -1
+    cdef long holder(self, Py_ssize_t offset) noexcept
+    cdef size_t _latch(self, Py_ssize_t offset) noexcept
+    cdef bint _contend(self, size_t latch) noexcept
+    cdef int _change(
+        self, Action action, size_t target, Py_ssize_t count, size_t source,
+        size_t result) except -1
+    cdef int _change_strided(
+        self, Action action, Py_ssize_t offset, Py_ssize_t count, size_t source,
+        size_t result) except -1

@@ -1,0 +1,276 @@
+"""The lane to a target whose memory is not mapped here: everything goes through its actor.
+
+The target carries out orders as they come, so all reordering is done here. Small
+operations gather in batches until the rank next waits; a bulk transfer leaves in pieces,
+a few at a time. A small operation that may pass the queue joins an express batch, which
+leaves before the next piece. An update that may pass the rest of its batch is merged into
+an earlier one on the same elements.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import cython
+import numpy as np
+
+from actormpi.actor.actor import Actor
+from actormpi.actor.channel import Channel
+from actormpi.actor.receive import Receive
+from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
+from actormpi.base.payload import Payload
+from actormpi.services.windows.actions import Action
+from actormpi.services.windows.lanes import Lane, Transfer
+from actormpi.services.windows.records import Batch, error_of
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_address
+    from actormpi.base.native import blank_bytes, copy, load, store
+    from actormpi.base.payload import of_bytes, of_memory
+    from actormpi.services.windows.actions import ACCUMULATE
+    from actormpi.services.windows.records import (
+        CAPACITY,
+        HEADER,
+        ORDER,
+        PIECE,
+        REPLY,
+        SMALL,
+        header,
+        label,
+    )
+
+FLIGHTS = cython.declare(cython.Py_ssize_t, 4)  # Unanswered orders; an express one may be extra.
+BACKLOG = cython.declare(cython.Py_ssize_t, 16)  # Unsent entries past which requests wait.
+INDEX = cython.declare(cython.size_t, 8192)  # Slots in the table of records to merge into.
+
+
+class Flight(Receive):
+    """An order that has left, as the receive of its reply."""
+
+    entry: Operation  # The batch or transfer.
+    send: Operation
+    last: cython.bint  # It ends the entry.
+
+    def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        if not frame.meta:
+            return Receive.prepare(self, frame, held)
+        raise error_of(frame.meta)
+
+    def refuse(self, error: Any) -> cython.int:
+        return self.fail(error)
+
+    def describe(self) -> str:
+        return f"window operations on rank {self.channel.local_rank(self.source)}"
+
+
+class RemoteLane(Lane):
+    actor: Actor
+    express: deque[Batch]  # These come before all that is in the queue.
+    express_tail: Batch | None  # The last of either, while it can take more.
+    queue_tail: Batch | None
+    flights: deque[Flight]
+    congested: cython.bint
+    serial: cython.size_t  # That of the newest batch.
+    index: Any  # By offset: a batch's serial (40 bits), and where a record is in it (24 bits).
+    index_address: cython.size_t
+
+    def __init__(
+        self, actor: Actor, channel: Channel, target: int, count: int, itemsize: int, busy: Any
+    ) -> None:
+        super().__init__(channel, target, count, itemsize, busy)
+        self.actor = actor
+        self.express = deque()
+        self.flights = deque()
+        actor.tell(channel.world_rank(target), "window origin", (channel.context,))
+
+    def attempt(
+        self,
+        action: Action,
+        offset: cython.Py_ssize_t,
+        count: cython.Py_ssize_t,
+        source: cython.size_t,
+        result: cython.size_t,
+    ) -> cython.bint:
+        if action.fetches or count * self.itemsize > SMALL:
+            return False
+        merges: cython.bint = action.verb == ACCUMULATE and not action.behind & action.access
+        if merges and self._merge(action, offset, count, source):
+            return True
+        if self.congested:
+            return False
+        batch: Batch = self._batch_for(action, offset, count)
+        if merges:
+            store(self._index_slot(offset), batch.serial << 24 | batch.used)
+        copy(batch.append(action, offset, count, self.itemsize), source, count * self.itemsize)
+        return True
+
+    def submit(self, transfer: Transfer) -> cython.int:
+        if transfer.count * self.itemsize > SMALL:
+            self.queue_tail = None
+            return Lane.submit(self, transfer)
+        action: Action = transfer.action
+        batch: Batch = self._batch_for(action, transfer.offset, transfer.count)
+        room: cython.size_t = batch.append(action, transfer.offset, transfer.count, self.itemsize)
+        if transfer.operands is not None:
+            transfer.operands.read(room)
+            transfer.operands = None
+        if not action.fetches and not self.congested:
+            return transfer.finish()
+        if batch.riders is None:
+            batch.riders = []
+        batch.riders.append(transfer)
+        return 0
+
+    def hold(self, gate: Operation) -> cython.int:
+        queued: cython.Py_ssize_t = self.queued
+        Lane.hold(self, gate)
+        if self.queued != queued:
+            self.queue_tail = None
+        return 0
+
+    def collapse(self, error: object) -> cython.int:
+        self.express_tail = self.queue_tail = None
+        return Lane.collapse(self, error)
+
+    def outstanding(self) -> list[Any]:
+        flights: list[Flight] = list(self.flights)
+        flying = [flight.entry for flight in flights if flight.last]
+        return [*flying, *self.express, *Lane.outstanding(self)]
+
+    def work(self) -> cython.int:
+        self._land()
+        while self._launch_next():
+            self._land()
+        self.congested = len(self.express) + self.queued > BACKLOG
+        return 0 if self.flights or self.queued else self.finish()
+
+    def _merge(
+        self,
+        action: Action,
+        offset: cython.Py_ssize_t,
+        count: cython.Py_ssize_t,
+        source: cython.size_t,
+    ) -> cython.bint:
+        passes: cython.bint = self.may_pass(action, offset, count)
+        batch: Batch | None = self.express_tail if passes else self.queue_tail
+        if batch is None or batch.access & action.behind:
+            return False
+        place: cython.size_t = load(self._index_slot(offset))
+        if place >> 24 != batch.serial:
+            return False
+        record: cython.size_t = batch.address + (place & 0xFFFFFF)
+        if load(record) != cython.cast(cython.size_t, offset):
+            return False
+        if load(record + 8) != label(action, count):
+            return False
+        action.kernel.apply(record + HEADER, source, record + HEADER, count)
+        return True
+
+    def _index_slot(self, offset: cython.Py_ssize_t) -> cython.size_t:
+        if not self.index_address:
+            self.index = np.zeros(INDEX, np.uint64)
+            self.index_address = array_address(self.index)
+        return self.index_address + 8 * ((offset + (offset >> 13) * 1021) & INDEX - 1)
+
+    def _batch_for(
+        self, action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t
+    ) -> Batch:
+        """Return the batch that a small operation is to join."""
+        passes: cython.bint = self.may_pass(action, offset, count)
+        batch: Batch | None = self.express_tail if passes else self.queue_tail
+        if batch is not None and batch.used + batch.fetched >= CAPACITY:
+            # The caller may never wait, so the full batch leaves from inside this call.
+            self.channel.scope.node.test(batch)
+            passes = self.may_pass(action, offset, count)
+            batch = None
+        if not passes:
+            self.cover(action, offset, count)
+        if batch is not None:
+            return batch
+        batch = Batch.__new__(Batch)
+        batch.serial = self.serial = self.serial + 1
+        if passes:
+            self.express_tail = batch
+            self.express.append(batch)
+            self.wake()
+        else:
+            self.queue_tail = batch
+            self.enqueue(batch)
+        return batch
+
+    def _land(self) -> cython.int:
+        """Conclude the orders that have been answered, oldest first."""
+        while self.flights:
+            flight: Flight = self.flights[0]
+            if not flight.finished or not flight.send.finished:
+                break
+            self.flights.popleft()
+            if flight.error is not None:
+                self.lose(flight.entry, flight.error)
+            elif type(flight.entry) is Batch and not flight.entry.finished:
+                assert flight.payload is not None
+                cython.cast(Batch, flight.entry).deliver(flight.payload.address)
+            elif flight.last:
+                flight.entry.finish()
+        return 0
+
+    def _launch_next(self) -> cython.bint:
+        """Send one order if there is one, and room for it."""
+        if len(self.flights) >= FLIGHTS + (len(self.express) > 0):
+            return False
+        entry: Operation | None = self.express.popleft() if self.express else None
+        if entry is None:
+            entry = self.head()
+            if entry is None:
+                return False
+            if type(entry) is Transfer:
+                self._launch_piece(cython.cast(Transfer, entry))
+                return True
+            self.dequeue()
+        batch: Batch = cython.cast(Batch, entry)
+        if batch is self.express_tail:
+            self.express_tail = None
+        if batch is self.queue_tail:
+            self.queue_tail = None
+        if not batch.finished:
+            order: Payload = of_memory(batch.buffer, batch.address, batch.used)
+            self._launch(batch, order, of_bytes(blank_bytes(batch.fetched)), True)
+        return True
+
+    def _launch_piece(self, transfer: Transfer) -> cython.int:
+        count: cython.Py_ssize_t = min(
+            transfer.count - transfer.started, max(PIECE // self.itemsize, 1)
+        )
+        at: cython.Py_ssize_t = transfer.started * self.itemsize
+        order: Payload = _segment(transfer.operands, at, count * self.itemsize)
+        order.meta = header(transfer.action, transfer.offset + transfer.started, count)
+        transfer.started += count
+        last: cython.bint = transfer.started == transfer.count
+        if last:
+            self.dequeue()
+        reply: Payload = _segment(transfer.result, at, count * self.itemsize)
+        return self._launch(transfer, order, reply, last)
+
+    def _launch(
+        self, entry: Operation, order: Payload, reply: Payload, last: cython.bint
+    ) -> cython.int:
+        flight: Flight = Flight.__new__(Flight)
+        flight.entry = entry
+        flight.last = last
+        flight.payload = reply
+        flight.expect(self.channel, self.target, REPLY)
+        flight.send = self.actor.send(self.channel, self.target, ORDER, order)
+        self.actor.post(flight)
+        self.flights.append(flight)
+        if not flight.finished:
+            flight.listen(self)
+        if not flight.send.finished:
+            flight.send.listen(self)
+        return 0
+
+
+@cython.cfunc
+def _segment(whole: Payload | None, at: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> Payload:
+    return of_bytes(b"") if whole is None else whole.segment(at, nbytes)

@@ -1,0 +1,36 @@
+cimport cython
+
+from actormpi.actor.actor cimport Actor
+from actormpi.actor.channel cimport Channel
+from actormpi.actor.receive cimport Receive
+from actormpi.actor.routine cimport Routine
+from actormpi.base.frame cimport Frame
+from actormpi.base.native cimport blank_bytes, bytes_address, copy, load
+from actormpi.base.operation cimport Operation
+from actormpi.base.payload cimport Payload, of_bytes, of_memory
+from actormpi.services.windows.actions cimport GET, PUT, Action, Actions
+from actormpi.services.windows.lanes cimport latch_failure
+from actormpi.services.windows.records cimport CAPACITY, HEADER, ORDER, PIECE, REPLY, padded
+from actormpi.services.windows.region cimport Region
+
+@cython.final
+cdef class Order(Receive):
+    cdef Region region
+    cdef Actions actions
+    cdef bytes records
+    cdef Payload reply
+    cdef Py_ssize_t position
+    cdef Py_ssize_t answered
+    cdef Py_ssize_t started
+
+    cdef Action _action_at(self, size_t record)
+    cdef int _plan(self) except -1
+    cdef bint _carry_out(self) except -1
+
+@cython.final
+cdef class Server(Routine):
+    cdef Actor actor
+    cdef Channel channel
+    cdef long origin
+    cdef Region region
+    cdef Actions actions
