@@ -209,7 +209,9 @@ class Program:
             window.accumulate(self.data(stripe * self.size - offset, dtype), target, offset, op)
         await window.fence()
         fetched = np.empty(stripe, dtype)
-        window.get(int(self.own.integers(self.size)), int(self.own.integers(self.size)), out=fetched)
+        window.get(
+            int(self.own.integers(self.size)), int(self.own.integers(self.size)), out=fetched
+        )
         await window.fence()
         self.note(f"fenced {name}", fetched, window.local)
         await window.free()

@@ -67,7 +67,9 @@ async def main(seconds):
     for layout, results in zip(layouts, await asyncio.gather(*jobs), strict=True):
         for rank, (rounds, figures) in enumerate(results):
             growing = [name for name, (_, b, c) in figures.items() if c > b + SLACK[name]]
-            print(layout, f"rank {rank}, {rounds} rounds:", figures, *growing and ["GROWS:", *growing])
+            print(
+                layout, f"rank {rank}, {rounds} rounds:", figures, *growing and ["GROWS:", *growing]
+            )
             grown |= bool(growing)
     return grown
 
