@@ -1,9 +1,11 @@
 """Run a job as a shell's foreground command: its files, its signals and its exit status."""
 
 import asyncio
+import math
 import os
 import select
 import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,7 +14,7 @@ from actormpi.base.errors import MPIError
 
 from .job import Job
 from .output import Cursor, Stream
-from .supervisor import HANG_UP_DELAY, Supervisor
+from .supervisor import Supervisor
 from .timeline import Timeline
 from .verdict import Failure, Verdict, signal_name
 from .watch import run_watched
@@ -20,6 +22,9 @@ from .watch import run_watched
 # Seconds that ranks get for their `finally` blocks after Ctrl-C. A second one ends them at once.
 INTERRUPT_GRACE = 5.0
 _MOST_FAILURES_SHOWN = 5
+# Seconds that a job which should have ended waits for the reader of its output.
+_READER_DELAY = 1.0
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def run_in_foreground(job: Job, tag_output: bool, trace: str | None) -> int:
@@ -53,28 +58,28 @@ class _Foreground:
             for descriptor in (1, 2)
         )
         self.supervisor = Supervisor(job, stdout, self._stderr, tag_output)
+        self._patient_until = time.monotonic() + (job.timeout or math.inf)
+        self._abandoned: set[int] = set()
         self.interrupted_by: int | None = None
 
     async def run(self) -> int:
         supervisor = self.supervisor
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        for number in _ENDING:
             # Under nohup, a hangup must stay ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                self._on_signal(number, self._interrupt, last_resort=True)
+                self._on_signal(number, self._interrupt)
         for number in (signal.SIGUSR1, signal.SIGUSR2):
             self._on_signal(number, supervisor.forward)
         self._on_signal(signal.SIGTSTP, self._suspend)
         return self._conclude(await run_watched(supervisor))
 
-    def _on_signal(
-        self, number: int, action: Callable[[int], None], last_resort: bool = False
-    ) -> None:
+    def _on_signal(self, number: int, action: Callable[[int], None]) -> None:
+        """Unlike the loop's own handlers, this one also runs while a write waits for room."""
         loop = asyncio.get_running_loop()
 
         def handle(*_: object) -> None:
-            if last_resort:
-                # The loop may be blocked on a full pipe. If the alarm kills us, keepers clean up.
-                signal.alarm(int(INTERRUPT_GRACE + HANG_UP_DELAY) + 1)
+            if number in _ENDING:
+                self._patient_until = 0
             if not loop.is_closed():
                 loop.call_soon_threadsafe(action, number)
 
@@ -95,16 +100,20 @@ class _Foreground:
         self.supervisor.forward(signal.SIGCONT)
 
     def _write(self, descriptor: int, data: bytes) -> None:
+        """A slow reader holds the job back. One that has stopped cannot keep it from ending."""
         view = memoryview(data)
-        while view:
+        while view and descriptor not in self._abandoned:
             try:
-                view = view[os.write(descriptor, view) :]
+                if select.select([], [descriptor], [], _READER_DELAY)[1]:
+                    view = view[os.write(descriptor, view[: select.PIPE_BUF]) :]
+                elif time.monotonic() > self._patient_until:
+                    self._abandoned.add(descriptor)
             except BlockingIOError:
-                select.select([], [descriptor], [])
+                continue
             except OSError as error:
+                self._abandoned.add(descriptor)
                 status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
                 self.supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
-                return
 
     def _conclude(self, verdict: Verdict) -> int:
         say, cause = self.supervisor.say, verdict.cause

@@ -76,6 +76,14 @@ def test_a_prompt_reaches_the_terminal_and_is_answered(cli):
     os.close(ours)
 
 
+def test_a_reader_that_has_stopped_does_not_keep_the_job_from_ending(cli):
+    interrupted = cli.start("run", "-n", 2, "yes")
+    timed = cli.start("run", "-n", 2, "--timeout", 1, "yes")
+    interrupted.stdout.readline()
+    interrupted.terminate()
+    assert (interrupted.wait(), timed.wait()) == (143, 124)
+
+
 def test_the_job_ends_when_its_reader_does(cli):
     job = cli.start("run", "-n", 2, "yes")
     assert job.stdout.readline() == "y\n"
