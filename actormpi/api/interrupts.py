@@ -9,17 +9,23 @@ import os
 import signal
 import sys
 import threading
+import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_REMINDER = signal.SIGRTMIN + 4
 _UNWINDING = (asyncio.CancelledError, KeyboardInterrupt)
 
 
 class Interrupts:
     """The handler of both signals, unless the program has its own. It cancels `task`."""
 
-    def __init__(self) -> None:
+    def __init__(self, stop_ranks: Callable[[asyncio.Task[Any] | None], None]) -> None:
+        """`stop_ranks(spared)` cancels the task of every rank but one."""
+        self._stop_ranks = stop_ranks
+        self._delivered = False
         self.task: asyncio.Task[Any] | None = None
         self._received: int | None = None
 
@@ -41,13 +47,34 @@ class Interrupts:
         self._received = number
         if self.task is None or self.task.done():
             raise KeyboardInterrupt
-        loop = self.task.get_loop()
-        if asyncio.current_task(loop) and _runs_for_the_user(frame):
-            raise KeyboardInterrupt
-        loop.call_soon_threadsafe(self.task.cancel)
+        self._interrupt_the_user(number, frame)
+        self.task.get_loop().call_soon_threadsafe(self._cancel, self.task)
+        # A task may begin to compute before the loop gets to that.
+        signal.signal(_REMINDER, self._interrupt_the_user)
+        threading.Thread(target=self._remind, args=[threading.get_ident()], daemon=True).start()
+
+    def _interrupt_the_user(self, _: int, frame: FrameType | None) -> None:
+        if self.task is not None and not self._delivered:
+            running = asyncio.current_task(self.task.get_loop())
+            if running is not None and _runs_for_the_user(frame):
+                self._delivered = True
+                self._stop_ranks(running)
+                raise KeyboardInterrupt
+
+    def _cancel(self, task: asyncio.Task[Any]) -> None:
+        if not self._delivered:
+            self._delivered = True
+            self._stop_ranks(None)
+            task.cancel()
+
+    def _remind(self, thread: int) -> None:
+        while not self._delivered:
+            signal.pthread_kill(thread, _REMINDER)
+            time.sleep(0.05)
 
     def ending(self, error: BaseException) -> BaseException:
         """Return the exception with which the process should go on after `error`."""
+        self._delivered = True
         if self._received is None:
             return error
         if self._received == signal.SIGTERM and isinstance(error, _UNWINDING):

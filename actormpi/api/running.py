@@ -95,7 +95,7 @@ class _Ranks(Generic[T]):
         try:
             await asyncio.wait(self._tasks)
         except asyncio.CancelledError:
-            self._stop()
+            self.stop()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             raise
         if self._failure is not None:
@@ -138,13 +138,14 @@ class _Ranks(Generic[T]):
         if self._failure is None:
             error.add_note(f"Raised on rank {actor.rank}.")
             self._failure = error
-        self._stop()
+        self.stop()
 
-    def _stop(self) -> None:
+    def stop(self, spared: asyncio.Task[Any] | None = None) -> None:
         if not self._stopping:
             self._stopping = True
             for task in self._tasks:
-                task.cancel()
+                if task is not spared:
+                    task.cancel()
 
 
 def _being_cancelled() -> bool:
@@ -158,7 +159,7 @@ def _host(ranks: _Ranks[T]) -> list[T]:
             "mpi.run starts an event loop, and one is running. Here use `async with "
             "mpi.Session()`, `await mpi.run_inprocess(...)` or `await launch(...)`."
         )
-    interrupts = Interrupts()
+    interrupts = Interrupts(ranks.stop)
 
     async def join_and_run() -> list[T]:
         interrupts.task = asyncio.current_task()
