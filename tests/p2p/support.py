@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import contextmanager
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -17,8 +18,13 @@ def rule(size):
     """Mark a test that holds on any communicator of `size` ranks, over any transport."""
 
     def mark(test):
-        test.rule_size = size
-        return pytest.mark.ranks(size, transport="inprocess")(test)
+        @wraps(test)
+        async def then_meet(comm):
+            await test(comm)
+            await comm.barrier()  # An early close would be reported to a waiting wildcard.
+
+        then_meet.rule_size = size
+        return pytest.mark.ranks(size, transport="inprocess")(then_meet)
 
     return mark
 
