@@ -98,7 +98,7 @@ class Channel:
 
     def troubled(self) -> cython.bint:
         """Say whether `doom` could return anything."""
-        return self.revoked or len(self.scope.departed) > 0
+        return self.revoked or bool(self.scope.departed)
 
     def failed(self) -> tuple[int, ...]:
         """Return the ranks that are known to have died."""

@@ -21,7 +21,7 @@ from actormpi.actor.mailbox import Posted, Unexpected
 from actormpi.actor.node import Node
 from actormpi.actor.outbox import Account, Accounts
 from actormpi.actor.receive import Arrival, Receive
-from actormpi.base.errors import DeadlockError, MPIError, ProtocolError, report
+from actormpi.base.errors import DeadlockError, MPIError, report
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link
@@ -224,7 +224,9 @@ class Inbox:
         if arrival is None:
             return 0  # It has been discarded.
         if not arrival.asked or arrival.finished or frame.tag > arrival.frame.nbytes - frame.nbytes:
-            raise ProtocolError(f"{frame.nbytes} bytes at {frame.tag} belong to no message")
+            return self.node.refuse(
+                frame, f"{frame.nbytes} bytes at {frame.tag} belong to no message"
+            )
         if not frame.body:  # A direct transfer has put these bytes in place.
             return self._count(arrival, frame.nbytes)
         receive: Receive | None = arrival.receive

@@ -25,4 +25,5 @@ cdef class Node(Progress):
     cdef public long sessions
 
     cpdef int tell(self, long source, Link link, long dest, str topic, object value) except -1
+    cdef int refuse(self, Frame frame, str fault) except -1
     cpdef int disturb(self) except -1

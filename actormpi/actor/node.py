@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """A process's part of a job: its actors, the route to each rank, and who has left.
 
 Departures are kept here, once, and not by each actor, so that thousands of actors in a
@@ -109,6 +110,10 @@ class Node(Progress):
                 departed.setdefault(rank, reason)
         return self.disturb()
 
+    def refuse(self, frame: Frame, fault: str) -> cython.int:
+        """Give up on the process that has sent a malformed frame."""
+        return self.reject(self.routes[frame.source], fault)
+
     def disturb(self) -> cython.int:
         """Have all actors look for operations that can no longer finish."""
         self.epoch += 1
@@ -140,10 +145,10 @@ class Node(Progress):
         if frame.kind != CONTROL and for_actor:
             return self.actors[index].deliver(frame)
         if frame.kind != CONTROL or not (for_actor or frame.dest == -1):
-            raise ProtocolError(f"a frame is addressed to rank {frame.dest}, which is not here")
+            return self.refuse(frame, f"it is addressed to rank {frame.dest}, which is not here")
         try:
             topic, value = msgpack.unpackb(frame.meta, strict_map_key=False, use_list=False)
             _handlers[topic](self.actors[index] if for_actor else self, frame.source, value)
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise ProtocolError(f"a control message makes no sense: {error!r}") from error
+        except (ProtocolError, ValueError, TypeError, LookupError, OverflowError) as error:
+            self.refuse(frame, f"a control message makes no sense: {error!r}")
         return 0

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """The sending side of an actor: the choice of protocol, and credits.
 
 A message goes eagerly while the receiver's allowance for this sender lasts and the link
@@ -14,7 +15,7 @@ import cython
 
 from actormpi.actor.channel import Channel
 from actormpi.actor.node import Node
-from actormpi.base.errors import DeadlockError, ProtocolError, report
+from actormpi.base.errors import DeadlockError, report
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
@@ -129,7 +130,9 @@ class Outbox:
         synchronous: cython.bint,
         signature: cython.uint,
     ) -> Operation:
-        frame: Frame = new_frame(WHOLE, self.rank, channel.world_rank(dest))
+        frame: Frame = new_frame(
+            WHOLE, self.rank, dest if channel.identity else channel.world_rank(dest)
+        )
         frame.context = channel.context
         frame.tag = tag
         frame.signature = signature
@@ -138,21 +141,25 @@ class Outbox:
         frame.nbytes = payload.nbytes
         link: Link = self.node.routes[frame.dest]
         account: Account = self.accounts.of(frame.dest)
+        cost: cython.Py_ssize_t = cost_of(frame)
         eager: cython.bint = (
-            frame.nbytes <= link.eager_limit
-            and account.spent + cost_of(frame) <= self.accounts.allowance
+            frame.nbytes <= link.eager_limit and account.spent + cost <= self.accounts.allowance
         )
         send: Send
-        if channel.troubled() and (channel.revoked or frame.dest in channel.scope.departed):
+        if channel.revoked or (self.node.epoch and frame.dest in channel.scope.departed):
             send = self._register(channel, frame, payload, link)
             if _refuse(send, eager and not synchronous):
                 return send
             frame.ticket = 0
         if self.node.tracer is not None:
             self.node.tracer.sent(frame)
-        if eager and frame.nbytes <= link.whole_limit and payload.run(0) == frame.nbytes:
-            account.spent += cost_of(frame)
-            frame.body = payload.locate(0)
+        if (
+            eager
+            and frame.nbytes <= link.whole_limit
+            and (not payload.indirect or payload.run(0) == frame.nbytes)
+        ):
+            account.spent += cost
+            frame.body = payload.locate(0) if payload.indirect else payload.address
             if not synchronous and link.send(frame):
                 return DONE
             send = self._register(channel, frame, payload, link)
@@ -168,7 +175,7 @@ class Outbox:
             link.offer(send)
         link.queue(frame, None)
         if frame.kind == HEAD:
-            account.spent += cost_of(frame)
+            account.spent += cost
             link.stream(send)
         return send
 
@@ -194,7 +201,9 @@ class Outbox:
         if frame.kind == CREDIT:
             account: Account = self.accounts.of(frame.source)
             if frame.nbytes > account.spent:
-                raise ProtocolError(f"a credit of {frame.nbytes} bytes exceeds what was sent")
+                return self.node.refuse(
+                    frame, f"a credit of {frame.nbytes} bytes exceeds what was sent"
+                )
             account.spent -= frame.nbytes
             return 0
         send: Send | None = self.sends.get(frame.ticket)

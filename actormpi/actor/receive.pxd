@@ -1,8 +1,7 @@
 cimport cython
 
 from actormpi.actor.channel cimport ANY, Channel
-from actormpi.base.arrays cimport array_address, is_contiguous
-from actormpi.base.codec cimport aim, allocate, decode, element_count, fits_exactly
+from actormpi.base.codec cimport aim, allocate, decode, element_count, exact_room
 from actormpi.base.native cimport copy
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation

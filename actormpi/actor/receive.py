@@ -24,8 +24,7 @@ from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
-    from actormpi.base.arrays import array_address, is_contiguous
-    from actormpi.base.codec import aim, allocate, decode, element_count, fits_exactly
+    from actormpi.base.codec import aim, allocate, decode, element_count, exact_room
     from actormpi.base.native import copy
 
 
@@ -73,16 +72,12 @@ class Receive(Operation):
 
     def take(self, frame: Frame) -> cython.int:
         """Take a message that has come whole. Most need no payload on their way into `out`."""
-        out = self.out
-        if (
-            type(self) is Receive
-            and not frame.signature
-            and not self.signature
-            and fits_exactly(frame.form, frame.meta, frame.nbytes, out)
-            and is_contiguous(out)
-        ):
-            copy(array_address(out), frame.body, frame.nbytes)
-            self.value, self.decoded, self.out = out, True, None
+        room: cython.size_t = 0
+        if type(self) is Receive and frame.signature == self.signature:
+            room = exact_room(frame.form, frame.meta, frame.nbytes, self.out)
+        if room:
+            copy(room, frame.body, frame.nbytes)
+            self.value, self.decoded, self.out = self.out, True, None
             return self.finish() if self.report_to is None else self.complete()
         try:
             self.prepare(frame, None)

@@ -1,11 +1,13 @@
 cpdef int dtype_code(object value) noexcept
+cdef int vector_code(object value) noexcept
+cdef size_t room_for(object value, int code, bytes shape, Py_ssize_t nbytes) noexcept
+cdef bint is_like(object value, int code, bytes shape, Py_ssize_t nbytes) noexcept
 cpdef bint is_contiguous(object array) noexcept
 cdef bint is_writable_array(object value) noexcept
 cdef int array_ndim(object array) noexcept
 cpdef size_t array_address(object array) noexcept
 cpdef Py_ssize_t array_nbytes(object array) noexcept
 cdef bytes packed_shape(object array)
-cdef bint has_shape(object array, bytes shape) noexcept
 cdef object empty_vector(int code, Py_ssize_t count)
 cpdef object array_at(size_t address, Py_ssize_t count, object dtype, object owner)
 cdef bint is_fortran(object array) noexcept

@@ -35,6 +35,34 @@ def dtype_code(value: object) -> cython.int:
     return -1 if PyDataType_METADATA(api.PyArray_DESCR(array)) else code
 
 
+def vector_code(value: object) -> cython.int:
+    """Return the `dtype_code` of a contiguous 1-D array, or -1 for any other value."""
+    code: cython.int = dtype_code(value)
+    return code if code >= 0 and array_ndim(value) == 1 and is_contiguous(value) else -1
+
+
+def room_for(
+    value: object, code: cython.int, shape: bytes | None, nbytes: cython.Py_ssize_t
+) -> cython.size_t:
+    """Return the address of a contiguous array that `is_like` this, or 0."""
+    fits: cython.bint = is_like(value, code, shape, nbytes) and is_contiguous(value)
+    return array_address(value) if fits else 0
+
+
+def is_like(
+    value: object, code: cython.int, shape: bytes | None, nbytes: cython.Py_ssize_t
+) -> cython.bint:
+    """Say whether `value` has this `dtype_code`, size and `packed_shape`. None means 1-D."""
+    if dtype_code(value) != code or array_nbytes(value) != nbytes:
+        return False
+    if shape is None:
+        return array_ndim(value) == 1
+    if len(shape) != 8 * array_ndim(value):
+        return False
+    dims = api.PyArray_DIMS(cython.cast(api.ndarray, value))
+    return not shape or memcmp(dims, PyBytes_AS_STRING(shape), len(shape)) == 0
+
+
 def is_contiguous(array: object) -> cython.bint:
     return api.PyArray_IS_C_CONTIGUOUS(cython.cast(api.ndarray, array))
 
@@ -69,14 +97,6 @@ def packed_shape(array: object) -> bytes:
     """Return the shape as 64-bit integers."""
     dims = api.PyArray_DIMS(cython.cast(api.ndarray, array))
     return PyBytes_FromStringAndSize(cython.cast(cython.p_char, dims), 8 * array_ndim(array))
-
-
-def has_shape(array: object, shape: bytes) -> cython.bint:
-    """Say whether `packed_shape(array) == shape`."""
-    dims = api.PyArray_DIMS(cython.cast(api.ndarray, array))
-    if len(shape) != 8 * array_ndim(array):
-        return False
-    return not shape or memcmp(dims, PyBytes_AS_STRING(shape), len(shape)) == 0
 
 
 def empty_vector(code: cython.int, count: cython.Py_ssize_t) -> Any:

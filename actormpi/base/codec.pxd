@@ -1,17 +1,17 @@
 from actormpi.base.arrays cimport (
-    array_nbytes, array_ndim, dtype_code, empty_vector, has_shape, is_contiguous, is_fortran,
-    packed_shape,
+    array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous, is_fortran,
+    array_address, is_like, packed_shape, room_for, vector_code,
 )
 from actormpi.base.frame cimport META_LIMIT
 from actormpi.base.native cimport blank_bytes
-from actormpi.base.payload cimport RAW, Payload, of_array, of_bytes, of_parts
+from actormpi.base.payload cimport RAW, Payload, of_array, of_bytes, of_memory, of_parts
 from actormpi.base.pickling cimport dump
 
 cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES
 
 cpdef Payload encode(object value)
 cpdef Payload allocate(int form, bytes meta, Py_ssize_t nbytes)
-cdef bint fits_exactly(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
+cdef size_t exact_room(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
 cpdef Payload aim(int form, bytes meta, Py_ssize_t nbytes, object out)
 cpdef object decode(Payload payload)
 cpdef Py_ssize_t element_count(int form, bytes meta, Py_ssize_t nbytes) except -1

@@ -29,18 +29,21 @@ from actormpi.base.payload import Payload
 
 if not cython.compiled:
     from actormpi.base.arrays import (
+        array_address,
         array_nbytes,
         array_ndim,
         dtype_code,
         empty_vector,
-        has_shape,
         is_contiguous,
         is_fortran,
+        is_like,
         packed_shape,
+        room_for,
+        vector_code,
     )
     from actormpi.base.frame import META_LIMIT
     from actormpi.base.native import blank_bytes
-    from actormpi.base.payload import RAW, of_array, of_bytes, of_parts
+    from actormpi.base.payload import RAW, of_array, of_bytes, of_memory, of_parts
     from actormpi.base.pickling import dump
 
 SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES = 32, 63, 64, 96, 97, 98
@@ -57,8 +60,14 @@ _ndarray = np.ndarray
 
 def encode(value: Any) -> Payload:
     """Return the payload for `value`. Arrays are borrowed; all else is captured now."""
-    code: cython.int = dtype_code(value)
-    if code >= 0 and is_contiguous(value):
+    code: cython.int = vector_code(value)
+    if code >= 0:
+        payload: Payload = of_memory(value, array_address(value), array_nbytes(value))
+        payload.form = code
+        payload.borrowed = True
+        return payload
+    code = dtype_code(value)
+    if code >= 0:
         return _encode_array(value, code)
     if type(value) is bytes:
         return _labelled(of_bytes(value), BYTES, b"")
@@ -67,7 +76,7 @@ def encode(value: Any) -> Payload:
             return _labelled(of_bytes(_pack(value)), PACKED, b"")
         except (OverflowError, UnicodeEncodeError):  # A huge integer, or a lone surrogate.
             return _encode_pickled(value)
-    if type(value) is _ndarray and (code >= 0 or not value.dtype.hasobject):
+    if type(value) is _ndarray and not value.dtype.hasobject:
         return _encode_array(value, code)
     scalar = _SCALAR_CODES.get(type(value))
     if scalar is not None:
@@ -96,14 +105,13 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     return _labelled(payload, form, meta)
 
 
-def fits_exactly(
+def exact_room(
     form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: object
-) -> cython.bint:
-    """Say whether `out` has just the arriving array's plain dtype and shape."""
-    code: cython.int = dtype_code(out)
-    if code < 0 or array_nbytes(out) != nbytes:
-        return False
-    return array_ndim(out) == 1 if form == code else form == SHAPED + code and has_shape(out, meta)
+) -> cython.size_t:
+    """Return the address of `out`, if copying the body there is all that a receive must do."""
+    return (
+        room_for(out, form & 31, None if form < SHAPED else meta, nbytes) if form < DESCRIBED else 0
+    )
 
 
 def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> Payload | None:
@@ -112,7 +120,7 @@ def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> P
     None means that the value must be decoded first, and then copied with `outs.fill`.
     """
     payload: Payload
-    if fits_exactly(form, meta, nbytes, out):
+    if form < DESCRIBED and is_like(out, form & 31, None if form < SHAPED else meta, nbytes):
         target = view = out
     elif form <= DESCRIBED and type(out) is _ndarray:
         dtype, shape, fortran = describe_array(form, meta, nbytes)

@@ -24,9 +24,11 @@ cdef class Frame:
 
     cpdef Py_ssize_t body_size(self) noexcept
     cpdef Py_ssize_t head_size(self) noexcept
+    cpdef Py_ssize_t size(self) noexcept
     cpdef void write_head(self, size_t address) noexcept
     cpdef void write(self, size_t address) noexcept
     cdef int own_body(self) except -1
 
 cpdef Frame new_frame(int kind, long source, long dest)
 cpdef Frame read_frame(size_t address, Py_ssize_t limit)
+cdef Frame parse_frame(size_t address, Py_ssize_t limit)

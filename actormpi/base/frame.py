@@ -22,6 +22,7 @@ from __future__ import annotations
 import cython
 from cython.cimports.actormpi.base.c_api import Header
 from cython.cimports.actormpi.base.native import bytes_address, bytes_at, copy
+from cython.cimports.libc.string import memcpy
 
 from actormpi.base.errors import ProtocolError
 from actormpi.base.operation import Operation
@@ -56,6 +57,9 @@ class Frame:
         """Return the offset of the body, a multiple of 16."""
         return cython.sizeof(Header) + ((len(self.meta) + 15) & ~15)
 
+    def size(self) -> cython.Py_ssize_t:
+        return self.head_size() + self.body_size()
+
     def write_head(self, address: cython.size_t) -> None:
         """Write `head_size()` bytes, except for the transport's word."""
         header = cython.cast(cython.pointer[Header], address)
@@ -75,7 +79,11 @@ class Frame:
     def write(self, address: cython.size_t) -> None:
         """Write `head_size() + body_size()` bytes, except for the transport's word."""
         # The body goes first: a reader is polling the header's cache line.
-        copy(address + self.head_size(), self.body, self.body_size())
+        memcpy(
+            cython.cast(cython.p_void, address + self.head_size()),
+            cython.cast(cython.p_void, self.body),
+            self.body_size(),
+        )
         self.write_head(address)
 
     def own_body(self) -> cython.int:
@@ -95,9 +103,19 @@ def new_frame(kind: cython.int, source: cython.long, dest: cython.long) -> Frame
 
 
 def read_frame(address: cython.size_t, limit: cython.Py_ssize_t) -> Frame:
-    """Parse the frame at `address`, reading at most `limit` bytes. The body stays in place."""
+    """Return what `parse_frame` does, or raise `ProtocolError`."""
+    frame: Frame | None = parse_frame(address, limit)
+    if frame is None:
+        raise ProtocolError(
+            f"a header is malformed, or claims more than the {limit} bytes that hold it"
+        )
+    return frame
+
+
+def parse_frame(address: cython.size_t, limit: cython.Py_ssize_t) -> Frame | None:
+    """Parse a frame within `limit` bytes, or return None. The body stays in place."""
     if limit < cython.cast(cython.Py_ssize_t, cython.sizeof(Header)):
-        raise ProtocolError(f"a frame of {limit} bytes is shorter than its header")
+        return None
     header: Header = cython.cast(cython.pointer[Header], address)[0]
     frame: Frame = new_frame(header.kind, header.source, header.dest)
     frame.form = header.form
@@ -108,9 +126,9 @@ def read_frame(address: cython.size_t, limit: cython.Py_ssize_t) -> Frame:
     frame.nbytes = header.nbytes
     head: cython.Py_ssize_t = cython.sizeof(Header) + ((header.meta_size + 15) & ~15)
     if frame.kind > CONTROL or frame.nbytes < 0 or frame.tag < 0 or header.meta_size > META_LIMIT:
-        raise ProtocolError(f"a frame of kind {frame.kind} has a malformed header")
+        return None
     if frame.body_size() > limit - head:
-        raise ProtocolError(f"a frame claims more than the {limit} bytes that hold it")
+        return None
     if header.meta_size:
         frame.meta = bytes_at(address + cython.sizeof(Header), header.meta_size)
     frame.body = address + head

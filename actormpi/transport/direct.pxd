@@ -58,4 +58,5 @@ cdef class DirectLink(ShmLink):
     cpdef bint reachable(self) except -1
     cdef bint _prefers_kernel(self, Py_ssize_t nbytes) except -1
     cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
+    cdef int start(self, Copy transfer) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

@@ -116,16 +116,13 @@ class Copy(Transfer):
         if target:
             self.mapped = self.link.mapped(target, self.nbytes)
             self.there = target if self.mapped or self.link.reachable() else 0
-        self.active = True
-        self.link.copies.append(self)
-        return self.link.hub.stir()
+        return self.link.start(self)
 
     def end(self) -> cython.int:
         if self.shut() and not self.active and not self.over:
             self._conclude(0)
         elif not self.active and not self.over:  # The memory must outlive the peer's chunk.
-            self.active = True
-            self.link.copies.append(self)
+            self.link.start(self)
         return 0
 
     def shut(self) -> cython.bint:
@@ -301,13 +298,17 @@ class DirectLink(ShmLink):
                 transfer.payload.unpin(0, transfer)
             return None
         store(transfer.slot + TARGET, transfer.here)
-        transfer.active = True
-        self.copies.append(transfer)
-        self.hub.stir()
+        self.start(transfer)
         return transfer
 
-    def poll(self) -> cython.bint:
-        moved: cython.bint = ShmLink.poll(self)
+    def start(self, transfer: Copy) -> cython.int:
+        transfer.active = self.pending = self.copying = True
+        self.copies.append(transfer)
+        return self.hub.stir()
+
+    def pump(self) -> cython.bint:
+        self.copying = len(self.copies) > 0
+        moved: cython.bint = ShmLink.pump(self)
         index: cython.Py_ssize_t = 0
         while index < len(self.copies):
             if self.copies[index].advance():

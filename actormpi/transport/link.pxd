@@ -11,6 +11,7 @@ cdef class Hub:
 
     cpdef int receive(self, Link link, Frame frame) except -1
     cpdef int lose(self, Link link, str reason) except -1
+    cpdef int reject(self, Link link, str fault) except -1
     cpdef int stir(self) except -1
 
 cdef class Transfer(Pin):
@@ -34,10 +35,12 @@ cdef class Link:
     cdef public Py_ssize_t whole_limit
     cdef public Py_ssize_t eager_limit
     cdef public Py_ssize_t chunk_limit
+    cdef bint remote
     cdef readonly bint dead
     cdef readonly bint pending
     cdef public bint unflushed
     cdef readonly object backlog
+    cdef bint copying
     cdef bint queued
     cdef object streams
     cdef Py_ssize_t streak

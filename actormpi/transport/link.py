@@ -38,6 +38,9 @@ class Hub:
         """Give up on the link's process, once all that it sent has been received."""
         return 0
 
+    def reject(self, link: Link, fault: str) -> cython.int:
+        return self.lose(link, f"it sent a malformed frame: {fault}")
+
     def stir(self) -> cython.int:
         """Poll all links on the next turn of the loop."""
         return 0
@@ -75,10 +78,12 @@ class Link:
     whole_limit: cython.Py_ssize_t  # The largest body of a WHOLE frame,
     eager_limit: cython.Py_ssize_t  # of a message sent unasked,
     chunk_limit: cython.Py_ssize_t  # and of a DATA frame.
+    remote: cython.bint
     dead: cython.bint
     pending: cython.bint  # `pump` has work to do.
     unflushed: cython.bint  # `flush` has work to do.
     backlog: deque[Frame]
+    copying: cython.bint  # A transfer is under way.
     queued: cython.bint  # The backlog is not empty.
     streams: deque[Stream]
     streak: cython.Py_ssize_t
@@ -86,6 +91,7 @@ class Link:
     def __init__(self, hub: Hub, ranks: range) -> None:
         self.hub = hub
         self.ranks = ranks
+        self.remote = True
         self.first = ranks.start
         self.stop = ranks.stop
         self.whole_limit = 16 << 10
@@ -176,14 +182,14 @@ class Link:
             return 0
         self.streams.append(stream)
         self.pending = True
-        while stream.offset < self.eager_limit and len(self.streams) == 1 and self.pump():
+        while stream.offset < self.eager_limit and len(self.streams) == 1 and Link.pump(self):
             pass
         return self.hub.stir() if self.pending else 0
 
     def pump(self) -> cython.bint:
         """Put the backlog, or else one chunk. Say whether anything went."""
         moved: cython.bint = self._pump_backlog() if self.queued else self._pump_stream()
-        self.pending = self.queued or len(self.streams) > 0
+        self.pending = self.queued or self.copying or len(self.streams) > 0
         return moved
 
     def _pump_backlog(self) -> cython.bint:
@@ -235,6 +241,7 @@ class LocalLink(Link):
 
     def __init__(self, hub: Hub, ranks: range) -> None:
         super().__init__(hub, ranks)
+        self.remote = False
         self.whole_limit = self.eager_limit
         self.chunk_limit = 1 << 20
 

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Drive all links of a process from its event loop.
 
 A wait tries four things in turn: the operation may be finished already; it spins for a
@@ -16,7 +17,7 @@ from weakref import WeakSet
 
 import cython
 
-from actormpi.base.errors import MPIError, ProtocolError, name_ranks
+from actormpi.base.errors import MPIError
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.transport.cores import leave_core
@@ -117,15 +118,13 @@ class Progress(Hub):
         )
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
+        if not link.first <= frame.source < link.stop:
+            return self.reject(link, f"it claims to come from rank {frame.source}")
         self.frames += 1
         frame.serial = self.frames
         self.delivering = True
         try:
-            if not link.first <= frame.source < link.stop:
-                raise ProtocolError(f"a frame from {name_ranks(link.ranks)} names {frame.source}")
             self.deliver(frame)
-        except ProtocolError as error:
-            self.lose(link, f"it sent a malformed frame: {error}")
         finally:
             self.delivering = False
         return 0
@@ -157,7 +156,8 @@ class Progress(Hub):
             return False
         moved: cython.bint = False
         for link in self.links:
-            moved |= link.poll()
+            if link.remote and link.poll():
+                moved = True
             if link.pending:
                 moved |= link.pump()
         if self.ready:

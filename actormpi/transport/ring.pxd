@@ -1,6 +1,6 @@
 cimport cython
 
-from actormpi.base.frame cimport META_LIMIT, Frame, read_frame
+from actormpi.base.frame cimport META_LIMIT, Frame, parse_frame
 from actormpi.base.native cimport Mapping, fence, load, load32, prefetch, store, store32, swap
 
 @cython.final
@@ -11,8 +11,11 @@ cdef class Ring:
     cdef readonly size_t capacity
     cdef size_t position
     cdef size_t published
+    cdef size_t cleared
 
     cpdef bint write(self, Frame frame) except -1
+    cdef size_t _at(self, size_t position) noexcept
+    cdef void _clear(self, size_t position) noexcept
     cpdef bint ready(self) noexcept
     cpdef Frame peek(self)
     cpdef bint consume(self, Frame frame) noexcept

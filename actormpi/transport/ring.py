@@ -18,10 +18,11 @@ from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 
 if not cython.compiled:
-    from actormpi.base.frame import META_LIMIT, read_frame
+    from actormpi.base.frame import META_LIMIT, parse_frame
     from actormpi.base.native import fence, load, load32, prefetch, store, store32, swap
 
 LINE = cython.declare(cython.size_t, 64)
+PREPARED = cython.declare(cython.size_t, 4096)
 CONSUMED = cython.declare(cython.size_t, 0)
 READER_ASLEEP = cython.declare(cython.size_t, 128)
 WRITER_ASLEEP = cython.declare(cython.size_t, 256)
@@ -42,7 +43,7 @@ def _largest_record(capacity: cython.size_t) -> cython.size_t:
 @cython.cfunc
 @cython.exceptval(check=False)
 def _record_size(frame: Frame) -> cython.size_t:
-    return (frame.head_size() + frame.body_size() + 63) & ~63
+    return (frame.size() + 63) & ~63
 
 
 @cython.cfunc
@@ -59,6 +60,7 @@ class Ring:
     records: cython.size_t
     capacity: cython.size_t  # A power of two, 64 KiB or more.
     position: cython.size_t  # Bytes written, or consumed, so far.
+    cleared: cython.size_t
     published: cython.size_t  # The last known value of the `consumed` word.
 
     def __init__(self, mapping: Mapping, offset: int, capacity: int) -> None:
@@ -69,31 +71,43 @@ class Ring:
 
     def write(self, frame: Frame) -> cython.bint:
         """Append a frame, or return False if the ring is full."""
-        end: cython.size_t = self.position + _record_size(frame)
+        size: cython.size_t = _record_size(frame)
+        end: cython.size_t = self.position + size
         if end + LINE > self.published + self.capacity:
             # Acquire: pairs with the store in `consume`, so the reader is done with this room.
             self.published = load(self.control + CONSUMED)
             if end + LINE > self.published + self.capacity:
                 return False
-        # Old body bytes could look like the next record's stamp.
-        following: cython.size_t = self.records + (end & (self.capacity - 1))
-        if load32(following) == _stamp(end):
-            store32(following, ~_stamp(end))
-        record: cython.size_t = self.records + (self.position & (self.capacity - 1))
+        if end != self.cleared:
+            self._clear(end)
+        record: cython.size_t = self._at(self.position)
         frame.write(record)
         # Release: pairs with the load in `ready`, so a reader who sees the stamp sees the frame.
         store32(record, _stamp(self.position))
         self.position = end
-        prefetch(self.records + ((end + 4 * LINE) & (self.capacity - 1)))
+        # While this frame travels, get ready for another of its size.
+        if size <= PREPARED and end + 2 * size + 4 * LINE <= self.published + self.capacity:
+            self._clear(end + size)
+            line: cython.size_t
+            for line in range(end + size + 3 * LINE, end + 2 * size + 3 * LINE, 64):
+                prefetch(self._at(line))
         return True
 
-    def ready(self) -> cython.bint:
-        return load32(self.records + (self.position & (self.capacity - 1))) == _stamp(self.position)
+    def _at(self, position: cython.size_t) -> cython.size_t:
+        return self.records + (position & (self.capacity - 1))
 
-    def peek(self) -> Frame:
-        """Return the frame that is `ready`. Its body stays valid until `consume`."""
-        record: cython.size_t = self.records + (self.position & (self.capacity - 1))
-        return read_frame(record, _largest_record(self.capacity))
+    def _clear(self, position: cython.size_t) -> None:
+        """See that the bytes of an old body do not look like the stamp of a coming record."""
+        if load32(self._at(position)) == _stamp(position):
+            store32(self._at(position), ~_stamp(position))
+        self.cleared = position
+
+    def ready(self) -> cython.bint:
+        return load32(self._at(self.position)) == _stamp(self.position)
+
+    def peek(self) -> Frame | None:
+        """Return the frame that is `ready`, valid until `consume`; None if it is malformed."""
+        return parse_frame(self._at(self.position), _largest_record(self.capacity))
 
     def consume(self, frame: Frame) -> cython.bint:
         """Free the frame's record, and say whether the writer needs waking."""

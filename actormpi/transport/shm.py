@@ -13,7 +13,6 @@ from socket import socket as Socket
 
 import cython
 
-from actormpi.base.errors import ProtocolError
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.transport.link import Hub, Link
@@ -64,10 +63,9 @@ class ShmLink(Link):
     def poll(self) -> cython.bint:
         if not self.inbound.ready() or self.dead:
             return False
-        try:
-            frame: Frame = self.inbound.peek()
-        except ProtocolError as error:
-            self.hub.lose(self, f"it sent a malformed frame: {error}")
+        frame: Frame | None = self.inbound.peek()
+        if frame is None:
+            self.hub.reject(self, "its header makes no sense")
             return True
         start: cython.long = now() if frame.kind == DATA and frame.nbytes >= 8192 else 0
         try:
@@ -96,7 +94,7 @@ class ShmLink(Link):
 
     def check(self) -> cython.int:
         if not self.read_socket():
-            while self.poll():
+            while self.poll() or self.pump():
                 pass
             self.hub.lose(self, "its process has ended")
         return self.hub.stir()

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from actormpi.base.arena import sealed_memory
-from actormpi.base.errors import ProtocolError
 from actormpi.base.frame import new_frame
 from actormpi.base.native import Mapping, bytes_address, bytes_at, copy
 from actormpi.launcher import launch
@@ -78,8 +77,7 @@ def test_a_frame_that_claims_too_much_is_refused(ends):
     assert write(writer, b"x")
     claim = struct.pack("q", CAPACITY)
     copy(memory.address + 384 + 40, bytes_address(claim), 8)
-    with pytest.raises(ProtocolError, match="claims more"):
-        reader.peek()
+    assert reader.ready() and reader.peek() is None
 
 
 def test_a_sleeper_is_woken_once_and_a_blocked_writer_when_room_frees(ends):
