@@ -9,8 +9,8 @@ from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
 from actormpi.api.topology import CartComm, GraphComm, dims_create
 from actormpi.api.waiting import waitall, waitany, waitsome
-from actormpi.base.arena import alloc
 from actormpi.api.window import Window
+from actormpi.base.arena import alloc
 from actormpi.base.errors import (
     ArgumentError,
     ArgumentTypeError,

@@ -1,47 +1,53 @@
 """The four buffer calls, which a communicator, a session and a rank each have."""
 
-from abc import abstractmethod
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
-from actormpi.actor.channel import Scope
-from actormpi.api.handle import as_call, as_request
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import cython
+
 from actormpi.api.request import Request
 from actormpi.services.buffers.level import Automatic, Level
+
+if not cython.compiled:
+    from actormpi.api.handle import as_call, as_request
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
 class Buffering:
-    __slots__ = ()
-
-    def attach_buffer(self, buffer: "int | Buffer | Automatic") -> None:
+    def attach_buffer(self, buffer: SupportsIndex | Buffer | Automatic) -> None:
         """Give `bsend` room: a size in bytes, your own writable buffer, or `BUFFER_AUTOMATIC`.
 
         A message takes its size plus `BSEND_OVERHEAD` from its communicator's buffer; if
         there is none, from its session's; and else from its rank's.
         """
-        self._buffers()[0].attach(buffer)
+        level: Level = self._buffers()[0]
+        level.attach(buffer)
 
     def detach_buffer(self) -> Coroutine[Any, Any, tuple[Any, int]]:
         """Wait until the buffer's messages have left, and return the buffer and its size.
 
         If the wait is cancelled, the buffer stays attached.
         """
+        level: Level
         level, scope = self._buffers()
         return as_call(scope, level.detach(), "detach_buffer")
 
     def flush_buffer(self) -> Coroutine[Any, Any, None]:
         """Wait until the messages that are in the buffer now have left it."""
+        level: Level
         level, scope = self._buffers()
         return as_call(scope, level.flush(), "flush_buffer")
 
     def iflush_buffer(self) -> Request[None]:
         """Start `flush_buffer`, and return its request. Later messages never delay it."""
+        level: Level
         level, scope = self._buffers()
         return as_request(scope, level.flush(), "iflush_buffer")
 
-    @abstractmethod
-    def _buffers(self) -> tuple[Level, Scope | None]:
-        """Check that the object is usable. Return its level, and the session to wait in."""
+    def _buffers(self) -> tuple[Any, Any]:
+        """Check that the object is usable. Return its level, and the scope to wait in."""
+        raise TypeError(f"a {type(self).__name__} has no buffer.")

@@ -6,48 +6,49 @@ arguments once the tag is taken. So a rank that passes bad ones leaves no other 
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex
 
+import cython
 from numpy.typing import DTypeLike
 
+import actormpi.api
 from actormpi.actor.routine import Routine
 from actormpi.api import window
-from actormpi.api.buffers import Buffering
 from actormpi.api.collective import Collectives
-from actormpi.api.group import Group, integer, members_of
-from actormpi.api.handle import as_call, as_request
+from actormpi.api.group import Group
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, CollectiveMismatchError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.settings import Settings
 from actormpi.services import aborting
 from actormpi.services.collectives.allreduce import barrier
-from actormpi.services.collectives.collective import Collective, begin
+from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.kinds import kind_of
 from actormpi.services.communicators import recovery, revoking
 from actormpi.services.communicators.forming import divide, duplicate
 
+if not cython.compiled:
+    from actormpi.api.group import group_of, integer, members_of
+    from actormpi.api.handle import as_call, as_request
+    from actormpi.services.collectives.collective import begin
+
 if TYPE_CHECKING:
-    from actormpi.api.session import Session
     from actormpi.api.topology import CartComm, GraphComm
 
 Info = Mapping[str, object]
+AnyGroup = Group  # Under this name, Cython leaves the check to `members_of`.
 _DUP = kind_of("dup")
 
 
-class Comm(Collectives, Buffering):
+class Comm(Collectives):
     """A group of ranks, and a space in which their messages match."""
-
-    __slots__ = ()
-
-    session: Session
 
     @property
     def group(self) -> Group:
         """The ranks of this communicator."""
-        return Group(self._channel.members)
+        return group_of(self._channel.members)
 
     def dup(self, info: Info | None = None) -> Coroutine[Any, Any, Self]:
         """Return a communicator with the same ranks and topology, whose messages are its own.
@@ -60,7 +61,9 @@ class Comm(Collectives, Buffering):
         """Start `dup`, and return its request."""
         return as_request(self._scope, self._collective(_DUP, _dup, info), "idup")
 
-    def split(self, color: int | None, key: int = 0) -> Coroutine[Any, Any, Comm | None]:
+    def split(
+        self, color: SupportsIndex | None, key: SupportsIndex = 0
+    ) -> Coroutine[Any, Any, Comm | None]:
         """Return a communicator of the ranks with this `color`, ordered by `key`, then by rank.
 
         A `color` of `None` gives `None`.
@@ -69,9 +72,9 @@ class Comm(Collectives, Buffering):
 
     def split_shared(self) -> Coroutine[Any, Any, Comm]:
         """Return a communicator of the ranks that can share memory with this one."""
-        return self._call("split_shared", _split, (self._actor.node.hosts[self._actor.rank], 0))
+        return self._call("split_shared", _split_shared, None)
 
-    def create(self, group: Group) -> Coroutine[Any, Any, Comm | None]:
+    def create(self, group: AnyGroup) -> Coroutine[Any, Any, Comm | None]:
         """Return a communicator of `group`, or `None` to ranks outside it.
 
         Every rank calls this. Ranks may pass different groups, if those do not overlap.
@@ -85,9 +88,7 @@ class Comm(Collectives, Buffering):
 
         `periods` says which axes wrap around: by default, none.
         """
-        from actormpi.api.topology import form_cart
-
-        return self._call("cart", form_cart, (dims, periods))
+        return self._call("cart", actormpi.api.topology.form_cart, (dims, periods))
 
     def graph(
         self, sources: Iterable[int], destinations: Iterable[int]
@@ -96,9 +97,7 @@ class Comm(Collectives, Buffering):
 
         Both ends of an edge must list it, equally often.
         """
-        from actormpi.api.topology import form_graph
-
-        return self._call("graph", form_graph, (sources, destinations))
+        return self._call("graph", actormpi.api.topology.form_graph, (sources, destinations))
 
     def win_allocate(
         self, shape: int | Sequence[int], dtype: DTypeLike, info: Info | None = None
@@ -117,7 +116,7 @@ class Comm(Collectives, Buffering):
 
         Operations that are under way still finish. This does not wait for other ranks.
         """
-        self._require_usable()
+        self._check_usable()
         if self is self.session.world:
             raise MPIError("the world communicator is freed when its session closes.", "ERR_COMM")
         self._freed = True
@@ -136,7 +135,7 @@ class Comm(Collectives, Buffering):
         """
         return self._call("set_info", _set_info, info)
 
-    def abort(self, code: int = 1) -> NoReturn:
+    def abort(self, code: Any = 1) -> NoReturn:
         """End the whole job at once, with this exit code."""
         aborting.abort(self._actor, code)
 
@@ -150,16 +149,16 @@ class Comm(Collectives, Buffering):
 
         One rank's call is enough, and it is not awaited. `agree`, `shrink` and `free` still work.
         """
-        self._require_usable()
+        self._check_usable()
         revoking.revoke(self._actor.node, self._channel.context)
 
-    def agree(self, flag: int) -> Coroutine[Any, Any, int]:
+    def agree(self, flag: Any) -> Coroutine[Any, Any, int]:
         """Return the AND of all living ranks' flags: the same on each, whoever dies meanwhile.
 
         Flags are bools, or 64-bit integers that combine bit by bit. Afterwards `failed` holds
         every rank whose flag is missing.
         """
-        self._require_usable()
+        self._check_usable()
         agreeing = recovery.agree(self._actor, self._channel, recovery.as_flag(flag))
         return as_call(self._scope, Routine().start(self._scope, agreeing), "agree")
 
@@ -168,56 +167,74 @@ class Comm(Collectives, Buffering):
 
         All get the same members. A rank that dies during the call may still be among them.
         """
-        self._require_usable()
-        shrinking = recovery.shrink(self._actor, self._channel, self.session._new_comm)
+        self._check_usable()
+        shrinking = recovery.shrink(self._actor, self._channel, self._plain)
         return as_call(self._scope, Routine().start(self._scope, shrinking), "shrink")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: rank {self.rank} of {self.size}>"
 
-    def _collective(self, kind: int, algorithm: Callable[..., Any], arguments: Any) -> Operation:
-        self._require_usable()
+    def _collective(
+        self, kind: cython.int, algorithm: Callable[..., Any], arguments: Any
+    ) -> Operation:
+        self._check_usable()
         return begin(self._team, kind, algorithm, self, arguments)
 
-    def _call(self, name: str, algorithm: Callable[..., Any], arguments: Any) -> Any:
+    def _call(self, name: str, algorithm: Callable[..., Any], arguments: Any) -> Request[Any]:
         return as_call(self._scope, self._collective(kind_of(name), algorithm, arguments), name)
 
-    def _twin(self, context: int) -> Self:
-        return self.session._new(type(self), context, self._channel.members, self.rank)
+    def _plain(self, context: Any, members: Sequence[int], rank: Any) -> Any:
+        return new_comm(Comm, self.session, context, members, rank)
+
+    def _twin(self, context: Any, members: Sequence[int], rank: Any) -> Any:
+        """Like `_plain`, but keep the topology."""
+        return new_comm(type(self), self.session, context, members, rank)
 
 
-def _dup(collective: Collective, comm: Comm, info: Info | None) -> Any:
+def new_comm(kind: Any, session: Any, context: Any, members: Sequence[int], rank: Any) -> Any:
+    """Return a communicator. A rank that got its own earlier may have revoked it already."""
+    comm: Comm = kind(session, context, members, rank)
+    if context in session._revoked:
+        revoking.shut(comm._channel)
+        revoking.shut(comm._collective_channel)
+    return comm
+
+
+def _dup(collective: Collective, comm: Comm, info: Any) -> Any:
     if info is None:
         return duplicate(collective, comm._twin)
-    settings = comm._actor.settings.with_info(info)
+    return duplicate(collective, partial(_tuned_twin, comm, comm._actor.settings.with_info(info)))
 
-    def build(context: int) -> Comm:
-        twin = comm._twin(context)
-        twin._configure(settings)
-        return twin
 
-    return duplicate(collective, build)
+def _tuned_twin(comm: Comm, settings: Settings, *place: Any) -> Any:
+    twin = comm._twin(*place)
+    twin._configure(settings)
+    return twin
+
+
+def _split_shared(collective: Collective, comm: Comm, arguments: None) -> Any:
+    if collective.team.layout().one_host:
+        return duplicate(collective, comm._plain)
+    return divide(collective, comm._actor.node.hosts[comm._actor.rank], 0, comm._plain)
 
 
 def _split(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -> Any:
     color = None if arguments[0] is None else integer(arguments[0], "color", "ERR_ARG")
     if color is not None and color < 0:
         raise ArgumentError(f"color is {color}. Pass 0 or more, or None to stay out.")
-    return divide(
-        collective, color, integer(arguments[1], "key", "ERR_ARG"), comm.session._new_comm
-    )
+    return divide(collective, color, integer(arguments[1], "key", "ERR_ARG"), comm._plain)
 
 
-def _create(collective: Collective, comm: Comm, group: Group) -> Any:
+def _create(collective: Collective, comm: Comm, group: Any) -> Any:
     members, rank = members_of(group), comm._actor.rank
 
-    def build(context: int, found: Sequence[int], position: int) -> Comm:
+    def build(context: Any, found: Sequence[int], position: Any) -> Any:
         if found != members:
             raise CollectiveMismatchError(
                 f"only the world ranks {list(found)!r:.200} passed {group!r:.200}. All of its "
                 "members must belong to this communicator, and pass the same group."
             )
-        return comm.session._new_comm(context, found, position)
+        return comm._plain(context, found, position)
 
     if rank not in members:
         return divide(collective, None, 0, build)
@@ -227,8 +244,8 @@ def _create(collective: Collective, comm: Comm, group: Group) -> Any:
 def _set_info(collective: Collective, comm: Comm, info: Info) -> Any:
     before = comm._team.settings
     after = before.with_info(info)
-    collective.sign(zlib.crc32(repr(after).encode()))
     comm._configure(after)
+    collective.sign(comm._team.seed)
     return _confirm(collective, comm, before, after)
 
 

@@ -3,54 +3,61 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import cython
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.status import PROC_NULL
-from actormpi.services.communicators.forming import compact
+
+if not cython.compiled:
+    from actormpi.services.communicators.forming import compact
 
 
-def integer(value: Any, name: str, error_class: str) -> int:
+MOST_RANKS = 2**31 - 1
+
+
+def integer(value: Any, name: str, error_class: str) -> Any:
     try:
-        return operator.index(value)
+        return value if type(value) is int else operator.index(value)
     except TypeError:
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", error_class) from None
 
 
-def integers(values: Any, name: str, error_class: str) -> list[int]:
+def integers(values: Any, name: str, error_class: str) -> list[Any]:
     try:
-        if isinstance(values, Mapping):
-            raise TypeError
-        return list(map(operator.index, values))
+        return [value if type(value) is int else operator.index(value) for value in values]
     except TypeError:
         raise ArgumentTypeError(
             f"{name} must be a sequence of integers, not {values!r:.200}.", error_class
         ) from None
 
 
-def ranks_below(size: int, values: Any, name: str) -> list[int]:
+def ranks_below(size: cython.long, values: Any, name: str) -> list[Any]:
     ranks = integers(values, name, "ERR_RANK")
-    for rank in (min(ranks), max(ranks)) if ranks else ():
+    for rank in ranks:
         if not 0 <= rank < size:
             raise ArgumentError(f"{name} holds {rank}, but ranks are 0 to {size - 1}.", "ERR_RANK")
     return ranks
 
 
-class Group(Sequence[int]):
+class Group:
     """An ordered set of ranks. `group[r]` is the world rank of the group's rank r.
 
     Groups come from `Comm.group` and from each other. They never change, and need no freeing.
     """
 
-    __slots__ = ("_members",)
+    _members: Sequence[int]  # In the form that `compact` gives.
 
-    def __init__(self, members: Sequence[int]) -> None:
-        self._members = members
+    def __init__(self, world_ranks: Iterable[int] = ()) -> None:
+        self._members = compact(_distinct(MOST_RANKS, world_ranks))
 
     def incl(self, ranks: Iterable[int]) -> Group:
         """Return the group of these ranks of this one, in the order given."""
-        return Group(compact([self._members[rank] for rank in self._distinct(ranks)]))
+        return group_of(
+            compact([self._members[rank] for rank in _distinct(len(self._members), ranks)])
+        )
 
     def excl(self, ranks: Iterable[int]) -> Group:
         """Return this group without these of its ranks."""
@@ -58,17 +65,15 @@ class Group(Sequence[int]):
 
     def union(self, other: Group) -> Group:
         """Return this group's members, followed by the rest of `other`'s."""
-        return Group(compact(list(dict.fromkeys([*self, *members_of(other)]))))
+        return group_of(compact([*self._members, *_sift(members_of(other), self._members, False)]))
 
     def intersection(self, other: Group) -> Group:
         """Return the members that are in both, in this group's order."""
-        theirs = set(members_of(other))
-        return Group(compact([member for member in self._members if member in theirs]))
+        return group_of(compact(_sift(self._members, members_of(other), True)))
 
     def difference(self, other: Group) -> Group:
         """Return the members that are not in `other`, in this group's order."""
-        theirs = set(members_of(other))
-        return Group(compact([member for member in self._members if member not in theirs]))
+        return group_of(compact(_sift(self._members, members_of(other), False)))
 
     def translate(self, ranks: Iterable[int], other: Group) -> list[int | None]:
         """Return what these ranks are in `other`: None if absent. `PROC_NULL` stays."""
@@ -77,20 +82,22 @@ class Group(Sequence[int]):
         places = {member: rank for rank, member in enumerate(members_of(other))}
         return [rank if rank == PROC_NULL else places.get(self[rank]) for rank in listed]
 
-    def _distinct(self, ranks: Iterable[int]) -> list[int]:
-        listed = ranks_below(len(self), ranks, "ranks")
-        if len(set(listed)) < len(listed):
-            raise ArgumentError(f"ranks must all differ, unlike {listed!r:.200}.", "ERR_RANK")
-        return listed
+    def index(self, world_rank: object) -> Any:
+        """Return a world rank's rank in this group, or raise `ValueError`."""
+        if world_rank not in self._members:
+            raise ArgumentError(f"world rank {world_rank!r} is not in this group.", "ERR_RANK")
+        return self._members.index(world_rank)
 
-    @overload
-    def __getitem__(self, rank: int) -> int: ...
-    @overload
-    def __getitem__(self, rank: slice) -> Group: ...
-    def __getitem__(self, rank: int | slice) -> int | Group:
+    def count(self, world_rank: object) -> int:
+        return self._members.count(world_rank)
+
+    def __getitem__(self, rank: Any) -> Any:
         if isinstance(rank, slice):
-            return Group(compact(list(self._members[rank])))
+            return group_of(compact(list(self._members[rank])))
         return self._members[rank]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Group, (self._members,)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -102,8 +109,7 @@ class Group(Sequence[int]):
         return world_rank in self._members
 
     def __eq__(self, other: object) -> bool:
-        # Members are always in `compact`'s form, so equal groups hold the same type.
-        return isinstance(other, Group) and self._members == other._members
+        return isinstance(other, Group) and self._members == members_of(other)
 
     def __hash__(self) -> int:
         return hash(self._members)
@@ -112,10 +118,34 @@ class Group(Sequence[int]):
         return f"<Group of world ranks {list(self._members)}>"
 
 
+Sequence.register(Group)
+
+
+def group_of(members: Sequence[int]) -> Group:
+    """Return the group of members that are in `compact`'s form already."""
+    group: Group = Group.__new__(Group)
+    group._members = members
+    return group
+
+
 def members_of(group: object) -> Sequence[int]:
     if not isinstance(group, Group):
         raise ArgumentTypeError(
             f"a Group is needed, not a {type(group).__name__}. Use comm.group.incl(ranks).",
             "ERR_GROUP",
         )
-    return group._members
+    return cython.cast(Group, group)._members
+
+
+@cython.cfunc
+def _distinct(size: cython.long, ranks: Iterable[int]) -> list[Any]:
+    listed = ranks_below(size, ranks, "ranks")
+    if len(set(listed)) < len(listed):
+        raise ArgumentError(f"ranks must all differ, unlike {listed!r:.200}.", "ERR_RANK")
+    return listed
+
+
+@cython.cfunc
+def _sift(members: Sequence[int], others: Sequence[int], shared: cython.bint) -> list[Any]:
+    theirs = set(others)
+    return [member for member in members if (member in theirs) == shared]

@@ -1,6 +1,7 @@
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.channel cimport ANY, Channel, Scope
 from actormpi.actor.receive cimport Receive
+from actormpi.api.buffers cimport Buffering
 from actormpi.api.handle cimport Handle, as_call, as_request
 from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, check_out, null_receive
 from actormpi.base.codec cimport encode
@@ -9,7 +10,7 @@ from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.buffers.level cimport Level
 
-cdef class Messaging:
+cdef class Messaging(Buffering):
     cdef readonly long rank
     cdef readonly long size
     cdef readonly object session

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from typing import SupportsIndex as Index  # With `int`, Cython would truncate a float.
 
 import cython
@@ -11,6 +11,7 @@ import cython
 from actormpi.actor.actor import Actor
 from actormpi.actor.channel import Channel, Scope
 from actormpi.actor.receive import Receive
+from actormpi.api.buffers import Buffering
 from actormpi.api.handle import Handle
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
@@ -30,6 +31,9 @@ if not cython.compiled:
     from actormpi.base.native import as_integer
     from actormpi.base.operation import DONE
 
+if TYPE_CHECKING:
+    from actormpi.api.session import Session
+
 STANDARD = cython.declare(cython.int, 0)
 SYNCHRONOUS = cython.declare(cython.int, 1)
 BUFFERED = cython.declare(cython.int, 2)  # Copies inside the call.
@@ -42,10 +46,10 @@ _PROC_NULL = cython.declare(cython.long, PROC_NULL)
 _TAG_UB = cython.declare(cython.long, TAG_UB)
 
 
-class Messaging:
+class Messaging(Buffering):
     rank: cython.long
     size: cython.long
-    session: Any
+    session: Session
     _actor: Actor
     _scope: Scope
     _channel: Channel
@@ -162,7 +166,8 @@ class Messaging:
 
     def iprobe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Status | None:
         """Return the status of a matching message that has arrived, or None. Not awaited."""
-        return self._probe_now(False, source, tag)
+        status: Status | None = self._probe_now(False, source, tag)
+        return status
 
     def mprobe(
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
@@ -172,7 +177,8 @@ class Messaging:
 
     def improbe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Message | None:
         """Take a matching message that has arrived, or return None. Not awaited."""
-        return self._probe_now(True, source, tag)
+        message: Message | None = self._probe_now(True, source, tag)
+        return message
 
     def messages(
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
@@ -208,11 +214,7 @@ class Messaging:
         """Prepare a repeatable `recv`."""
         return _persistent(self, RECEIVING, check_out(out), source, tag, status)
 
-    def _require_usable(self) -> None:
-        """`_check_usable`, for the subclasses that are not compiled."""
-        self._check_usable()
-
-    def _buffers(self) -> tuple[Level, Scope | None]:
+    def _buffers(self) -> tuple[Any, Any]:
         self._check_usable()
         return self._level, self._scope
 
@@ -382,8 +384,9 @@ class _Rounds:
             )
         else:
             operation = self.comm._send(self.mode, self.data, self.peer, self.tag)
-        self.latest = as_request(self.comm._scope, operation, "start")
-        return self.latest
+        request: Any = as_request(self.comm._scope, operation, "start")
+        self.latest = request
+        return request
 
 
 Persistent.register(_Rounds)
@@ -392,7 +395,7 @@ Persistent.register(_Rounds)
 @cython.cfunc
 def _persistent(
     comm: Messaging, mode: cython.int, data: object, peer: object, tag: object, status: object
-) -> Any:
+) -> Persistent[Any]:
     comm._check_usable()
     comm._rank_of(peer, "source" if mode == RECEIVING else "dest", mode == RECEIVING)
     comm._tag_of(tag, mode == RECEIVING)
@@ -403,4 +406,4 @@ def _persistent(
     rounds.peer = peer
     rounds.tag = tag
     rounds.status = status
-    return rounds
+    return rounds  # type: ignore[return-value]

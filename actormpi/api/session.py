@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-from collections.abc import Container, Coroutine, Sequence
+from collections.abc import Container, Coroutine
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from actormpi.actor import closing
 from actormpi.actor.actor import Actor, new_node
 from actormpi.actor.channel import Scope
 from actormpi.actor.node import Node
 from actormpi.api.buffers import Buffering
-from actormpi.api.comm import Comm
+from actormpi.api.comm import Comm, new_comm
 from actormpi.api.handle import as_call
 from actormpi.api.receives import null_receive
 from actormpi.api.waiting import settled
@@ -27,7 +27,6 @@ from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
 current_actor: ContextVar[Actor] = ContextVar("actormpi.actor")
-C = TypeVar("C", bound=Comm)
 _joining: asyncio.Future[Node] | None = None
 
 
@@ -138,7 +137,7 @@ class Session(Buffering):
         actor, scope = self._actor, self._scope
         name = str(pset).strip().lower()
         if name == "mpi://self":
-            alone = self._new_comm(actor.new_context(), range(actor.rank, actor.rank + 1), 0)
+            alone = new_comm(Comm, self, actor.new_context(), range(actor.rank, actor.rank + 1), 0)
             return as_call(scope, null_receive(alone, None), "comm")
         if name != "mpi://world":
             raise ArgumentError(
@@ -146,18 +145,10 @@ class Session(Buffering):
             )
         # A parent that the program never sees: `world` may be revoked, or in a collective.
         if self._parent is None:
-            self._parent = self._new_comm(4 * scope.index + 2, range(actor.node.size), actor.rank)
+            self._parent = new_comm(
+                Comm, self, 4 * scope.index + 2, range(actor.node.size), actor.rank
+            )
         return self._parent.dup()
-
-    def _new_comm(self, context: int, members: Sequence[int], rank: int) -> Comm:
-        return self._new(Comm, context, members, rank)
-
-    def _new(self, kind: type[C], context: int, members: Sequence[int], rank: int) -> C:
-        comm = kind(self, context, members, rank)
-        if context in self._revoked:
-            revoking.shut(comm._channel)
-            revoking.shut(comm._collective_channel)
-        return comm
 
     def _open(self, actor: Actor) -> None:
         node, loop = actor.node, asyncio.get_running_loop()
@@ -172,7 +163,7 @@ class Session(Buffering):
         self._actor, self._scope = actor, actor.open_scope()
         self._level = rank_level(actor).nest("session")
         self._revoked = revoking.revoked_in(node)
-        self.world = self._new_comm(4 * self._scope.index, range(node.size), actor.rank)
+        self.world = new_comm(Comm, self, 4 * self._scope.index, range(node.size), actor.rank)
 
     def _buffers(self) -> tuple[Level, Scope]:
         self._check_open()

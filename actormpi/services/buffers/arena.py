@@ -28,7 +28,7 @@ Extent = tuple[int, int]  # Where it starts, and its size.
 
 
 class Arena:
-    memory: Any  # An array of bytes.
+    memory: Any  # A contiguous array.
     address: cython.size_t
     size: cython.Py_ssize_t
     charged: cython.Py_ssize_t  # What its messages cost, overhead included.

@@ -16,6 +16,11 @@ cdef class Level:
 
     cpdef Level nest(self, str owner)
     cdef Pool select(self, Payload payload)
+    cdef Operation flush(self)
+    cdef Operation detach(self)
+    cdef Operation retire(self)
+    cdef int vacate(self) except -1
+    cdef Pool _attached(self, str call)
 
 cdef class Retirement(Flush):
     cdef Level level

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import operator
-from numbers import Integral
 from typing import Any, Final
 
 import cython
@@ -72,7 +71,7 @@ class Level:
 
     def attach(self, buffer: Any) -> None:
         name = f"the {self.owner}'s buffer"
-        sized = isinstance(buffer, Integral) and not isinstance(buffer, bool)
+        sized = isinstance(buffer, (int, np.integer)) and not isinstance(buffer, bool)
         memory = None
         if sized:
             memory = buffer = _allocate(operator.index(buffer), name)
@@ -93,10 +92,11 @@ class Level:
             self.outer.inner = self.outer.inner or set()
             self.outer.inner.add(self)
 
-    def flush(self) -> Flush:
-        return self._attached("flush").cover(Flush())
+    def flush(self) -> Operation:
+        pool: Pool = self._attached("flush")
+        return pool.cover(Flush.__new__(Flush)) if pool.charged or pool.failures else DONE
 
-    def detach(self) -> Flush:
+    def detach(self) -> Operation:
         pool: Pool = self._attached("detach")
         if self.leaving:
             raise MPIError(f"{pool.name} is being detached already.", "ERR_BUFFER")
@@ -113,7 +113,7 @@ class Level:
         retirement.level = self
         return self.pool.cover(retirement)
 
-    def vacate(self) -> None:
+    def vacate(self) -> cython.int:
         """Let go of the pool, which has drained."""
         if self.pool is not None and self.outer is not None and self.outer.inner is not None:
             self.outer.inner.discard(self)
@@ -121,6 +121,7 @@ class Level:
             _lent.discard(self.pool)
         self.pool = None
         self.leaving = False
+        return 0
 
     def close(self) -> None:
         """Let go of all pools at and within this level. No send is under way any more."""
@@ -183,7 +184,7 @@ def _allocate(size: int, name: str) -> Any:
 
 
 def _bytes_of(buffer: Any, name: str) -> Any:
-    """Return a caller's memory as an array of bytes. That keeps a `bytearray` from resizing."""
+    """Return a caller's memory as a contiguous array. That keeps a `bytearray` from resizing."""
     try:
         array = np.asarray(buffer if isinstance(buffer, np.ndarray) else memoryview(buffer))
     except (TypeError, ValueError):
@@ -192,19 +193,20 @@ def _bytes_of(buffer: Any, name: str) -> Any:
             f"{type(buffer).__name__}.",
             "ERR_BUFFER",
         ) from None
-    flaws = {
-        "is read-only": not array.flags.writeable,
-        "is not contiguous": not array.flags.forc,
-        "holds Python objects": array.dtype.hasobject,
-    }
-    for flaw, present in flaws.items():
-        if present:
-            raise ArgumentError(
-                f"this {type(buffer).__name__} of {array.nbytes} bytes {flaw}, so as {name} it "
-                f"would have 0 bytes free. Attach bytearray({array.nbytes}), or just the size.",
-                "ERR_BUFFER",
-            )
-    return array.reshape(-1, order="A").view(np.uint8)
+    flags, flaw = array.flags, ""
+    if not flags.writeable:
+        flaw = "is read-only"
+    elif not flags.forc:
+        flaw = "is not contiguous"
+    elif array.dtype.hasobject:
+        flaw = "holds Python objects"
+    if flaw:
+        raise ArgumentError(
+            f"this {type(buffer).__name__} of {array.nbytes} bytes {flaw}, so as {name} it "
+            f"would have 0 bytes free. Attach bytearray({array.nbytes}), or just the size.",
+            "ERR_BUFFER",
+        )
+    return array
 
 
 @cython.cfunc

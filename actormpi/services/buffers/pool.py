@@ -181,7 +181,7 @@ class Pool:
         """Have `flush` wait for the messages that are here now."""
         flush.pool = self
         flush.mark = self.serial
-        # Closing a session, or shrinking a communicator, may have dealt with some.
+        # Closing its session has raised a failure that is no longer among the unseen.
         self.failures = [
             failed for failed in self.failures if failed.send in failed.send.channel.scope.unseen
         ]

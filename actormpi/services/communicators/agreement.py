@@ -15,13 +15,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+import cython
+
 from actormpi.actor.node import handles
 from actormpi.base.errors import RankFailedError
 from actormpi.base.operation import Operation
 
-VOTE, PROPOSAL, ACCEPTED, DECIDED = range(4)
+VOTE = cython.declare(cython.int, 0)
+PROPOSAL = cython.declare(cython.int, 1)
+ACCEPTED = cython.declare(cython.int, 2)
+DECIDED = cython.declare(cython.int, 3)
 
 Key = tuple[int, int]  # A context, and how many agreements came before on it.
 # The votes in order of arrival, and the ranks that left without voting, give the proposal.
@@ -31,20 +34,35 @@ Propose = Callable[[list[Any], list[int]], Any]
 class Agreement(Operation):
     """One rank's part. It finishes with the decided value in `proposal`."""
 
-    def __init__(
-        self, actor: Actor, channel: Channel, call: str, vote: Any, propose: Propose
-    ) -> None:
+    actor: Any
+    channel: Any
+    members: Sequence[int]
+    departed: dict[int, str | None]
+    rank: cython.long
+    call: str
+    vote: Any
+    propose: Propose
+    key: tuple[Any, ...]
+    proposal: Any
+    proposer: cython.long
+    leader: cython.long
+    votes: dict[int, Any]
+    missing: set[int]  # Whose vote or acceptance a leader waits for.
+
+    def __init__(self, actor: Any, channel: Any, call: str, vote: Any, propose: Propose) -> None:
         self.actor = actor
         self.channel = channel
+        self.members = channel.members
+        self.departed = channel.scope.departed
+        self.rank = channel.rank
         self.call = call
         self.vote = vote
         self.propose = propose
         self.key = channel.context, channel.counter
-        self.proposal: Any = None
         self.proposer = -1
         self.leader = -1
-        self.votes: dict[int, Any] = {}
-        self.missing: set[int] = set()  # Whose vote or acceptance a leader waits for.
+        self.votes = {}
+        self.missing = set()
         channel.counter += 1
 
     async def decision(self) -> Any:
@@ -59,17 +77,17 @@ class Agreement(Operation):
             del desk.open[self.key]
         if self.proposal is None:
             raise RankFailedError(
-                f"rank {self.channel.rank} cannot finish {self.describe()}: the other ranks have "
+                f"rank {self.rank} cannot finish {self.describe()}: the other ranks have "
                 "lost touch with it, and count it as failed.",
-                [self.channel.rank],
+                [self.rank],
             )
         return self.proposal
 
-    def review(self) -> None:
+    def review(self) -> cython.int:
         """Take account of the ranks that have left."""
         if self.finished:
-            return
-        rank = self.channel.rank
+            return 0
+        rank = self.rank
         leader = max(self.leader, 0)
         while leader < rank and self._has_left(leader):
             leader += 1
@@ -84,8 +102,9 @@ class Agreement(Operation):
         if leader == rank:
             self.missing = {other for other in self.missing if not self._has_left(other)}
             self._lead()
+        return 0
 
-    def hear(self, source: int, step: int, value: Any) -> None:
+    def hear(self, source: Any, step: cython.int, value: Any) -> cython.int:
         rank = self.channel.local_rank(source)
         if step == PROPOSAL and rank > self.proposer:
             self.proposal, self.proposer = value, rank
@@ -96,15 +115,16 @@ class Agreement(Operation):
         elif step in (VOTE, ACCEPTED):
             if step == VOTE:
                 self.votes[rank] = value[0]
-            if (step == ACCEPTED) == (self.proposer == self.channel.rank):
+            if (step == ACCEPTED) == (self.proposer == self.rank):
                 self.missing.discard(rank)
-            if self.leader == self.channel.rank:
+            if self.leader == self.rank:
                 self._lead()
+        return 0
 
-    def _lead(self) -> None:
+    def _lead(self) -> cython.int:
         if self.missing:
-            return
-        rank, everyone = self.channel.rank, range(self.channel.size)
+            return 0
+        rank, everyone = self.rank, range(self.channel.size)
         others = [other for other in everyone[rank + 1 :] if not self._has_left(other)]
         if self.proposer != rank:
             if self.proposal is None:
@@ -116,37 +136,45 @@ class Agreement(Operation):
         if not self.missing:
             self._tell(others, DECIDED, None)
             self.finish()
+        return 0
 
-    def _has_left(self, rank: int) -> bool:
-        return self.channel.members[rank] in self.channel.scope.departed
+    def _has_left(self, rank: cython.long) -> cython.bint:
+        return len(self.departed) > 0 and self.members[rank] in self.departed
 
-    def _tell(self, ranks: Iterable[int], step: int, value: Any) -> None:
+    def _tell(self, ranks: Iterable[int], step: cython.int, value: Any) -> cython.int:
         for rank in list(ranks):
-            if rank != self.channel.rank:
-                self.actor.tell(self.channel.members[rank], "agreement", (self.key, step, value))
+            if rank != self.rank:
+                self.actor.tell(self.members[rank], "agreement", (self.key, step, value))
+        return 0
 
     def describe(self) -> str:
         return f"{self.call}()"
 
     def needs(self) -> Sequence[int]:
-        ranks = self.missing if self.leader == self.channel.rank else [self.leader]
-        return [self.channel.members[rank] for rank in ranks]
+        ranks = self.missing if self.leader == self.rank else [self.leader]
+        return [self.members[rank] for rank in ranks]
 
 
+@cython.cclass
 class _Desk:
     """One actor's agreements."""
 
-    def __init__(self, actor: Actor) -> None:
-        self.open: dict[Key, Agreement] = {}
-        self.early: dict[Key, dict[int, Any]] = {}  # Votes for those not begun here, by source.
+    open: dict[Key, Agreement]
+    early: dict[Key, dict[int, Any]]  # Votes for those not begun here, by source.
+
+    def __init__(self, actor: Any) -> None:
+        self.open = {}
+        self.early = {}
         actor.on_sweep.append(self.review)
 
     def review(self) -> None:
+        agreement: Agreement
         for agreement in list(self.open.values()):
             agreement.review()
 
 
-def _desk(actor: Actor) -> _Desk:
+@cython.cfunc
+def _desk(actor: Any) -> _Desk:
     if _Desk not in actor.services:
         actor.services[_Desk] = _Desk(actor)
     desk: _Desk = actor.services[_Desk]
@@ -154,11 +182,11 @@ def _desk(actor: Actor) -> _Desk:
 
 
 @handles("agreement")
-def hear(actor: Actor, source: int, message: tuple[Key, int, Any]) -> None:
+def hear(actor: Any, source: int, message: tuple[Key, int, Any]) -> None:
     key, step, value = message
-    agreement = _desk(actor).open.get(key)
+    agreement: Agreement | None = _desk(actor).open.get(key)
     if agreement is not None and not agreement.finished:
-        if source not in agreement.channel.scope.departed:
+        if source not in agreement.departed:
             agreement.hear(source, step, value)
     elif step == VOTE and not value[1]:
         _desk(actor).early.setdefault(key, {})[source] = value[0]

@@ -21,21 +21,33 @@ if not cython.compiled:
     from actormpi.base.codec import encode
     from actormpi.services.collectives.team import BROADCAST
 
+Build = Callable[[int, Sequence[int], int], Any]  # Makes a communicator.
 _HANDED = "handed over"  # With a session's index, a key in `Actor.services`.
 
 
-def compact(ranks: list[int]) -> Sequence[int]:
+def compact(ranks: list[Any]) -> Any:
     """Return distinct ranks as a range if they form one, and else as a tuple."""
-    if not ranks:
-        return range(0)
-    step = ranks[1] - ranks[0] if len(ranks) > 1 else 1
-    evenly = range(ranks[0], ranks[0] + step * len(ranks), step)
-    return evenly if evenly[-1] == ranks[-1] and list(evenly) == ranks else tuple(ranks)
+    count: cython.Py_ssize_t = len(ranks)
+    first: cython.long = ranks[0] if count else 0
+    step: cython.long = ranks[1] - ranks[0] if count > 1 else 1
+    index: cython.Py_ssize_t
+    for index in range(2, count):
+        if ranks[index] != first + index * step:
+            return tuple(ranks)
+    return range(first, first + count * step, step)
 
 
-async def duplicate(collective: Collective, build: Callable[[int], Any]) -> Any:
-    """Return `build(context)`, with the same new context on every rank."""
+async def duplicate(collective: Collective, build: Build, confirm: cython.bint = False) -> Any:
+    """Return `build(context, members, rank)`, with a new context and the same ranks.
+
+    With `confirm`, it waits for all ranks, so none succeeds if any signature differs.
+    """
     plan: Plan = collective.team.plan(BROADCAST, 0)
+    if confirm:
+        for child in plan.children:
+            await collective.receive(child)
+        if plan.parent >= 0:
+            collective.send(plan.parent, encode(b""))
     if plan.parent < 0:
         context = collective.team.actor.new_context()
     else:
@@ -45,7 +57,7 @@ async def duplicate(collective: Collective, build: Callable[[int], Any]) -> Any:
     for child in plan.children:
         collective.send(child, encode(context))
     await collective.drain()
-    return build(context)
+    return build(context, collective.channel.members, collective.channel.rank)
 
 
 async def convene(
@@ -78,12 +90,7 @@ async def convene(
     return items[collective.channel.rank]
 
 
-async def divide(
-    collective: Collective,
-    color: int | None,
-    key: int,
-    build: Callable[[int, Sequence[int], int], Any],
-) -> Any:
+async def divide(collective: Collective, color: Any, key: Any, build: Build) -> Any:
     """Return `build(context, members, rank)` for the ranks of this color, if there is one."""
     place = await convene(collective, (color, key), _partition)
     if place is None:
@@ -105,7 +112,7 @@ def _partition(collective: Collective, entries: list[Any]) -> list[Any]:
     places: list[Any] = [None] * len(entries)
     for ranks in colors.values():
         ranks.sort()
-        members: Any = compact([collective.channel.world_rank(rank) for _, rank in ranks])
+        members = compact([collective.channel.world_rank(rank) for _, rank in ranks])
         if type(members) is range:
             members = [members.start, members.stop, members.step]  # marshal knows no range.
         context = collective.team.actor.new_context()

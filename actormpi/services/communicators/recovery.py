@@ -3,9 +3,8 @@
 Sets of ranks travel as bitmaps, so that a control message holds any of them.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial, reduce
-from numbers import Integral
 from operator import and_
 from typing import Any, TypeVar
 
@@ -34,14 +33,16 @@ _AGREED, _SHRUNK = "agreed failures", "shrunk"  # Keys in `Scope.services`.
 def failed(channel: Channel) -> tuple[int, ...]:
     """Return the ranks that this rank has seen die, or has agreed to be dead."""
     agreed = channel.scope.services.get(_AGREED, ())
+    if not agreed:
+        return channel.failed()
     ranks = {*channel.failed(), *map(channel.local_rank, agreed)} - {-1}
     return tuple(sorted(ranks))
 
 
 def as_flag(flag: Any) -> int:
-    if isinstance(flag, bool | np.bool):
+    if isinstance(flag, (bool, np.bool)):
         return bool(flag)
-    if not isinstance(flag, Integral):
+    if not isinstance(flag, (int, np.integer)):
         raise ArgumentTypeError(f"flag must be a bool or an integer, not {flag!r}.", "ERR_ARG")
     if not -(1 << 63) <= int(flag) < 1 << 64:
         raise ArgumentError(f"flag is {flag}, which does not fit into 64 bits.")
@@ -102,7 +103,9 @@ def _propose(
     return value, _bitmap(dead), _bitmap(set(absent) - dead), len(set(calls)) == 1
 
 
-def _bitmap(ranks: Iterable[int]) -> bytes:
+def _bitmap(ranks: Collection[int]) -> bytes:
+    if not ranks:
+        return b""
     bits = sum(1 << rank for rank in ranks)
     return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
 
@@ -114,7 +117,7 @@ def _ranks(bitmap: bytes) -> list[Any]:
 
 
 @lru_cache(16)
-def _survivors(members: Sequence[int], dead: bytes) -> Sequence[int]:
+def _survivors(members: Sequence[int], dead: bytes) -> Any:
     """The cache lets the actors of a process share one tuple."""
     gone = set(_ranks(dead))
     return compact([member for rank, member in enumerate(members) if rank not in gone])

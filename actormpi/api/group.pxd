@@ -1,0 +1,14 @@
+cimport cython
+
+from actormpi.services.communicators.forming cimport compact
+
+cpdef object integer(object value, str name, str error_class)
+cpdef list integers(object values, str name, str error_class)
+cpdef list ranks_below(long size, object values, str name)
+
+@cython.final
+cdef class Group:
+    cdef object _members
+
+cdef Group group_of(object members)
+cdef object members_of(object group)
