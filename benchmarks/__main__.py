@@ -14,10 +14,17 @@ from benchmarks.plan import ROWS
 from benchmarks.source import source
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("patterns", nargs="*", type=re.compile, help="run the rows whose name one of these finds")
+    add("patterns", nargs="*", type=pattern, help="run the rows whose name one of these finds")
     add("--targets", action="store_true", help="run only the rows that have a goal")
     add("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
     add("--turn", type=float, default=0.02, help="seconds for one side's turn (default: 0.02)")
@@ -30,7 +37,7 @@ def parse() -> argparse.Namespace:
     options.rows = [
         row
         for row in ROWS
-        if not options.patterns or any(pattern.search(row.name) for pattern in options.patterns)
+        if not options.patterns or any(each.search(row.name) for each in options.patterns)
         if row.goal or not options.targets
     ]
     if not options.rows:
@@ -50,9 +57,9 @@ def main() -> int:
             for form in dict.fromkeys(side.form for side in sides(row) if options.show):
                 print(f"# {form}{source(row, form)}")
         return 0
-    if CORES < 2:
-        sys.exit("The benchmarks need two cores, and this process may use one.")
     if options.only != "ours":
+        if CORES < 2:
+            sys.exit("A comparison needs two cores, and this process may use one.")
         install_peers()
     for package in ("actormpi", "launcher"):  # Start from bytecode, as installed packages do.
         compileall.compile_dir(ROOT / package, quiet=1)

@@ -1,5 +1,6 @@
 """Measure a row: calibrate each side by time, then let the sides take turns, round by round."""
 
+import itertools
 import mmap
 import os
 import signal
@@ -71,7 +72,7 @@ class Bench:
         turns = {side: self._turns(side, entrants) for side in entrants}
         lines = []
         for number in range(self.rounds + 1):
-            lines.append(cache_line_ns())
+            lines.append(cache_line_ns() if CORES > 1 else 0)
             for side in list(turns)[:: -1 if number % 2 else 1]:
                 try:
                     samples[side.label].append(next(turns[side]))
@@ -132,17 +133,18 @@ class Bench:
 
 def cache_line_ns(seconds: float = 0.002) -> float:
     """Return how long a byte written on one core takes to be seen on another, polling included."""
-    cores = os.sched_getaffinity(0)
+    cores, parent = os.sched_getaffinity(0), os.getpid()
     flag = memoryview(mmap.mmap(-1, 1))
     child = os.fork()
     os.sched_setaffinity(0, [max(cores) if child else min(cores)])
     if not child:
-        signal.alarm(5)  # Ends the child even if its parent is killed.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        while True:
-            if flag[0]:
-                flag[0] = 0
+        try:
+            while os.getppid() == parent:
+                for _ in itertools.repeat(None, 100_000):
+                    if flag[0]:
+                        flag[0] = 0
+        finally:
+            os._exit(0)
     best, end = 1.0, 0.0
     try:
         while not end or time.perf_counter() < end:
