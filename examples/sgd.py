@@ -23,20 +23,23 @@ def initial(hidden: int) -> dict[str, Array]:
     return {"weights": weights, "bias": np.zeros(hidden), "output": np.zeros(hidden)}
 
 
-def gradients(model: dict[str, Array], x: Array, y: Array) -> tuple[dict[str, Array], float]:
-    """Return the gradients of half the mean squared error, and that error."""
+def loss(model: dict[str, Array], x: Array, y: Array) -> float:
+    error = np.tanh(x @ model["weights"] + model["bias"]) @ model["output"] - y
+    return float(np.mean(error**2)) / 2
+
+
+def gradients(model: dict[str, Array], x: Array, y: Array) -> dict[str, Array]:
     hidden = np.tanh(x @ model["weights"] + model["bias"])
     error = hidden @ model["output"] - y
     back = np.outer(error / BATCH, model["output"]) * (1 - hidden**2)
-    slopes = {"weights": x.T @ back, "bias": back.sum(axis=0), "output": error @ hidden / BATCH}
-    return slopes, float(np.mean(error**2))
+    return {"weights": x.T @ back, "bias": back.sum(axis=0), "output": error @ hidden / BATCH}
 
 
 async def train(comm: mpi.Comm, hidden: int, steps: int) -> dict[str, Array]:
     model = initial(hidden)
     x, y = batch(0, comm.rank)
     for step in range(steps):
-        slopes, _ = gradients(model, x, y)
+        slopes = gradients(model, x, y)
         summing = comm.iallreduce(slopes, out=slopes)
         # Longer work belongs in `asyncio.to_thread`, so that large sums advance meanwhile.
         x, y = batch(step + 1, comm.rank)
@@ -51,9 +54,9 @@ async def main(comm: mpi.Comm, hidden: int = 128, steps: int = 300) -> None:
     assert all(np.array_equal(model[name], first[name]) for name in model)
     if comm.rank == 0:
         unseen = batch(steps + 1, 0)
-        before, after = gradients(initial(hidden), *unseen)[1], gradients(model, *unseen)[1]
+        before, after = loss(initial(hidden), *unseen), loss(model, *unseen)
         assert after < before / 2
-        print(f"The error fell from {before:.3f} to {after:.3f}; all {comm.size} models agree")
+        print(f"The loss fell from {before:.3f} to {after:.3f}; all {comm.size} models agree")
 
 
 if __name__ == "__main__":
