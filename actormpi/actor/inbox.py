@@ -146,7 +146,7 @@ class Inbox:
         return receive.fail(error)
 
     def put_back(self, receive: Receive) -> None:
-        """Return a cancelled receive's message, which it now owns, to the head of the queue."""
+        """Return a cancelled receive's message, which it now owns, to the queue."""
         assert receive.frame is not None
         arrival: Arrival | None = receive.arrival
         if arrival is None:
@@ -162,7 +162,7 @@ class Inbox:
             self._meet(arrival, successor)
         else:
             arrival.queued = True
-            self.unexpected.put_back(arrival, arrival.frame.serial)
+            self.unexpected.put_back(arrival)
 
     def discard(self, arrival: Arrival) -> cython.int:
         """Consume a message unread. What is still to come of it is dropped."""

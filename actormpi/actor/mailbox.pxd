@@ -1,13 +1,15 @@
 cimport cython
 
 from actormpi.actor.channel cimport ANY
+from actormpi.actor.index cimport Card, Index
+from actormpi.actor.receive cimport Arrival
 from actormpi.base.operation cimport Operation
 
 cdef class Tray:
     cdef list[Operation] recent
     cdef Py_ssize_t start
     cdef Py_ssize_t stop
-    cdef dict index
+    cdef Index index
     cdef readonly Py_ssize_t count
     cdef Py_ssize_t serial
 
@@ -15,7 +17,6 @@ cdef class Tray:
     cdef int remove(self, Operation entry) except -1
     cdef Operation find(self, size_t context, long source, long tag)
     cdef Operation _look_up(self, size_t context, long source, long tag)
-    cdef list _keys(self, Operation entry)
     cdef int _file(self, Operation entry) except -1
     cdef int _file_recent(self) except -1
 
@@ -25,5 +26,4 @@ cdef class Posted(Tray):
 
 @cython.final
 cdef class Unexpected(Tray):
-    cdef dict returned
-    cdef bint unsorted
+    cdef int put_back(self, Arrival arrival) except -1

@@ -9,38 +9,37 @@ index is older than everything in the list.
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from typing import Any
 
 import cython
 
+from actormpi.actor.index import Card, Index
+from actormpi.actor.receive import Arrival
 from actormpi.base.operation import Operation
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
 
 REACH = cython.declare(cython.Py_ssize_t, 16)  # How far down the list a search goes.
-
-Key = tuple[int, int, int]
+FILED = cython.declare(cython.Py_ssize_t, -1)
 
 
 class Tray:
-    """An entry's `slot` is its place in `recent`; once indexed, it is minus its serial number."""
+    """An entry's `slot` is its place in `recent`, or FILED."""
 
     recent: list[Operation]  # In use from `start` to `stop`; inside, None marks a hole.
     start: cython.Py_ssize_t
     stop: cython.Py_ssize_t
-    index: dict[Key, OrderedDict[Operation, None]]
+    index: Index
     count: cython.Py_ssize_t
     serial: cython.Py_ssize_t
 
     def __init__(self) -> None:
         self.recent = []
-        self.index = {}
+        self.index = Index()
 
     def entries(self) -> list[Operation]:
-        filed = {entry: None for bucket in self.index.values() for entry in bucket}
-        return [*filed, *filter(None, self.recent)]
+        return [*self.index.cards, *filter(None, self.recent)]
 
     def add(self, entry: Operation) -> cython.int:
         if self.stop == len(self.recent):  # Close up the holes, and make room.
@@ -58,13 +57,8 @@ class Tray:
 
     def remove(self, entry: Operation) -> cython.int:
         self.count -= 1
-        if entry.slot < 0:
-            for key in self._keys(entry):
-                bucket = self.index[key]
-                del bucket[entry]
-                if not bucket:
-                    del self.index[key]
-            return 0
+        if entry.slot == FILED:
+            return self.index.remove(entry)
         recent: list[Operation] = self.recent
         recent[entry.slot] = None  # type: ignore[call-overload]
         while self.start < self.stop and recent[self.start] is None:
@@ -80,7 +74,7 @@ class Tray:
     ) -> Operation | None:
         """Return the oldest entry that matches, and leave it in place."""
         entry: Operation | None
-        if self.index:
+        if self.index.queues:
             entry = self._look_up(context, source, tag)
             if entry is not None:
                 return entry
@@ -102,24 +96,19 @@ class Tray:
     def _look_up(
         self, context: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
-        bucket = self.index.get((context, source, tag))
-        return None if bucket is None else next(iter(bucket))
-
-    def _keys(self, entry: Operation) -> list[Key]:
-        return [(entry.context, entry.source, entry.tag)]
+        card: Card | None = self.index.oldest(context, source, tag)
+        return None if card is None else card.entry
 
     def _file(self, entry: Operation) -> cython.int:
         self.serial += 1
-        entry.slot = -self.serial
-        for key in self._keys(entry):
-            if key not in self.index:
-                self.index[key] = OrderedDict()
-            self.index[key][entry] = None
-        return 0
+        return self.index.file(entry, entry.source, entry.tag, self.serial)
 
     def _file_recent(self) -> cython.int:
-        for entry in self.recent:
+        slot: cython.Py_ssize_t
+        for slot in range(self.start, self.stop):
+            entry: Operation | None = self.recent[slot]
             if entry is not None:
+                entry.slot = FILED
                 self._file(entry)
         self.recent = []
         self.start = self.stop = 0
@@ -132,51 +121,33 @@ class Posted(Tray):
     def _look_up(
         self, context: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
-        oldest: Operation | None = None
+        oldest: Card | None = None
         pattern: cython.int
         for pattern in range(4):
-            entry: Operation | None = Tray._look_up(
-                self, context, ANY if pattern & 1 else source, ANY if pattern & 2 else tag
+            card: Card | None = self.index.oldest(
+                context, ANY if pattern & 1 else source, ANY if pattern & 2 else tag
             )
-            if entry is not None and (oldest is None or entry.slot > oldest.slot):
-                oldest = entry
-        return oldest
+            if card is not None and (oldest is None or card.order < oldest.order):
+                oldest = card
+        return None if oldest is None else oldest.entry
 
 
 class Unexpected(Tray):
     """Messages, each filed under all four patterns. A receive tries its own."""
 
-    returned: dict[Operation, int]  # Those put back, each with its place in the order of arrival.
-    unsorted: cython.bint
+    def put_back(self, arrival: Arrival) -> cython.int:
+        """Return a message to its place in the order of arrival, so that none overtakes it."""
+        self.add(arrival)
+        return self._file_recent()
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.returned = {}
-
-    def put_back(self, entry: Operation, place: int) -> None:
-        """Return a message: ahead of those never taken, and in order among those put back."""
-        self.count += 1
-        self._file(entry)
-        self.returned[entry] = place
-        self.unsorted = True
-
-    def remove(self, entry: Operation) -> cython.int:
-        if self.returned:
-            self.returned.pop(entry, None)
-        return Tray.remove(self, entry)
-
-    def _look_up(
-        self, context: cython.size_t, source: cython.long, tag: cython.long
-    ) -> Operation | None:
-        if self.unsorted:
-            self.unsorted = False
-            for entry in sorted(self.returned, key=self.returned.__getitem__, reverse=True):
-                for key in self._keys(entry):
-                    self.index[key].move_to_end(entry, last=False)
-        return Tray._look_up(self, context, source, tag)
-
-    def _keys(self, entry: Operation) -> list[Key]:
-        context = entry.context
-        return [
-            (context, source, tag) for source in (entry.source, ANY) for tag in (entry.tag, ANY)
-        ]
+    def _file(self, entry: Operation) -> cython.int:
+        order: cython.size_t = cython.cast(Arrival, entry).frame.serial
+        pattern: cython.int
+        for pattern in range(4):
+            self.index.file(
+                entry,
+                ANY if pattern & 1 else entry.source,
+                ANY if pattern & 2 else entry.tag,
+                order,
+            )
+        return 0

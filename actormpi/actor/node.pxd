@@ -17,6 +17,7 @@ cdef class Node(Progress):
     cdef readonly list[Link] routes
     cdef public object hosts
     cdef public object processes
+    cdef public object crowded_hosts
     cdef public object tracer
     cdef readonly dict lost
     cdef dict departures

@@ -62,6 +62,7 @@ class Node(Progress):
     routes: list[Link]  # By world rank.
     hosts: Sequence[int]  # By world rank: equal where ranks can share memory,
     processes: Sequence[int]  # and where they share a process.
+    crowded_hosts: frozenset[int]  # With more processes than cores, as all ranks agree.
     tracer: Any
     lost: dict[int, str]  # Why each rank whose process is gone was given up.
     departures: dict[int, dict[int, str | None]]
@@ -78,6 +79,7 @@ class Node(Progress):
         self.links.append(LocalLink(self, ranks))
         self.routes = self.links * size
         self.hosts = self.processes = [0] * size
+        self.crowded_hosts = frozenset()
         self.lost = {}
         self.departures = {}
 

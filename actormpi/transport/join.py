@@ -64,6 +64,7 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
     places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
     node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
     node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
+    node.crowded_hosts = _crowded_hosts(node.hosts, cards)
     _weigh_crowding(node, mine, cards)
     return node
 
@@ -81,6 +82,13 @@ async def _link_far(node: Any, sockets: Sockets, mine: Card, far: list[Card]) ->
         host, port, salt = card.endpoints["zmq"]
         node.add_link(switchboard.add(card.ranks, Address(numbers[host], port, salt)))
     node.batching = True
+
+
+def _crowded_hosts(hosts: list[int], cards: list[Card]) -> frozenset[int]:
+    by_host: dict[int, list[list[int]]] = {}
+    for card in cards:
+        by_host.setdefault(hosts[card.ranks.start], []).append(card.endpoints["cores"])
+    return frozenset(host for host, sets in by_host.items() if len(sets) > len(set().union(*sets)))
 
 
 def _weigh_crowding(node: Progress, mine: Card, cards: list[Card]) -> None:

@@ -22,6 +22,7 @@ cdef class Progress(Hub):
     cdef long last_look
     cdef long slice_end
     cdef long poll_until
+    cdef long polls
     cdef long tested
     cdef long moved_at
     cdef object turn_callback
@@ -37,6 +38,7 @@ cdef class Progress(Hub):
     cdef int _keep_apart(self) except -1
     cdef int test(self, Operation operation) except -1
     cpdef bint overdue(self) noexcept
+    cdef void keep_polling(self, long time) noexcept
     cpdef int remind(self, long delay) except -1
     cpdef int tick(self) except -1
 

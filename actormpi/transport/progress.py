@@ -31,6 +31,7 @@ SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kep
 POLLING = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
 SETTLING = cython.declare(cython.long, 5_000_000)  # Between moves to another core.
 WATCH = cython.declare(cython.long, 250_000_000)  # Between ticks, while anything waits.
+LEAST_POLLS = cython.declare(cython.long, 32)
 # Idle polls in a spin. The count doubles when a spin pays, and halves when it does not.
 LEAST_PATIENCE = cython.declare(cython.long, 256)
 MOST_PATIENCE = cython.declare(cython.long, 4096)
@@ -64,6 +65,7 @@ class Progress(Hub):
     slice_end: cython.long
     poll_until: cython.long
     moved_at: cython.long
+    polls: cython.long
     tested: cython.long
     turn_callback: Callable[[], None] | None
     alarm: TimerHandle | None
@@ -192,11 +194,11 @@ class Progress(Hub):
             # Spinning cannot help if only a task of this loop can end the wait.
             if self.runnable > 0 or self.throttled or len(self.links) < 2:
                 return 0
-            idle += 64 if self.crowded else 1
+            idle += 16 if self.crowded else 1
             if idle >= self.patience:
                 self.patience = max(self.patience >> 1, LEAST_PATIENCE)
                 return 0 if self.crowded else self._keep_apart()
-            if idle & 63 == 0 and now() > self.slice_end:
+            if (self.crowded or idle & 63 == 0) and now() > self.slice_end:
                 return 0
             if self.crowded:
                 relinquish()
@@ -275,10 +277,15 @@ class Progress(Hub):
         time: cython.long = now()
         self.slice_end = time + SLICE
         if moved:
-            self.poll_until = time + POLLING
+            self.keep_polling(time)
         elif self.runnable > 0:
             self.stir()
-        elif time < self.poll_until and not self.throttled and len(self.links) > 1:
+        elif (
+            (time < self.poll_until or self.polls > 0)
+            and not self.throttled
+            and len(self.links) > 1
+        ):
+            self.polls -= 1
             relinquish()
             self.stir()
         else:
@@ -288,6 +295,11 @@ class Progress(Hub):
                 self.stir()
             if self.parked:
                 self.remind(WATCH)
+
+    def keep_polling(self, time: cython.long) -> None:
+        # In a crowd the time may pass in one poll, so there is a least number of them too.
+        self.poll_until = time + POLLING
+        self.polls = LEAST_POLLS
 
     def remind(self, delay: cython.long) -> cython.int:
         """Call `tick` within `delay` nanoseconds."""
@@ -353,7 +365,7 @@ def park(progress: Progress, operation: Operation, scope: object, call: str) -> 
     parked.since = now()
     operation.listen(parked)
     progress.parked[parked] = None
-    progress.poll_until = parked.since + POLLING
+    progress.keep_polling(parked.since)
     if progress.alarm is None:
         progress.remind(WATCH)
     progress.stir()
