@@ -77,6 +77,8 @@ def main() -> int:
             print(report.line(row, result), file=sys.stderr)
             for label, error in result.errors.items():
                 print(f"{label}: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print(f"Stopped after {len(results)} of {len(options.rows)} rows.", file=sys.stderr)
     finally:
         bench.close()
     if len(results) > 1:
@@ -86,7 +88,8 @@ def main() -> int:
         from benchmarks import page
 
         page.update(results)
-    return any(OURS in result.errors for result in results.values())
+    failed = any(OURS in result.errors for result in results.values())
+    return failed or len(results) < len(options.rows)
 
 
 if __name__ == "__main__":

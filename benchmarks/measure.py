@@ -71,9 +71,9 @@ class Bench:
         samples: dict[str, list[float]] = {side.label: [] for side in entrants}
         turns = {side: self._turns(side, entrants) for side in entrants}
         lines = []
-        for number in range(self.rounds + 1):
+        for _ in range(self.rounds + 1):
             lines.append(cache_line_ns() if CORES > 1 else 0)
-            for side in list(turns)[:: -1 if number % 2 else 1]:
+            for side in list(turns):
                 try:
                     samples[side.label].append(next(turns[side]))
                 except JobError as error:

@@ -73,7 +73,7 @@ def plot(named: dict[str, Result], quantity: str, unit: str) -> None:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     titles = {"send": "send, one way", "allreduce": "allreduce"}
     latency = quantity == "latency"
-    sizes = CURVE_SIZES[:6] if latency else CURVE_SIZES[3:]
+    sizes = CURVE_SIZES[:5] if latency else CURVE_SIZES[3:]
     for index, (operation, title) in enumerate(titles.items(), 1):
         axes = figure.add_subplot(1, 2, index)
         figures = {n: named.get(Row(operation, n).name, Result()).figures for n in sizes}
@@ -83,7 +83,7 @@ def plot(named: dict[str, Result], quantity: str, unit: str) -> None:
             axes.plot(list(times), heights, "o-", color=colour, label=label, markersize=4)
         axes.set(title=f"{title}, two ranks", xlabel="bytes", xscale="log")
         axes.set_ylabel(f"{quantity} in {unit}")
-        axes.set(**{"yscale": "log"} if latency else {"ylim": (0, None)})
+        axes.set_ylim(bottom=0)
         axes.grid(alpha=0.3)
         axes.legend()
     figure.savefig(DOCS / f"{quantity}.png", dpi=100)

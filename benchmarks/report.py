@@ -54,7 +54,7 @@ def cells(row: Row, result: Result) -> list[str]:
         row.name,
         figure(row, result.figures.get(OURS)),
         figure(row, result.figures.get(result.rival)),
-        result.rival,
+        result.rival + "".join(f" ({label} failed)" for label in result.errors if label != OURS),
         "-" if result.ratio is None else f"{min(result.ratio, 999):.2f}",
         " / ".join(f"{target:.3g}" if target else "-" for target in (row.gate, row.goal)),
         verdict(row, result),
