@@ -1,0 +1,35 @@
+"""Open MPI's and MPICH's own `mpiexec` start a job."""
+
+from pathlib import Path
+
+import pytest
+
+PEERS = Path(__file__).parents[2] / ".peers"
+OPTIONS = {
+    "openmpi": ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
+    "mpich": ["-hosts", "127.0.0.1"],
+}
+PROGRAM = """
+    ranks = await comm.allgather(int(os.getenv("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]))
+    if comm.rank == 0:
+        print(ranks)
+"""
+
+
+@pytest.fixture(params=OPTIONS)
+def mpiexec(request):
+    program = PEERS / request.param / "bin/mpiexec"
+    if not program.exists():
+        pytest.skip(f"needs {request.param}, which `make bench` installs")
+    return [program, *OPTIONS[request.param], "-n", "3"]
+
+
+def test_on_one_host_no_setting_is_needed_and_jobs_stay_apart(cluster, mpiexec):
+    cluster.program(PROGRAM)
+    jobs = [cluster.spawn(*mpiexec) for _ in range(2)]
+    assert [cluster.output(job) for job in jobs] == ["[0, 1, 2]"] * 2
+
+
+def test_a_coordinator_and_a_secret_make_it_a_job_over_tcp(cluster, mpiexec):
+    cluster.program(PROGRAM)
+    assert cluster.output(cluster.start("", *mpiexec, TRANSPORT="zmq")) == "[0, 1, 2]"
