@@ -43,9 +43,9 @@ PREFIX = cython.declare(cython.Py_ssize_t, 32)
 DATA_HEAD = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
 BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
 WINDOW = cython.declare(cython.size_t, 8 << 20)
-EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)  # Above this, asking first costs little.
-# A longer stream lends its memory to ZeroMQ, and so ends only with an acknowledgement.
-LARGEST_COPY = cython.declare(cython.Py_ssize_t, 256 << 10)
+# Up to here a copy costs less than the round trips of asking first and of lending memory.
+EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)
+CIPHER_CHUNK = 256 << 10  # Small enough that one end decrypts while the other encrypts.
 LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
 
 _BYTE = np.dtype(np.uint8)
@@ -86,7 +86,7 @@ class ZmqLink(Link):
         super().__init__(hub, ranks)
         self.switchboard = switchboard
         self.peer = peer
-        self.chunk_limit = LARGEST_PART
+        self.chunk_limit = LARGEST_PART if switchboard.watch.sockets.job.plaintext else CIPHER_CHUNK
         self.eager_limit = EAGER
         self.receipts = deque()
 
@@ -126,7 +126,7 @@ class ZmqLink(Link):
             return True
         loan: Loan = Loan.__new__(Loan)
         owner: object = None
-        if frame.nbytes >= LEAST_LOAN and stream.end > LARGEST_COPY:
+        if frame.nbytes >= LEAST_LOAN and stream.end > self.eager_limit:
             owner = stream.payload.pin(stream.offset, loan)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
         frame.write_head(self._reserve(DATA_HEAD))
@@ -199,7 +199,7 @@ class ZmqLink(Link):
 
     def _needs_receipt(self, stream: Stream) -> cython.bint:
         """Say whether the stream may have lent memory, or the closing farewell may overtake it."""
-        return stream.end > (LARGEST_COPY if self.prompt else 0)
+        return stream.end > (self.eager_limit if self.prompt else 0)
 
     def _transmit(self, flags: cython.size_t, part: object, copy_part: cython.bint) -> cython.int:
         """Send the batch, and `part` behind it."""

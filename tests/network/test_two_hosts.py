@@ -1,0 +1,119 @@
+"""Jobs on two hosts, which are network namespaces joined by a virtual cable."""
+
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+NAMES = [f"actormpi-{os.getpid()}-{number}" for number in (1, 2)]
+LINKS = """
+    node = comm.session._actor.node
+    kinds = [type(node.routes[rank]).__name__[0] for rank in range(comm.size)]
+    total = await comm.allreduce(np.ones(500_000))
+    print(comm.rank, "".join(kinds), total[-1], (await comm.split_shared()).size)
+"""
+ADDRESS = """
+    await comm.barrier()
+    print(comm.session._actor.node.routes[1 - comm.rank].switchboard.watch.sockets.address.host)
+"""
+
+
+def ip(host, command):
+    subprocess.run(["ip", "-n", NAMES[host], *command.split()], check=True)
+
+
+@pytest.fixture
+def hosts():
+    """The commands that start a process on 10.0.0.1 (fd00::1) and on 10.0.0.2 (fd00::2)."""
+    with ExitStack() as stack:
+        for name in NAMES:
+            if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name]).returncode:
+                pytest.skip("needs iproute2, and the right to make network namespaces")
+            stack.callback(subprocess.run, ["ip", "netns", "delete", name])
+        for cable in ("eth0", "eth1"):
+            ip(0, f"link add {cable} type veth peer name {cable} netns {NAMES[1]}")
+        for host in (0, 1):
+            ip(host, f"address add 10.0.0.{host + 1}/24 dev eth0")
+            ip(host, f"address add fd00::{host + 1}/64 dev eth0 nodad")
+            ip(host, f"address add 10.0.1.{host + 1}/24 dev eth1")
+            for device in ("lo", "eth0", "eth1"):
+                ip(host, f"link set {device} up")
+        yield [["ip", "netns", "exec", name] for name in NAMES]
+
+
+def test_rings_link_one_host_and_zeromq_links_two(cluster, hosts):
+    cluster.program(LINKS)
+    cluster.coordinator = "10.0.0.1:7400"
+    processes = [cluster.start(5, *hosts[number % 2]) for number in range(5)]
+    assert sorted(map(cluster.output, processes)) == [
+        "0 LDDZZ 5.0 3",
+        "1 DLDZZ 5.0 3",
+        "2 DDLZZ 5.0 3",
+        "3 ZZZLD 5.0 2",
+        "4 ZZZDL 5.0 2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "prefix"),
+    [
+        ({"COORDINATOR": "10.0.0.1:7400"}, "10.0.0."),
+        ({"COORDINATOR": "[fd00::1]:7400"}, "fd00::"),
+        ({"COORDINATOR": "10.0.0.1:7400", "INTERFACE": "eth1"}, "10.0.1."),
+    ],
+)
+def test_a_process_listens_where_it_reached_the_coordinator_unless_told(
+    cluster, hosts, settings, prefix
+):
+    cluster.program(ADDRESS)
+    processes = [cluster.start(2, *host, **settings) for host in hosts]
+    assert [cluster.output(process) for process in processes] == [f"{prefix}1", f"{prefix}2"]
+
+
+def test_a_name_that_is_loopback_to_its_own_host_still_serves(cluster, hosts, tmp_path):
+    cluster.program(ADDRESS)
+    processes = []
+    for host, address in zip(hosts, ("127.0.1.1", "10.0.0.1"), strict=True):
+        (tmp_path / address).write_text(f"{address} head\n")
+        resolving = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', tmp_path / address]
+        processes.append(cluster.start(2, *host, *resolving, COORDINATOR="head:7400"))
+    assert [cluster.output(process) for process in processes] == ["head", "10.0.0.2"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [({"INTERFACE": "ib7"}, "lo, eth0, eth1"), ({"TRANSPORT": "shm"}, "cannot share memory")],
+)
+def test_a_setting_that_cannot_work_here_is_named(cluster, hosts, setting, named):
+    cluster.program("pass")
+    first, _ = (cluster.start(2, *host, COORDINATOR="10.0.0.1:7400", **setting) for host in hosts)
+    assert named in cluster.complaint(first)
+
+
+@pytest.mark.parametrize("fault", ["link set eth1 down", "address flush dev eth1"])
+def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault):
+    cluster.program("""
+        array = np.zeros(4 << 20)
+        await comm.barrier()
+        print("running")
+        try:
+            while True:
+                await comm.sendrecv(array, 1 - comm.rank, source=1 - comm.rank)
+        except mpi.RankFailedError as error:
+            print(error.ranks)
+    """)
+    settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 1}
+    processes = [cluster.start(2, *host, **settings) for host in hosts]
+    assert [process.stdout.readline() for process in processes] == ["running\n"] * 2
+    ip(0, fault)
+    assert [cluster.output(process) for process in processes] == ["(1,)", "(0,)"]
+
+
+def test_a_peer_that_cannot_be_reached_at_all_is_failed(cluster, hosts):
+    cluster.program("await comm.barrier()")
+    ip(0, "link set eth1 arp off")
+    settings = {"COORDINATOR": "10.0.0.1:7400", "INTERFACE": "eth1", "PEER_TIMEOUT": 1}
+    for process in [cluster.start(2, *host, **settings) for host in hosts]:
+        assert "RankFailedError" in cluster.complaint(process)
