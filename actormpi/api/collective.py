@@ -7,7 +7,7 @@ await them in any order. Each plain call and its `i` twin run the same code.
 from __future__ import annotations
 
 from collections.abc import Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import cython
 
@@ -89,25 +89,27 @@ class Collectives(Messaging):
             self._scope, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "ibarrier"
         )
 
-    def bcast(self, data: Any, root: int = 0, *, out: Any = None) -> Coroutine[Any, Any, Any]:
+    def bcast(
+        self, data: Any, root: SupportsIndex = 0, *, out: Any = None
+    ) -> Coroutine[Any, Any, Any]:
         """Return the root's `data` on every rank, in `out` if given.
 
         Only the root's `data` counts. Elsewhere pass `None`, or the same array as `out`.
         """
         return as_call(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "bcast")
 
-    def ibcast(self, data: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
+    def ibcast(self, data: Any, root: SupportsIndex = 0, *, out: Any = None) -> Request[Any]:
         """Start `bcast`, and return its request."""
         return as_request(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "ibcast")
 
     def reduce(
-        self, data: T, op: OpLike = SUM, root: int = 0, *, out: Any = None
+        self, data: T, op: OpLike = SUM, root: SupportsIndex = 0, *, out: Any = None
     ) -> Coroutine[Any, Any, T | None]:
         """Return x0 ∘ x1 ∘ ... on the root, in `out` if given, and `None` elsewhere."""
         return as_call(self._scope, _start(self, _REDUCE, data, out, root, op), "reduce")
 
     def ireduce(
-        self, data: T, op: OpLike = SUM, root: int = 0, *, out: Any = None
+        self, data: T, op: OpLike = SUM, root: SupportsIndex = 0, *, out: Any = None
     ) -> Request[T | None]:
         """Start `reduce`, and return its request."""
         return as_request(self._scope, _start(self, _REDUCE, data, out, root, op), "ireduce")
@@ -159,7 +161,7 @@ class Collectives(Messaging):
         )
 
     def gather(
-        self, data: T, root: int = 0, *, out: Any = None
+        self, data: T, root: SupportsIndex = 0, *, out: Any = None
     ) -> Coroutine[Any, Any, list[T] | None]:
         """Return every rank's `data` as a list on the root, and `None` elsewhere.
 
@@ -167,7 +169,9 @@ class Collectives(Messaging):
         """
         return as_call(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "gather")
 
-    def igather(self, data: T, root: int = 0, *, out: Any = None) -> Request[list[T] | None]:
+    def igather(
+        self, data: T, root: SupportsIndex = 0, *, out: Any = None
+    ) -> Request[list[T] | None]:
         """Start `gather`, and return its request."""
         return as_request(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "igather")
 
@@ -187,11 +191,13 @@ class Collectives(Messaging):
             self._scope, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "iallgather"
         )
 
-    def scatter(self, items: Any, root: int = 0, *, out: Any = None) -> Coroutine[Any, Any, Any]:
+    def scatter(
+        self, items: Any, root: SupportsIndex = 0, *, out: Any = None
+    ) -> Coroutine[Any, Any, Any]:
         """Return the root's `items[self.rank]`. Only the root's `items` counts."""
         return as_call(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "scatter")
 
-    def iscatter(self, items: Any, root: int = 0, *, out: Any = None) -> Request[Any]:
+    def iscatter(self, items: Any, root: SupportsIndex = 0, *, out: Any = None) -> Request[Any]:
         """Start `scatter`, and return its request."""
         return as_request(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "iscatter")
 

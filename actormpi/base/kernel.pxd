@@ -1,12 +1,8 @@
 cimport cython
 cimport numpy as cnp
-from cpython.buffer cimport PyBUF_WRITE
-from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.string cimport memmove
 
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewLikeArray(cnp.ndarray, cnp.NPY_ORDER, void *, int)
-
+from actormpi.base.arrays cimport array_address, array_at
+from actormpi.base.native cimport copy
 
 @cython.final
 cdef class Kernel:
@@ -29,15 +25,12 @@ cdef class Kernel:
     cdef bint _is_flat(self, object array)
 
 
-cdef size_t _address(object array) noexcept
 cdef bint touches(object a, object b) except -1
 cdef bint _any_touches(object value, object nest) except -1
 @cython.locals(axis=int)
 cdef size_t _bound(object array, int direction) noexcept
 cdef bint overlaps_partly(object a, object b) except -1
 cdef bint alike(object a, object b) noexcept
-cdef bint is_writable(object array) noexcept
 cdef object dtype_of(object array)
-cdef object empty_like(object array)
 @cython.locals(axis=int)
 cdef size_t fingerprint(object array) except? 0

@@ -12,10 +12,9 @@ import numpy as np
 
 if not cython.compiled:
     import numpy as cnp
-    from cython.cimports.actormpi.base.kernel import PyArray_NewLikeArray
-    from cython.cimports.cpython.buffer import PyBUF_WRITE
-    from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
-    from cython.cimports.libc.string import memmove
+
+    from actormpi.base.arrays import array_address, array_at
+    from actormpi.base.native import copy
 
 cnp.import_array()
 
@@ -49,7 +48,10 @@ class Kernel:
         self.exact = standard and dtype.kind in "biu"
         # Complex products use fused multiply-add only where the processor has it.
         self.portable = standard and not (dtype.kind == "c" and function is np.multiply)
-        self._function = function
+        # As in the inner loop, overflow and NaN give no warning.
+        self._function = (
+            np.errstate(all="ignore")(function) if isinstance(function, np.ufunc) else function
+        )
         self._keeps = 1 if function is keep_left else 2 if function is keep_right else 0
         self._misalignment = dtype.alignment - 1
         if standard and isinstance(function, np.ufunc) and dtype.isnative and dtype.kind in "biufc":
@@ -85,39 +87,26 @@ class Kernel:
             length = count
             self._loop(operands, cython.address(length), steps, self._loop_data)
         elif self._keeps:
-            kept: cython.size_t = a if self._keeps == 1 else b
-            memmove(
-                cython.cast(cython.p_void, out),
-                cython.cast(cython.p_void, kept),
-                count * self.itemsize,
-            )
+            copy(out, a if self._keeps == 1 else b, count * self.itemsize)
         else:
-            with np.errstate(all="ignore"):
-                self._function(
-                    self._view(a, count), self._view(b, count), out=self._view(out, count)
-                )
+            self._function(self._view(a, count), self._view(b, count), out=self._view(out, count))
         return 0
 
     def combine(self, a: object, b: object, out: object) -> object:
         """Combine arrays of this dtype and of one shape, with any strides, and return `out`."""
         if self._loop and self._is_flat(a) and self._is_flat(b) and self._is_flat(out):
-            self.apply(_address(a), _address(b), _address(out), cnp.PyArray_SIZE(out))
+            self.apply(
+                array_address(a), array_address(b), array_address(out), cnp.PyArray_SIZE(out)
+            )
         elif cnp.PyArray_SIZE(out):
-            with np.errstate(all="ignore"):
-                self._function(a, b, out=out)
+            self._function(a, b, out=out)
         return out
 
     def _view(self, address: cython.size_t, count: cython.Py_ssize_t) -> object:
-        start = cython.cast(cython.p_char, address)
-        memory = PyMemoryView_FromMemory(start, count * self.itemsize, PyBUF_WRITE)
-        return np.frombuffer(memory, self.dtype)
+        return array_at(address, count, self.dtype, self)
 
     def _is_flat(self, array: object) -> cython.bint:
         return type(array) is cnp.ndarray and cnp.PyArray_IS_C_CONTIGUOUS(array)
-
-
-def _address(array: object) -> cython.size_t:
-    return cython.cast(cython.size_t, cnp.PyArray_DATA(cython.cast(cnp.ndarray, array)))
 
 
 def alike(a: object, b: object) -> cython.bint:
@@ -131,11 +120,6 @@ def dtype_of(array: object) -> object:
     return cython.cast(object, cnp.PyArray_DESCR(array))
 
 
-def empty_like(array: object) -> object:
-    """Return a new array in C order, with the dtype and shape of this one."""
-    return PyArray_NewLikeArray(array, cnp.NPY_CORDER, cython.NULL, 0)
-
-
 def fingerprint(array: object) -> cython.size_t:
     """Return a hash of an array's shape, and of its dtype's kind and size."""
     dtype: cnp.dtype = dtype_of(array)
@@ -143,11 +127,6 @@ def fingerprint(array: object) -> cython.size_t:
     for axis in range(cnp.PyArray_NDIM(array)):
         result = result * 8191 + cnp.PyArray_DIM(array, axis) + 1
     return result
-
-
-def is_writable(array: object) -> cython.bint:
-    """Whether an array may be written to."""
-    return cnp.PyArray_ISWRITEABLE(array)
 
 
 def touches(a: object, b: object) -> cython.bint:
@@ -172,7 +151,9 @@ def _any_touches(value: object, nest: object) -> cython.bint:
 
 def _bound(array: object, direction: cython.int) -> cython.size_t:
     """Return the address at which an array's memory begins (-1) or ends (1)."""
-    bound: cython.size_t = _address(array) + (cnp.PyArray_ITEMSIZE(array) if direction > 0 else 0)
+    bound: cython.size_t = array_address(array) + (
+        cnp.PyArray_ITEMSIZE(array) if direction > 0 else 0
+    )
     for axis in range(cnp.PyArray_NDIM(array)):
         if cnp.PyArray_STRIDE(array, axis) * direction > 0:
             bound += cnp.PyArray_STRIDE(array, axis) * (cnp.PyArray_DIM(array, axis) - 1)
@@ -183,4 +164,6 @@ def overlaps_partly(a: object, b: object) -> cython.bint:
     """Whether two arrays of one shape and dtype share memory, other than element for element."""
     if a is b or not touches(a, b):
         return False
-    return not (_address(a) == _address(b) and a.strides == b.strides) and np.shares_memory(a, b)
+    return not (
+        array_address(a) == array_address(b) and a.strides == b.strides
+    ) and np.shares_memory(a, b)

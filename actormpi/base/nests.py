@@ -3,12 +3,13 @@
 import copy
 from typing import Any
 
+import cython
 import numpy as np
 
 from actormpi.base.errors import ArgumentTypeError
 
 
-def children(value: object) -> dict[Any, Any] | None:
+def children(value: object) -> Any:
     """Return a nest's entries by key or index, or `None` for a leaf."""
     if isinstance(value, dict):
         return value if type(value) is dict else dict(value)
@@ -18,28 +19,27 @@ def children(value: object) -> dict[Any, Any] | None:
 def rebuild(nest: Any, values: list[Any]) -> Any:
     """Return a nest of the same type and keys as `nest`, holding `values`."""
     kind = type(nest)
-    if kind is dict:
-        return dict(zip(nest, values, strict=True))
+    if kind is list or kind is tuple:
+        return kind(values)
+    if not isinstance(nest, dict):
+        return getattr(kind, "_make", kind)(values)
+    result = nest.copy() if kind is dict else copy.copy(nest)
+    index: cython.Py_ssize_t
+    for index, key in enumerate(nest):
+        result[key] = values[index]
+    return result
+
+
+def outs_of(out: Any, nest: Any) -> Any:
+    """Return `out`, having checked that it has the keys or the length of `nest`."""
     if isinstance(nest, dict):
-        result = copy.copy(nest)
-        for key, value in zip(nest, values, strict=True):
-            result[key] = value
-        return result
-    return getattr(kind, "_make", kind)(values)
-
-
-def outs_of(out: object, nest: Any) -> dict[Any, Any]:
-    """Return, by the keys of `nest`, the parts of an `out` that mirrors it or is `None`."""
-    keys = nest.keys() if isinstance(nest, dict) else range(len(nest))
-    if out is None:
-        return dict.fromkeys(keys)
-    outs = children(out)
-    if outs is None or outs.keys() != set(keys):
-        raise ArgumentTypeError(
-            f"out is {describe(out)}, but the value is {describe(nest)}. "
-            "Give out the same structure."
-        )
-    return outs
+        if isinstance(out, dict) and out.keys() == nest.keys():
+            return out
+    elif isinstance(out, (list, tuple)) and len(out) == len(nest):
+        return out
+    raise ArgumentTypeError(
+        f"out is {describe(out)}, but the value is {describe(nest)}. Give out the same structure."
+    )
 
 
 def describe(value: object) -> str:

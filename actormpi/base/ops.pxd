@@ -1,6 +1,8 @@
 from numpy cimport ndarray
 
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, is_writable, overlaps_partly
+from actormpi.base.arrays cimport copy_elements, is_writable_array
+from actormpi.base.kernel cimport Kernel, alike, dtype_of, overlaps_partly
+from actormpi.base.nests cimport children, outs_of, rebuild
 
 
 cdef class Op:

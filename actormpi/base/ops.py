@@ -16,16 +16,18 @@ import numpy as np
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMismatchError
 from actormpi.base.kernel import Kernel, keep_left, keep_right
-from actormpi.base.nests import children, describe, outs_of, rebuild
+from actormpi.base.nests import describe
 from actormpi.base.outs import as_out, fit
 
 if not cython.compiled:
     from numpy import ndarray
 
-    from actormpi.base.kernel import alike, dtype_of, is_writable, overlaps_partly
+    from actormpi.base.arrays import copy_elements, is_writable_array
+    from actormpi.base.kernel import alike, dtype_of, overlaps_partly
+    from actormpi.base.nests import children, outs_of, rebuild
 
 T = TypeVar("T")
-_generic, _floating = np.generic, np.floating
+_generic, _floating, _void = np.generic, np.floating, np.void
 
 
 class Op:
@@ -98,8 +100,8 @@ class Op:
             raise _mismatch(self, a, b)
         if isinstance(a, dict) != isinstance(b, dict):
             raise _mismatch(self, a, b)
-        outs = outs_of(out, a)
-        return rebuild(a, [self.combine(left[key], right[key], outs[key]) for key in left])
+        outs: Any = None if out is None else outs_of(out, a)
+        return rebuild(a, [self.combine(left[key], right[key], outs and outs[key]) for key in left])
 
     def check(self, value: Any) -> cython.int:
         """Raise `ERR_OP` if this is a predefined operation that is not defined for `value`."""
@@ -165,6 +167,9 @@ class Op:
         result = self.fn(a, b)
         if self.inplace:
             result = b
+        if alike(result, out):
+            copy_elements(out, result)
+            return
         if np.shape(result) != b.shape:
             raise ArgumentError(
                 f"{self!r} is elementwise, but made {describe(result)} from two of {describe(b)}. "
@@ -238,7 +243,7 @@ class _Locating(Op):
 
     def _is_leaf(self, value: Any) -> cython.bint:
         if isinstance(value, (list, tuple)):
-            return len(value) == 2 and children(value[0]) is None
+            return len(value) == 2 and not isinstance(value[0], (dict, list, tuple))
         return not isinstance(value, dict)
 
     def _combine_leaves(self, a: Any, b: Any, out: Any) -> Any:
@@ -249,7 +254,7 @@ class _Locating(Op):
         left_nan, right_nan = left != left, right != right
         tie = (left == right) | (left_nan & right_nan)
         wins = self.fn(right, left) | (right_nan > left_nan) | (tie & (right_index < left_index))
-        if isinstance(a, (ndarray, np.void)):
+        if isinstance(a, (ndarray, _void)):
             return store(np.where(wins, b, a)[()], out)
         if arrays:
             pair = [np.where(wins, right, left), np.where(wins, right_index, left_index)]
@@ -258,7 +263,7 @@ class _Locating(Op):
         return store(rebuild(a, pair), out)
 
     def _pair(self, leaf: Any) -> tuple[Any, Any]:
-        if isinstance(leaf, (ndarray, np.void)) and len(leaf.dtype.names or ()) == 2:
+        if isinstance(leaf, (ndarray, _void)) and len(leaf.dtype.names or ()) == 2:
             leaf = [leaf[name] for name in leaf.dtype.names or ()]
         if isinstance(leaf, (list, tuple)):
             value, index = leaf
@@ -311,7 +316,7 @@ def reduce_local(a: T, b: T, op: OpLike, *, out: Any = None) -> T:
 
 def room_for(out: Any, like: Any) -> Any:
     """Return the view of `out` that a result such as the array `like` fills."""
-    if alike(out, like) and is_writable(out):
+    if alike(out, like) and is_writable_array(out):
         return out
     if isinstance(out, (dict, list, tuple)):
         raise ArgumentTypeError(
@@ -322,8 +327,11 @@ def room_for(out: Any, like: Any) -> Any:
 
 def store(value: Any, out: Any) -> Any:
     """Return `value`, with its arrays copied into their places in `out`."""
-    if out is None:
+    if out is None or out is value:
         return value
+    if alike(value, out) and is_writable_array(out):
+        copy_elements(out, value)
+        return out
     parts = children(value)
     if parts is not None:
         outs = outs_of(out, value)

@@ -9,14 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import actormpi as mpi
-from actormpi.base.settings import TREES, Settings
+from actormpi.base.settings import TREES
 
 SEGMENT = 256
 UFUNCS = {mpi.SUM: np.add, mpi.MAX: np.maximum, mpi.BXOR: np.bitwise_xor, np.minimum: np.minimum}
-
-
-async def configure(comm, info):
-    comm._configure(Settings().with_info(info))
 
 
 def same(actual, expected):
@@ -42,8 +38,7 @@ async def random_cases(comm, seed, cases):
     choose = random.Random(seed)
     for case in range(cases):
         tree = choose.choice(["auto", *TREES])
-        await configure(
-            comm,
+        await comm.set_info(
             {
                 "bcast_algorithm": tree,
                 "reduce_algorithm": tree,
@@ -124,7 +119,7 @@ async def ordered_products(comm):
     digits = [np.full(100, rank + 1) for rank in range(comm.size)]
     numbers = [np.full(100, int("123456789"[: rank + 1])) for rank in range(comm.size)]
     append = mpi.Op(lambda a, b: a * 10 ** (np.log10(b).astype(int) + 1) + b, elementwise=True)
-    await configure(comm, {"segment_size": SEGMENT, "reduce_order": "arrival"})
+    await comm.set_info({"segment_size": SEGMENT, "reduce_order": "arrival"})
     for root in range(comm.size):
         for op in (np.matmul, mpi.Op(multiply_into, inplace=True)):
             await check_all(comm, matrices, products, op, root, "out")

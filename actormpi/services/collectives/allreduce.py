@@ -55,7 +55,9 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
 
 
 def _goes_round(partial: Partial) -> cython.bint:
-    return partial.nbytes >= partial.collective.team.ring_from and partial.commutes
+    # A ring of two never wraps round, so it keeps the order of operands.
+    in_order: cython.bint = partial.commutes or partial.collective.channel.size == 2
+    return in_order and partial.nbytes >= partial.collective.team.ring_from
 
 
 def _plan_for(partial: Partial) -> Plan:

@@ -50,8 +50,7 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
         out = checked(out)
         if payload.borrowed and touches(data, out):
             payload.release()
-        copy = collective.receive(collective.root, out)
-        collective.send(collective.root, payload)
+        copy = collective.copy(payload, out)
     return originate(collective, plan, payload, data, copy)
 
 
@@ -116,7 +115,7 @@ def announce(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_
     team: Team = collective.team
     size: cython.Py_ssize_t = team.segment_size
     first: Payload = payload
-    if payload.nbytes <= size or not team.cuts:
+    if payload.nbytes <= size or not plan.cuts:
         size = 0
     else:
         first = of_bytes(_header.pack(payload.form, payload.nbytes))

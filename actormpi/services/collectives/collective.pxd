@@ -5,11 +5,12 @@ from actormpi.actor.receive cimport Receive
 from actormpi.actor.routine cimport Routine
 from actormpi.base.codec cimport aim, allocate, encode
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport bytes_address
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
 from actormpi.services.collectives.team cimport Team
+
+cdef Py_ssize_t INLINE
 
 cdef class Collective
 
@@ -56,7 +57,7 @@ cdef class Collective(Routine):
     cdef Piece post(self, Piece piece, long source)
     cdef Operation breathe(self, Operation operation)
     cpdef object drain(self)
-    cdef Piece deliver(self, int form, bytes meta, bytes body, object out)
+    cdef Piece copy(self, Payload payload, object out)
     cdef int drive(self, Driver driver, long source) except -1
     cdef int conclude(self, object value) except -1
     cdef int _post(self, Piece piece, long source) except -1
@@ -66,4 +67,5 @@ cdef class Collective(Routine):
 cpdef Collective begin(
     Team team, int kind, object algorithm, object data, object out, long root=*, Op op=*)
 cdef unsigned int extended(unsigned int signature, size_t fact) noexcept
+cdef int transcribe(Payload source, Payload target) except -1
 cdef bint has_room(object window, Py_ssize_t limit) except -1

@@ -32,9 +32,9 @@ from actormpi.services.collectives.team import Team
 
 if not cython.compiled:
     from actormpi.base.codec import aim, allocate, encode
-    from actormpi.base.native import bytes_address
     from actormpi.base.operation import DONE
 
+INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 
 
@@ -50,6 +50,7 @@ class Piece(Receive):
         return 0
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
+        self.stores = True
         self.check(frame, frame.nbytes if self.payload is None else self.payload.nbytes)
         if self.payload is None:
             self.land(frame.form, frame.meta, frame.nbytes, held)
@@ -230,14 +231,19 @@ class Collective(Routine):
         self.settled = True
         return DONE if self.sends is None else _all(self.sends, None)
 
-    def deliver(self, form: cython.int, meta: bytes, body: bytes, out: Any) -> Piece:
-        """Return a finished piece for a value that has come inside another."""
-        piece: Piece = Piece.__new__(Piece)
+    def copy(self, payload: Payload, out: Any) -> Piece:
+        """Receive a value that this rank holds. A large one goes as a message, in turns."""
+        if payload.nbytes > INLINE:
+            piece: Piece = self.receive(self.channel.rank, out)
+            self.send(self.channel.rank, payload)
+            return piece
+        piece = Piece.__new__(Piece)
         piece.channel = self.channel
-        piece.out = out
-        piece.land(form, meta, len(body), None)
-        piece.absorb(0, bytes_address(body), len(body))
-        piece.finish()
+        piece.out = None if self.released else out
+        piece.land(payload.form, payload.meta, payload.nbytes, None)
+        assert piece.payload is not None
+        transcribe(payload, piece.payload)
+        piece.finished = True
         self._track(piece)
         return piece
 
@@ -321,7 +327,8 @@ def begin(
         coroutine = algorithm(collective, data, out)
     except BaseException as error:
         collective.fail(error)
-        raise
+        if error is not collective.verdict:  # That one belongs to the wait, not to the call.
+            raise
     else:
         if not collective.finished:
             collective.start(
@@ -331,6 +338,15 @@ def begin(
         if questions is not None:
             team.watch.answer_all(questions)
     return collective
+
+
+def transcribe(source: Payload, target: Payload) -> cython.int:
+    offset: cython.Py_ssize_t = 0
+    while offset < source.nbytes:
+        step: cython.Py_ssize_t = source.run(offset)
+        target.write(offset, source.locate(offset), step)
+        offset += step
+    return 0
 
 
 def has_room(window: Any, limit: cython.Py_ssize_t) -> cython.bint:

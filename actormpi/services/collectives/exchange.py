@@ -1,7 +1,6 @@
 """Collectives that move values without combining them. Sizes may differ from rank to rank.
 
-A rank's own value travels as a message to itself, so it arrives by the same rules as all
-others: as a copy, in `out` if there is one, and without keeping the loop from running.
+A rank's own value arrives by the same rules as all others: as a copy, in `out` if there is one.
 """
 
 from __future__ import annotations
@@ -18,7 +17,7 @@ from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.allreduce import combine
 from actormpi.services.collectives.broadcast import relay, spread
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, Driver, Piece
 from actormpi.services.collectives.team import Plan
 
 if not cython.compiled:
@@ -26,6 +25,7 @@ if not cython.compiled:
     from actormpi.base.codec import PICKLED
     from actormpi.base.kernel import touches
     from actormpi.base.native import blank_bytes, bytes_address
+    from actormpi.base.payload import of_bytes
     from actormpi.services.collectives.broadcast import announce, checked, expect
     from actormpi.services.collectives.partial import value_partial
     from actormpi.services.collectives.team import BROADCAST
@@ -36,16 +36,16 @@ _ndarray = np.ndarray
 
 
 def gather(collective: Collective, data: Any, out: Any) -> Any:
-    root = collective.root
-    if collective.channel.rank != root:
-        collective.send(root, collective.encode(data))
-        return _take(collective, None)
-    everyone = range(collective.channel.size)
-    return exchange(collective, _own_part(collective, data, out), (root,), everyone, out, True)
+    if collective.channel.rank != collective.root:
+        collective.send(collective.root, collective.encode(data))
+        collective.conclude(None)
+        return None
+    data = _own_part(collective, data, out)
+    return exchange(collective, data, [collective.root], collective.team.everyone(), out, True)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
-    everyone = range(collective.channel.size)
+    everyone = collective.team.everyone()
     data = _own_part(collective, data, out)
     if collective.channel.size <= FEW and collective.team.layout().one_host:
         return exchange(collective, data, everyone, everyone, out, True)
@@ -55,17 +55,32 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
 
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
     if collective.channel.rank != collective.root:
-        return _take(collective, collective.receive(collective.root, checked(out)))
-    values = one_each(items, collective.channel.size)
+        share: Share = Share.__new__(Share)
+        share.out = checked(out)
+        share.last = True
+        collective.driver = share
+        return None
+    one_each(items, collective.channel.size)
     out = checked(own_row(items, collective.root) if out is items else out)
-    payloads: list[Payload] = [_encode(collective, value, out) for value in values]
-    piece: Piece = collective.receive(collective.root, out)
-    _send_each(collective, payloads, range(len(payloads)))
-    return _take(collective, piece)
+    payloads: list[Payload] = _encode_each(collective, items, out)
+    _send_each(collective, payloads, collective.team.everyone())
+    return _take(collective, collective.copy(payloads[collective.root], out))
+
+
+class Share(Driver):
+    """What a rank receives from the root of a scatter."""
+
+    def proceed(self, collective: Collective) -> cython.int:
+        if self.channel is None:
+            collective.drive(self, collective.root)
+        if self.error is not None:
+            raise self.error
+        collective.settled = self.finished
+        return collective.conclude(self.result()) if self.finished else 0
 
 
 def alltoall(collective: Collective, items: Any, out: Any) -> Any:
-    everyone = range(collective.channel.size)
+    everyone = collective.team.everyone()
     return exchange(collective, items, everyone, everyone, out)
 
 
@@ -87,35 +102,35 @@ def exchange(
     if same:
         payloads = [_encode(collective, values, slots.out)] * len(dests)
     else:
-        payloads = [_encode(collective, value, slots.out) for value in one_each(values, len(dests))]
-    return _exchange(collective, payloads, dests, sources, slots)
+        payloads = _encode_each(collective, one_each(values, len(dests)), slots.out)
+    return _exchange(collective, _send_each(collective, payloads, dests), sources, slots)
 
 
-async def _exchange(
-    collective: Collective, payloads: list[Payload], dests: Any, sources: Any, slots: Slots
-) -> Any:
-    # End to end in one array, a piece's place is known only when the one before it has come.
-    if slots.flat:
-        _send_each(collective, payloads, dests)
+async def _exchange(collective: Collective, own: list[Payload], sources: Any, slots: Slots) -> Any:
+    source: cython.long
+    piece: Piece | None
     for source in sources:
-        piece: Piece | None = None if source < 0 else collective.receive(source, slots.next_out())
+        if source < 0:
+            piece = None
+        elif source == collective.channel.rank and own:
+            piece = collective.copy(own.pop(0), slots.next_out())
+        else:
+            piece = collective.receive(source, slots.next_out())
+        # End to end in one array, a piece's place is known only when the one before has come.
         if slots.flat and piece is not None:
             await piece
         slots.add(piece)
-    if not slots.flat:
-        _send_each(collective, payloads, dests)
     for piece in slots.pieces:
-        if piece is not None:
+        if piece is not None and (not piece.finished or piece.error is not None):
             await piece
     await collective.drain()
     return slots.results()
 
 
-async def _take(collective: Collective, piece: Piece | None) -> Any:
-    if piece is not None:
-        await piece
+async def _take(collective: Collective, piece: Piece) -> Any:
+    await piece
     await collective.drain()
-    return None if piece is None else piece.result()
+    return piece.result()
 
 
 async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
@@ -131,7 +146,9 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
     for source, entry in enumerate(entries):
         piece: Piece
         if entry is not None:
-            piece = collective.deliver(entry[0], entry[1], entry[2], slots.next_out())
+            payload: Payload = of_bytes(entry[2])
+            payload.form, payload.meta = entry[:2]
+            piece = collective.copy(payload, slots.next_out())
         elif source != collective.channel.rank:
             plan: Plan = collective.team.plan(BROADCAST, source)
             piece = expect(collective, plan, slots.next_out())
@@ -141,8 +158,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
             size: cython.Py_ssize_t = announce(collective, plan, own)
             if size:
                 await spread(collective, plan, own, size)
-            piece = collective.receive(source, slots.next_out())
-            collective.send(source, own)
+            piece = collective.copy(own, slots.next_out())
             await piece
         slots.add(piece)
     await collective.drain()
@@ -253,14 +269,28 @@ def _encode(collective: Collective, value: Any, out: Any) -> Payload:
 
 
 @cython.cfunc
-def _send_each(collective: Collective, payloads: list[Payload], dests: Any) -> cython.int:
-    """Send to other ranks first, and so that they do not all begin with the same one."""
+def _encode_each(collective: Collective, values: Any, out: Any) -> list[Payload]:
+    index: cython.Py_ssize_t
+    payloads: list[Payload] = []
+    for index in range(len(values)):
+        payloads.append(_encode(collective, values[index], out))
+    return payloads
+
+
+@cython.cfunc
+def _send_each(collective: Collective, payloads: list[Payload], dests: Any) -> list[Payload]:
+    """Send to the other ranks, and return the payloads for this one."""
     rank: cython.long = collective.channel.rank
     count: cython.Py_ssize_t = len(payloads)
-    first: cython.Py_ssize_t = rank + 1 if type(dests) is range else 0
+    # Where all send to all, they should not all begin with the same rank.
+    first: cython.Py_ssize_t = rank if dests is collective.team.ranks else 0
+    own: list[Payload] = []
     index: cython.Py_ssize_t
     for index in range(first, first + count):
-        dest: cython.long = dests[index % count]
-        if dest >= 0:
-            collective.send(dest, payloads[index % count])
-    return 0
+        index -= count if index >= count else 0
+        dest: cython.long = dests[index]
+        if dest == rank:
+            own.append(payloads[index])
+        elif dest >= 0:
+            collective.send(dest, payloads[index])
+    return own

@@ -5,20 +5,26 @@ leaders form one tree, the leaders of each host's processes another, and the ran
 process a third. A rank's links are those of all the trees that it is in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise
 
 from actormpi.services.collectives.trees import SHAPES, Links
 
-# Between hosts no rank sends more than two copies. Within a process every copy costs the
-# same core, so extra hops would gain nothing.
+# Between hosts no rank sends more than two copies. Within a process, as on a crowded host,
+# every copy costs the same cores, and each further hop would only wait for its turn.
 _AUTOMATIC = ("binary", "in_order_binomial", "linear")
 
 
 class Layout:
-    """The hosts and processes of a communicator's ranks, given as a label for each rank."""
+    """The hosts and processes of a communicator's ranks, given as a label for each rank.
 
-    def __init__(self, hosts: Sequence[int], processes: Sequence[int]) -> None:
+    The `crowded` hosts have more processes than cores.
+    """
+
+    def __init__(
+        self, hosts: Sequence[int], processes: Sequence[int], crowded: Container[int]
+    ) -> None:
+        self._crowded = crowded
         self.size = len(hosts)
         self._labels = ([0] * self.size, hosts, processes, range(self.size))
         # For each level, by the label of a group: its parts' labels, and their lowest ranks.
@@ -31,6 +37,7 @@ class Layout:
                     lowest.append(rank)
             self._groups.append(groups)
         self.one_host = len(self._groups[1]) == 1
+        self.takes_turns = self.one_host and hosts[0] in crowded  # Nothing runs side by side.
         self._in_runs = all(
             sum(a != b for a, b in pairwise(labels)) == len(set(labels)) - 1
             for labels in (hosts, processes)
@@ -45,7 +52,8 @@ class Layout:
             outer, inner = self._labels[level : level + 2]
             positions, lowest = self._groups[level][outer[rank]]
             first = positions[inner[root]] if outer[root] == outer[rank] else 0
-            tree = SHAPES[_AUTOMATIC[level] if shape == "auto" else shape]
+            crowded = level == 1 and outer[rank] in self._crowded
+            tree = SHAPES[_AUTOMATIC[level + crowded] if shape == "auto" else shape]
             parent, below = tree(positions[inner[rank]], len(lowest), first)
             leaders = [lowest[position] for position in (parent, *below)]
             leaders = [root if inner[leader] == inner[root] else leader for leader in leaders]

@@ -1,30 +1,40 @@
 cimport cython
 
 from actormpi.base.arrays cimport (
-    array_address, array_nbytes, dtype_code, is_contiguous, is_writable_array,
+    array_address, array_nbytes, dtype_code, empty_like, is_contiguous, is_writable_array,
 )
 from actormpi.base.codec cimport allocate, decode, encode
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, empty_like, fingerprint, touches
-from actormpi.base.ops cimport Op
+from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint, touches
+from actormpi.base.native cimport copy as copy_bytes
+from actormpi.base.nests cimport outs_of, rebuild
+from actormpi.base.ops cimport Op, room_for, store
 from actormpi.base.payload cimport Payload, of_array, of_parts
-from actormpi.services.collectives.collective cimport Collective
+from actormpi.services.collectives.collective cimport Collective, transcribe
 from actormpi.services.collectives.partial cimport (
     ArrayPartial, Partial, ValuePartial, array_partial, value_partial,
 )
 from actormpi.services.collectives.scratch cimport scratch
 
+@cython.final
+cdef class Leaf:
+    cdef object value
+    cdef object out
+    cdef bint is_array
+    cdef bint packed
+    cdef Payload home
+    cdef Py_ssize_t offset
+
+@cython.final
 cdef class Bundle(Partial):
     cdef list[Partial] parts
     cdef object nest
-    cdef object out
-    cdef list leaves
-    cdef list[Payload] homes
-    cdef list unpacked
+    cdef list[Leaf] leaves
     cdef ValuePartial rest
 
     cdef bint fill(self, object data, object out, bint wanted) except -1
-    cdef object _flatten(self, object value, object out, list outs)
-    cdef int _join(self, list positions, list outs, bint wanted) except -1
+    cdef object _flatten(self, object value, object out)
+    cdef int _pack(self, Kernel kernel, list[Leaf] leaves, Py_ssize_t nbytes) except -1
+    cdef int _join(self, Kernel kernel, list[Leaf] leaves, bint wanted, bint straight) except -1
     cdef object _rebuild(self, object nest)
 
 cdef Partial operand(Collective collective, object data, object out, bint wanted)

@@ -7,7 +7,9 @@ has been signed, so ranks that agree on the signature run the same algorithm.
 
 from __future__ import annotations
 
+import copy
 import zlib
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +17,7 @@ import cython
 import numpy as np
 
 from actormpi.base.kernel import Kernel
-from actormpi.base.nests import outs_of, rebuild
-from actormpi.base.ops import Op, room_for, store
+from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.partial import ArrayPartial, Partial, ValuePartial
@@ -26,12 +27,17 @@ if not cython.compiled:
         array_address,
         array_nbytes,
         dtype_code,
+        empty_like,
         is_contiguous,
         is_writable_array,
     )
     from actormpi.base.codec import allocate, decode, encode
-    from actormpi.base.kernel import alike, dtype_of, empty_like, fingerprint, touches
+    from actormpi.base.kernel import alike, dtype_of, fingerprint, touches
+    from actormpi.base.native import copy as copy_bytes
+    from actormpi.base.nests import outs_of, rebuild
+    from actormpi.base.ops import room_for, store
     from actormpi.base.payload import of_array, of_parts
+    from actormpi.services.collectives.collective import transcribe
     from actormpi.services.collectives.partial import array_partial, value_partial
     from actormpi.services.collectives.scratch import scratch
 
@@ -64,127 +70,154 @@ class Bundle(Partial):
     """A nest. Its arrays of each dtype make one partial, and its other leaves one more."""
 
     parts: list[Partial]
-    nest: Any  # The caller's nest as it was at the call, holding positions in `leaves`.
-    out: Any  # If the result has to be copied there at the end.
-    leaves: list[Any]  # In an order that all ranks share.
-    homes: list[Payload]  # By position in `leaves`, for the arrays.
-    unpacked: list[Any]  # Each packed result, with the payload that joins its homes.
+    nest: Any  # The caller's nest as it was at the call, holding a `Leaf` for each leaf.
+    leaves: list[Leaf]  # In an order that all ranks share.
     rest: ValuePartial | None
 
     def fill(self, data: Any, out: Any, wanted: cython.bint) -> cython.bint:
         """Take `data` apart. False means that its keys have no order that all ranks share."""
         collective: Collective = self.collective
         assert collective.op is not None
-        signature: cython.uint = collective.signature
-        self.leaves, self.parts, self.unpacked = [], [], []
-        outs: list[Any] = []
+        self.leaves, self.parts = [], []
         try:
-            self.nest = self._flatten(data, out if wanted else None, outs)
+            self.nest = self._flatten(data, out if wanted else None)
         except _Unordered:
-            collective.signature = signature
             return False
-        groups: dict[Any, list[int]] = {}
-        others = []
-        for position, leaf in enumerate(self.leaves):
-            if _has_kernel(leaf):
-                groups.setdefault(leaf.dtype, []).append(position)
+        groups: dict[Any, list[Leaf]] = {}
+        others: list[Any] = []
+        leaf: Leaf
+        for leaf in self.leaves:
+            if leaf.is_array:
+                groups.setdefault(dtype_of(leaf.value), []).append(leaf)
             else:
-                collective.op.check(leaf)
-                others.append(_captured(leaf))
-                self.leaves[position] = None
-        if wanted and out is not None and not _can_go_straight(self.leaves, outs):
-            self.out, outs = out, [None] * len(outs)
-        self.homes = [None] * len(outs)  # type: ignore[list-item]
-        for positions in groups.values():
-            self._join(positions, outs, wanted)
+                collective.op.check(leaf.value)
+                leaf.offset = len(others)
+                others.append(_captured(leaf.value))
+        straight = None
+        for dtype, leaves in groups.items():
+            kernel: Kernel = collective.op.kernel(dtype)
+            nbytes: cython.Py_ssize_t = 0
+            for leaf in leaves:
+                nbytes += array_nbytes(leaf.value)
+            if nbytes < PACK_BELOW * len(leaves):
+                self._pack(kernel, leaves, nbytes)
+            else:
+                straight = _can_go_straight(self.leaves) if straight is None else straight
+                self._join(kernel, leaves, wanted, straight)
         if others or not groups:
             self.rest = value_partial(collective, collective.op, others, None)
             self.parts.append(self.rest)
         return True
 
-    def _flatten(self, value: Any, out: Any, outs: list[Any]) -> Any:
-        """Collect the leaves and their outs, and return the nest with positions for leaves."""
+    def _flatten(self, value: Any, out: Any) -> Any:
         collective: Collective = self.collective
         if not isinstance(value, (dict, list, tuple)):
-            collective.sign(_hash_of(value) if _has_kernel(value) else 0)
-            self.leaves.append(value)
-            outs.append(out)
-            return len(outs) - 1
+            leaf: Leaf = Leaf.__new__(Leaf)
+            leaf.value = value
+            leaf.is_array = _has_kernel(value)
+            leaf.out = room_for(out, value) if leaf.is_array and out is not None else out
+            collective.sign(_hash_of(value) if leaf.is_array else 0)
+            self.leaves.append(leaf)
+            return leaf
         collective.sign(len(value) << 1 | isinstance(value, dict))
-        parts: Any = None if out is None else outs_of(out, value)
-        keys: Any = range(len(value))
-        if isinstance(value, dict):
-            keys = _sorted_keys(value)
-            collective.sign(zlib.crc32(repr(keys).encode()))
-        flat = {key: self._flatten(value[key], parts and parts[key], outs) for key in keys}
-        return rebuild(value, [flat[key] for key in (value if isinstance(value, dict) else keys)])
+        outs: Any = None if out is None else outs_of(out, value)
+        if not isinstance(value, dict):
+            indices = range(len(value))
+            return rebuild(value, [self._flatten(value[i], outs and outs[i]) for i in indices])
+        keys, digest = _order_of(tuple(value))
+        collective.sign(digest)
+        nest = value.copy() if type(value) is dict else copy.copy(value)
+        for key in keys:
+            nest[key] = self._flatten(value[key], outs and outs[key])
+        return nest
 
-    def _join(self, positions: list[Any], outs: list[Any], wanted: cython.bint) -> cython.int:
+    def _pack(self, kernel: Kernel, leaves: list[Leaf], nbytes: cython.Py_ssize_t) -> cython.int:
+        packed: Payload = scratch(nbytes)
+        offset: cython.Py_ssize_t = 0
+        leaf: Leaf
+        for leaf in leaves:
+            array = leaf.value if is_contiguous(leaf.value) else leaf.value.copy()
+            packed.write(offset, array_address(array), array_nbytes(array))
+            leaf.home, leaf.offset, leaf.packed = packed, offset, True
+            offset += array_nbytes(array)
+        self.parts.append(array_partial(self.collective, kernel, packed, packed))
+        return 0
+
+    def _join(
+        self, kernel: Kernel, leaves: list[Leaf], wanted: cython.bint, straight: cython.bint
+    ) -> cython.int:
         collective: Collective = self.collective
-        assert collective.op is not None
-        kernel: Kernel = collective.op.kernel(self.leaves[positions[0]].dtype)
         owns: list[Payload] = []
         homes: list[Payload] = []
-        in_place: cython.bint = wanted
-        for position in positions:
-            owns.append(_own(collective, self.leaves[position]))
+        leaf: Leaf
+        for leaf in leaves:
+            owns.append(_own(collective, leaf.value))
             if wanted:
-                homes.append(_home(collective, self.leaves[position], owns[-1], outs[position]))
-                self.homes[position] = homes[-1]
-                in_place &= homes[-1] is owns[-1]
+                leaf.home = _home(collective, leaf.value, owns[-1], leaf.out if straight else None)
+                homes.append(leaf.home)
         own: Payload = of_parts(owns)
-        home: Payload | None = own if in_place else of_parts(homes) if wanted else None
-        if own.nbytes < PACK_BELOW * len(owns):
-            packed: Payload = scratch(own.nbytes)
-            own.read(packed.locate(0))
-            if wanted:
-                self.unpacked.append((packed, home))
-            own = home = packed
+        home: Payload | None = own if homes == owns else of_parts(homes) if wanted else None
         self.parts.append(array_partial(collective, kernel, own, home))
         return 0
 
     def result(self) -> Any:
-        packed: Payload
-        home: Payload | None
-        for packed, home in self.unpacked:
-            assert home is not None
-            home.write(0, packed.locate(0), packed.nbytes)
-        others = iter(() if self.rest is None else self.rest.value)
-        self.leaves = [next(others) if home is None else home.owner for home in self.homes]
-        value = self._rebuild(self.nest)
-        return value if self.collective.released else store(value, self.out)
+        return self._rebuild(self.nest)
 
     def _rebuild(self, nest: Any) -> Any:
-        if type(nest) is int:
-            return self.leaves[nest]
-        entries = nest.values() if isinstance(nest, dict) else nest
-        return rebuild(nest, [self._rebuild(entry) for entry in entries])
+        if type(nest) is not Leaf:
+            entries = nest.values() if isinstance(nest, dict) else nest
+            return rebuild(nest, [self._rebuild(entry) for entry in entries])
+        leaf: Leaf = nest
+        out = None if self.collective.released else leaf.out
+        if leaf.home is None:
+            assert self.rest is not None
+            return store(self.rest.value[leaf.offset], out)
+        if not leaf.packed:
+            return store(leaf.home.owner, out)
+        array = out if out is not None and is_contiguous(out) else empty_like(leaf.value)
+        copy_bytes(array_address(array), leaf.home.locate(leaf.offset), array_nbytes(array))
+        return store(array, out)
+
+
+class Leaf:
+    value: Any
+    out: Any
+    is_array: cython.bint
+    packed: cython.bint
+    home: Payload | None  # Of an array's result.
+    offset: cython.Py_ssize_t  # In a packed home, or among the leaves that are not arrays.
 
 
 class _Unordered(Exception):
     pass
 
 
-def _sorted_keys(mapping: Any) -> list[Any]:
-    kinds = set(map(type, mapping))
-    if kinds <= {str} or kinds == {int}:
-        return sorted(mapping)
-    raise _Unordered
+@lru_cache(256)
+def _order_of(keys: tuple[Any, ...]) -> tuple[list[Any], int]:
+    """Return a dict's keys in the order that all ranks share, and a hash of them."""
+    if all(isinstance(key, str) for key in keys):
+        names: list[Any] = sorted(map(str.__str__, keys))
+    elif all(isinstance(key, int) for key in keys):
+        names = sorted(map(int, keys))
+    else:
+        raise _Unordered
+    return sorted(keys), zlib.crc32(ascii(names).encode())
 
 
-def _can_go_straight(leaves: list[Any], outs: list[Any]) -> bool:
+def _can_go_straight(leaves: list[Leaf]) -> bool:
     """Say whether each array can be reduced in its `out`: all in place, or all apart."""
     spans = []
     in_place = set()
-    for leaf, out in zip(leaves, outs, strict=True):
-        if leaf is None and not isinstance(out, _ndarray):
+    leaf: Leaf
+    for leaf in leaves:
+        if not leaf.is_array:
             continue
-        if not (alike(leaf, out) and is_writable_array(out) and is_contiguous(out)):
+        if not (alike(leaf.value, leaf.out) and is_contiguous(leaf.out)):
             return False
-        in_place.add(leaf is out)
-        spans.append((array_address(out), array_nbytes(out)))
-        if leaf is not out and is_contiguous(leaf):
-            spans.append((array_address(leaf), array_nbytes(leaf)))
+        in_place.add(leaf.value is leaf.out)
+        spans.append((array_address(leaf.out), array_nbytes(leaf.out)))
+        if leaf.value is not leaf.out and is_contiguous(leaf.value):
+            spans.append((array_address(leaf.value), array_nbytes(leaf.value)))
     spans.sort()
     return len(in_place) < 2 and all(sum(a) <= b[0] for a, b in pairwise(spans))
 
@@ -202,11 +235,10 @@ def _of_array(
     later = None
     if out is not None and not _fits_straight(own.owner, out):
         view = room_for(out, array)
-        if is_contiguous(view) and not touches(view, own.owner):
-            later, out = out, view.reshape(array.shape)
-        else:
-            later, out = out, None
-    home: Payload = _home(collective, array, own, out)
+        straight: cython.bint = is_contiguous(view) and not touches(view, own.owner)
+        later, out = view, view.reshape(array.shape) if straight else None
+    spare: cython.bint = out is None and not own.borrowed
+    home: Payload = own if spare else _home(collective, array, own, out)
     partial: ArrayPartial = array_partial(collective, kernel, own, home)
     partial.out = later
     return partial
@@ -263,8 +295,5 @@ def _captured(value: Any) -> Any:
         return tuple([_captured(entry) for entry in value])
     payload: Payload = encode(value)
     own: Payload = allocate(payload.form, payload.meta, payload.nbytes)
-    offset: cython.Py_ssize_t = 0
-    while offset < payload.nbytes:
-        own.write(offset, payload.locate(offset), payload.run(offset))
-        offset += payload.run(offset)
+    transcribe(payload, own)
     return decode(own)

@@ -4,9 +4,9 @@ from actormpi.base.codec cimport encode
 from actormpi.base.frame cimport Frame
 from actormpi.base.kernel cimport Kernel
 from actormpi.base.operation cimport DONE, Operation
-from actormpi.base.ops cimport Op
+from actormpi.base.ops cimport Op, store
 from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.collective cimport Collective, Piece
+from actormpi.services.collectives.collective cimport INLINE, Collective, Piece, transcribe
 from actormpi.services.collectives.scratch cimport scratch
 
 cdef class Fold

@@ -13,14 +13,16 @@ import cython
 from actormpi.base.frame import Frame
 from actormpi.base.kernel import Kernel
 from actormpi.base.operation import Operation
-from actormpi.base.ops import Op, store
+from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Collective, Piece
 
 if not cython.compiled:
     from actormpi.base.codec import encode
     from actormpi.base.operation import DONE
+    from actormpi.base.ops import store
     from actormpi.base.payload import of_bytes
+    from actormpi.services.collectives.collective import INLINE, transcribe
     from actormpi.services.collectives.scratch import scratch
 
 NOTHING = cython.declare(Payload, of_bytes(b""))
@@ -148,8 +150,8 @@ class ArrayPartial(Partial):
     def keep(self) -> Operation:
         if self.home is None or self.current is self.home:
             return DONE
-        if self.nbytes <= 64 << 10 and not self.home.indirect:
-            self.current.read(self.home.locate(0))
+        if self.nbytes <= INLINE:
+            transcribe(self.current, self.home)
             return DONE
         # As a message to this rank, a long copy takes turns with the loop.
         copy: Operation = self.collective.receive_into(self.collective.channel.rank, self.home)
@@ -248,6 +250,7 @@ class Fold(Piece):
             partial.busy = True
         else:
             self.payload = scratch(frame.nbytes) if held is None else held
+            self.stores = True
         return 0
 
     def absorb(

@@ -1,11 +1,11 @@
 cimport cython
 
 from actormpi.base.arrays cimport (
-    array_address, array_nbytes, dtype_code, is_contiguous, is_writable_array,
+    array_address, array_nbytes, dtype_code, empty_like, is_contiguous, is_writable_array,
 )
 from actormpi.base.codec cimport encode
 from actormpi.base.frame cimport Frame
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, empty_like, fingerprint
+from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint
 from actormpi.base.native cimport blank_bytes, copy
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload, of_bytes

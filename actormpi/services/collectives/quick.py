@@ -26,11 +26,12 @@ if not cython.compiled:
         array_address,
         array_nbytes,
         dtype_code,
+        empty_like,
         is_contiguous,
         is_writable_array,
     )
     from actormpi.base.codec import encode
-    from actormpi.base.kernel import alike, dtype_of, empty_like, fingerprint
+    from actormpi.base.kernel import alike, dtype_of, fingerprint
     from actormpi.base.native import blank_bytes, copy
     from actormpi.base.payload import of_bytes
     from actormpi.services.collectives.broadcast import announce
@@ -108,7 +109,7 @@ _spare = cython.declare(Script, None)  # The last one that ran to its end.
 def _script(collective: Collective, plan: Plan, nbytes: cython.Py_ssize_t) -> Script:
     global _spare
     script: Script | None = _spare
-    _spare = None
+    _spare = None  # type: ignore[assignment]
     if script is None or script.capacity < nbytes:
         script = Script.__new__(Script)
         script.capacity = max(nbytes, 64)

@@ -13,6 +13,7 @@ cdef class Plan:
     cdef readonly list peers
     cdef list[int] steps
     cdef bint yields
+    cdef bint cuts
 
 @cython.final
 cdef class Team:
@@ -31,7 +32,10 @@ cdef class Team:
     cdef readonly Py_ssize_t ring_from
     cdef Py_ssize_t script_limit
     cdef dict plans
+    cdef list[int] ranks
     cdef object known_layout
 
+    cdef list[int] everyone(self)
+    cpdef object layout(self)
     cpdef Plan plan(self, int purpose, long root)
     cdef Plan _make_plan(self, int purpose, long root)

@@ -25,8 +25,8 @@ from actormpi.services.collectives.layout import Layout, doubling
 BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN = range(9)
 OFFER, HAND, TAKE = listing.OFFER, listing.HAND, listing.TAKE
 
-SEGMENT = 256 << 10  # A few of these fit into a core's cache.
-BANDWIDTH_FROM = 64 << 10
+SEGMENT = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
+SMALLEST_BLOCK = 16 << 10  # A ring's many steps pay only if each moves this much.
 SCRIPT_LIMIT = 4096  # Up to this size, copying an operand costs less than borrowing it.
 
 
@@ -38,6 +38,7 @@ class Plan:
     peers: list[int]  # The other leaders of an allreduce: its partners, or the whole ring.
     steps: list[int]
     yields: cython.bint  # This rank gets a result.
+    cuts: cython.bint  # A broadcast sends a large value in segments.
 
     def __init__(self, parent: int, children: list[int]) -> None:
         self.parent = parent
@@ -62,6 +63,7 @@ class Team:
     ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
     script_limit: cython.Py_ssize_t
     plans: dict[int, Plan]
+    ranks: list[int] | None
     known_layout: Layout | None
 
     def __init__(self, actor: Actor, channel: Channel, settings: Settings) -> None:
@@ -79,19 +81,27 @@ class Team:
         self.max_receives = settings.max_recv_requests
         self.synchronous = settings.synchronous_send
         self.any_order = settings.reduce_order == "arrival"
-        algorithm = settings.allreduce_algorithm
-        self.ring_from = {"auto": BANDWIDTH_FROM, "bandwidth": 1}.get(algorithm, sys.maxsize)
+        if settings.allreduce_algorithm == "auto":
+            block = SEGMENT if actor.node.crowded_hosts else SMALLEST_BLOCK
+            self.ring_from = block * channel.size
+        else:
+            self.ring_from = 1 if settings.allreduce_algorithm == "bandwidth" else sys.maxsize
         limit = min(SCRIPT_LIMIT, self.segment_size, self.ring_from - 1)
         self.script_limit = -1 if self.synchronous else limit
         self.plans = {}
 
-    def layout(self) -> Layout:
+    def everyone(self) -> list[int]:
+        if self.ranks is None:
+            self.ranks = list(range(self.channel.size))
+        return self.ranks
+
+    def layout(self) -> Any:
         """Return where the ranks run. The actors of a process work that out once for all."""
         if self.known_layout is None:
             node = self.actor.node
             first: Any = node.actors[0]
             if Layout not in first.services:
-                first.services[Layout] = _layouts(node.hosts, node.processes)
+                first.services[Layout] = _layouts(node.hosts, node.processes, node.crowded_hosts)
             members = self.channel.members
             key = members if isinstance(members, range) else tuple(members)
             self.known_layout = first.services[Layout](key)
@@ -114,13 +124,17 @@ class Team:
         shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
         if purpose in (IN_ORDER, ALL_IN_ORDER):
             shape = "ordered"
-        if purpose == DOUBLING and settings.allreduce_algorithm == "tree":
+        takes_turns = self.layout().takes_turns
+        algorithm = settings.allreduce_algorithm
+        if purpose == DOUBLING and (algorithm == "tree" or (algorithm == "auto" and takes_turns)):
             purpose = ALL_BY_TREE
         top, leaders = self.layout().summit() if purpose in (DOUBLING, RING) else (0, [])
         plan = Plan(*self.layout().links(rank, root, shape, top))
         if plan.parent < 0 and purpose == DOUBLING:
             plan.parent, paired, plan.peers = doubling(leaders, rank)
             plan.children += paired
+        # Segments let one rank forward while another receives, which takes two cores.
+        plan.cuts = settings.segment_size is not None or (self.cuts and not takes_turns)
         plan.steps = listing.up(plan.parent, plan.children)
         if purpose < DOUBLING:
             plan.yields = plan.parent < 0
@@ -131,10 +145,12 @@ class Team:
         return plan
 
 
-def _layouts(hosts: Sequence[int], processes: Sequence[int]) -> Any:
+def _layouts(hosts: Sequence[int], processes: Sequence[int], crowded: frozenset[int]) -> Any:
     @lru_cache(16)
     def layout(members: Sequence[int]) -> Layout:
-        return Layout([hosts[rank] for rank in members], [processes[rank] for rank in members])
+        return Layout(
+            [hosts[rank] for rank in members], [processes[rank] for rank in members], crowded
+        )
 
     return layout
 

@@ -1,0 +1,3 @@
+cpdef object children(object value)
+cpdef object rebuild(object nest, list values)
+cpdef object outs_of(object out, object nest)
