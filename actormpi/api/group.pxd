@@ -8,7 +8,7 @@ cpdef list ranks_below(long size, object values, str name)
 
 @cython.final
 cdef class Group:
-    cdef object _members
+    cdef readonly object _members
 
 cdef Group group_of(object members)
 cdef object members_of(object group)

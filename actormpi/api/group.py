@@ -65,7 +65,8 @@ class Group:
 
     def union(self, other: Group) -> Group:
         """Return this group's members, followed by the rest of `other`'s."""
-        return group_of(compact([*self._members, *_sift(members_of(other), self._members, False)]))
+        rest = _sift(members_of(other), self._members, False)
+        return group_of(compact([*self._members, *rest])) if rest else self
 
     def intersection(self, other: Group) -> Group:
         """Return the members that are in both, in this group's order."""
@@ -140,12 +141,12 @@ def members_of(group: object) -> Sequence[int]:
 @cython.cfunc
 def _distinct(size: cython.long, ranks: Iterable[int]) -> list[Any]:
     listed = ranks_below(size, ranks, "ranks")
-    if len(set(listed)) < len(listed):
+    if len(listed) > 1 and len(set(listed)) < len(listed):
         raise ArgumentError(f"ranks must all differ, unlike {listed!r:.200}.", "ERR_RANK")
     return listed
 
 
 @cython.cfunc
 def _sift(members: Sequence[int], others: Sequence[int], shared: cython.bint) -> list[Any]:
-    theirs = set(others)
+    theirs: Any = others if type(others) is range else set(others)
     return [member for member in members if (member in theirs) == shared]

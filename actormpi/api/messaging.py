@@ -323,6 +323,8 @@ class Messaging(Buffering):
 
     def _probe_now(self, claims: bool, source: object, tag: object) -> Any:
         probe: Any = self._probe(claims, source, tag, False)
+        if self._channel.revoked and not probe.finished:
+            raise self._channel.doom(probe.source, probe)  # type: ignore[misc]
         if not probe.finished and not self._actor.inbox.try_match(probe):
             self._scope.node.test(probe)
             if not self._actor.inbox.try_match(probe):

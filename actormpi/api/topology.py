@@ -19,7 +19,6 @@ from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMis
 from actormpi.base.status import PROC_NULL
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.communicators import grids
 from actormpi.services.communicators.forming import convene, divide, duplicate
 
 if not cython.compiled:
@@ -97,7 +96,7 @@ class CartComm(Neighbourhood):
 
     def coords_of(self, rank: SupportsIndex) -> tuple[int, ...]:
         """Return a rank's place in the grid."""
-        return grids.coords_of(ranks_below(self.size, [rank], "rank")[0], self.dims)
+        return _coords_of(ranks_below(self.size, [rank], "rank")[0], self.dims)
 
     def rank_of(self, coords: Iterable[int]) -> int:
         """Return the rank at a place. On a periodic axis, any coordinate will do."""
@@ -108,7 +107,7 @@ class CartComm(Neighbourhood):
             raise ArgumentError(
                 f"there is no place {place} in a grid of {self.dims} with periods {self.periods}."
             )
-        return grids.rank_of(place, self.dims)
+        return _rank_of(place, self.dims)
 
     def shift(self, axis: SupportsIndex, by: SupportsIndex = 1) -> tuple[int, int]:
         """Return the `(source, dest)` of a move along an axis: `PROC_NULL` beyond an edge."""
@@ -125,15 +124,15 @@ class CartComm(Neighbourhood):
         return self.periods[axis] or 0 <= coord < self.dims[axis]
 
     def _along(self, axis: cython.long, by: Any) -> Any:
-        coord = self.coords[axis]
-        if not self._holds(axis, coord + by):
+        if not self._holds(axis, self.coords[axis] + by):
             return PROC_NULL
-        stride = math.prod(self.dims[axis + 1 :])
-        return self.rank + ((coord + by) % self.dims[axis] - coord) * stride
+        place = list(self.coords)
+        place[axis] += by
+        return _rank_of(place, self.dims)
 
     def _arrange(self, dims: Any, periods: Any) -> Any:
         self.dims, self.periods = dims, periods
-        self.coords = grids.coords_of(self.rank, dims)
+        self.coords = _coords_of(self.rank, dims)
         sides = tuple([self._along(axis, by) for axis in range(len(dims)) for by in (-1, 1)])
         # Messages between two ranks match in order. Where one rank is both neighbours, what
         # goes up must leave first, to meet the receive from below.
@@ -160,13 +159,14 @@ def dims_create(n: Any, ndims: Any) -> tuple[int, ...]:
     fixed = math.prod(filter(None, dims))
     if min(dims, default=0) < 0 or n % fixed or (n != fixed and 0 not in dims):
         raise ArgumentError(f"no grid of {n} ranks has the extents {dims}.", "ERR_DIMS")
-    factors = iter(grids.balanced(n // fixed, dims.count(0)))
+    factors = iter(_balanced(n // fixed, dims.count(0)))
     return tuple([extent or next(factors) for extent in dims])
 
 
 def form_cart(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -> Any:
     dims = tuple(integers(arguments[0], "dims", "ERR_DIMS"))
-    if len(dims) > MOST_AXES or min(dims, default=1) < 1 or math.prod(dims) > comm.size:
+    size = math.prod(dims) if len(dims) <= MOST_AXES else 0
+    if not 0 < size <= comm.size or [extent for extent in dims if extent < 0]:
         raise ArgumentError(
             f"a grid of {dims!r:.200} cannot be made of {comm.size} ranks. "
             f"dims_create({comm.size}, {len(dims)}) gives one that can.",
@@ -177,9 +177,9 @@ def form_cart(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) ->
     )
     collective.sign(hash((dims, periods)) & 0xFFFFFFFF)
     build = partial(_new_cart, comm, dims, periods)
-    if math.prod(dims) == comm.size:
+    if size == comm.size:
         return duplicate(collective, build, True)
-    return divide(collective, 0 if comm.rank < math.prod(dims) else None, 0, build)
+    return divide(collective, 0 if comm.rank < size else None, 0, build)
 
 
 def form_graph(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -> Any:
@@ -200,7 +200,7 @@ def _form_slice(collective: Collective, cart: CartComm, remain: Any) -> Any:
     corner = [0 if keep else coord for coord, keep in zip(cart.coords, kept, strict=True)]
     dims, periods = tuple(compress(cart.dims, kept)), tuple(compress(cart.periods, kept))
     build = partial(_new_cart, cart, dims, periods)
-    return divide(collective, grids.rank_of(corner, cart.dims), 0, build)
+    return divide(collective, _rank_of(corner, cart.dims), 0, build)
 
 
 def _new_cart(
@@ -210,13 +210,51 @@ def _new_cart(
     return cart._arrange(dims, periods)
 
 
+@cython.cfunc
+def _coords_of(rank: Any, dims: Sequence[int]) -> tuple[Any, ...]:
+    coords = list(dims)
+    for axis in range(len(dims) - 1, -1, -1):
+        coords[axis] = rank % dims[axis]
+        rank //= dims[axis]
+    return tuple(coords)
+
+
+@cython.cfunc
+def _rank_of(coords: Sequence[int], dims: Sequence[int]) -> int:
+    """Return the rank at `coords`, each of which wraps around."""
+    rank = 0
+    for axis in range(len(dims)):
+        rank = rank * dims[axis] + coords[axis] % dims[axis]
+    return rank
+
+
+def _balanced(n: int, count: int) -> list[int]:
+    """Return `count` factors of `n`, falling, each as small as the ones before it allow."""
+    small = [factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0]
+    divisors = sorted({*small, *(n // factor for factor in small)})
+
+    def search(rest: int, count: int, limit: int) -> list[int] | None:
+        if rest == 1:
+            return [1] * count
+        for factor in divisors[1:]:
+            if factor > min(limit, rest):
+                break
+            if rest % factor == 0 and factor ** min(count, rest.bit_length()) >= rest:
+                others = search(rest // factor, count - 1, factor)
+                if others is not None:
+                    return [factor, *others]
+        return None
+
+    return search(n, count, n) or []
+
+
 def _flags(values: Any, dims: tuple[int, ...], name: str) -> tuple[bool, ...]:
-    flags = list(values) if isinstance(values, Iterable) else [None]
-    if not all(isinstance(flag, _BOOLS) and flag in (0, 1) for flag in flags):
+    flags = list(values) if hasattr(values, "__iter__") else [None]
+    if [flag for flag in flags if not isinstance(flag, _BOOLS) or flag not in (0, 1)]:
         raise ArgumentTypeError(f"{name} must be a bool for each axis, not {values!r}.", "ERR_DIMS")
     if len(flags) != len(dims):
         raise ArgumentError(f"{name} has {len(flags)} entries, for {len(dims)} axes.", "ERR_DIMS")
-    return tuple(map(bool, flags))
+    return tuple([bool(flag) for flag in flags])
 
 
 def _check_edges(collective: Collective, entries: list[Any]) -> list[int]:

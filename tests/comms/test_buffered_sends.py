@@ -333,14 +333,16 @@ async def test_each_rank_has_its_own_outermost_buffer(comm):
 
 
 @rule
-async def test_a_flush_raises_once_if_the_receiver_closes_without_receiving(comm):
+async def test_a_flush_raises_at_once_and_only_once_if_a_receiver_closes_without_receiving(comm):
     async with mpi.Session() as session:
         if comm.rank == 0:
-            session.attach_buffer(ROOM)
-            await session.world.bsend(large(), 1)
+            session.attach_buffer(3 * ROOM)
+            for dest in (0, 1, 1):
+                await session.world.bsend(large(), dest)
             await comm.barrier()
             with pytest.raises(mpi.DeadlockError, match="rank 1 has closed"):
                 await session.flush_buffer()
+            await take(session.world, 0)
             await session.detach_buffer()
         else:
             await comm.barrier()

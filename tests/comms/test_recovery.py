@@ -52,7 +52,7 @@ async def test_one_ranks_revoke_fails_all_operations_there_and_none_elsewhere(co
     for request in pending:
         with pytest.raises(mpi.RevokedError):
             await request
-    for call in (twin.barrier, twin.recv, twin.dup, lambda: twin.send(1, 0)):
+    for call in (twin.barrier, twin.recv, twin.dup, twin.iprobe, lambda: twin.send(1, 0)):
         with pytest.raises(mpi.RevokedError):
             await call()
     twin.revoke()

@@ -144,6 +144,10 @@ class Retirement(Flush):
 
     level: Level | None
 
+    def spoil(self, error: Any) -> cython.int:
+        self.failure = error  # Other messages may still be in the caller's memory.
+        return 0
+
     def end(self) -> cython.int:
         if self.level is None:
             return self.finish()

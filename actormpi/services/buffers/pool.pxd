@@ -32,6 +32,7 @@ cdef class Flush(Operation):
     cdef long mark
     cdef object failure
 
+    cdef int spoil(self, object error) except -1
     cpdef int end(self) except -1
 
 @cython.final

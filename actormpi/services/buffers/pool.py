@@ -98,11 +98,19 @@ class Deposit(Operation):
 
 
 class Flush(Operation):
-    """Ends once the messages that were in the pool at its start have left it, or failed."""
+    """Ends once the messages that were in the pool at its start have left it, or one fails."""
 
     pool: Pool
     mark: cython.long  # The serial of the first message that it does not cover.
     failure: BaseException | None
+
+    def spoil(self, error: Any) -> cython.int:
+        """Note a failure, and end soon: by then, those with the same cause have come too."""
+        self.failure = error
+        return self.pool.actor.node.schedule(self)
+
+    def step(self) -> object:
+        return None if self.finished else self.end()
 
     def end(self) -> cython.int:
         if self.failure is None:
@@ -185,7 +193,8 @@ class Pool:
         self.failures = [
             failed for failed in self.failures if failed.send in failed.send.channel.scope.unseen
         ]
-        flush.failure = self.failures[0].send.error if self.failures else None
+        if self.failures:
+            flush.spoil(self.failures[0].send.error)
         if self.deposits:
             self.flushes.append(flush)
         else:
@@ -241,13 +250,13 @@ class Pool:
             self.failures.append(deposit)
             for flush in self.flushes:
                 if flush.failure is None and deposit.serial < flush.mark:
-                    flush.failure = error
+                    flush.spoil(error)
         while self.flushes:
             flush = self.flushes[0]
             if flush.mark > next(iter(self.deposits), self.serial):
                 break
             self.flushes.popleft()
-            flush.end()
+            flush.step()
         return 0
 
     def _shrink(self) -> cython.int:
