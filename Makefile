@@ -3,15 +3,19 @@ BIN := .venv/bin
 SOURCES := $(shell find actormpi -name '*.pxd')
 SOURCES += $(wildcard $(SOURCES:.pxd=.py))
 
-.PHONY: build demo test lint bench dist clean
+.PHONY: build demo test peers lint bench dist clean
 
 build: actormpi/_built.json
 
 demo: build
 	$(BIN)/actormpi run -n 4 examples/heat.py
 
-test: build
+test: build peers
 	$(BIN)/python -m pytest $(ARGS)
+
+# mpi4py on Open MPI and on MPICH, for the benchmarks and the differential tests.
+peers: build
+	$(BIN)/python -c "from benchmarks.jobs import install_peers; install_peers()"
 
 lint: build
 	$(BIN)/ruff check .

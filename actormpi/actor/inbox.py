@@ -4,9 +4,9 @@ Invariant: no waiting message matches any waiting receive. A newcomer takes the 
 match from the opposite tray, or joins its own. Links keep each sender's order, so
 messages never overtake.
 
-Unmatched bodies are bounded. Eager ones are paid for from their sender's allowance; an
-offer that has waited a moment is pulled in while the actor's pool has room, so that two
-ranks which both send before they receive do not hang at some message size.
+Unmatched bodies are bounded. They are held in the actor's pool while it has room, and then
+on their sender's allowance, which runs out. An offer that has waited a moment is pulled into
+the pool, so that two ranks which both send before they receive do not hang at some size.
 """
 
 from __future__ import annotations
@@ -211,6 +211,10 @@ class Inbox:
             return self._meet(arrival, receive)
         arrival.queued = True
         self.unexpected.add(arrival)
+        if arrival.credit and self.pooled + arrival.credit <= self.pool:
+            self.pooled += arrival.credit
+            arrival.pooled, arrival.credit = arrival.credit, 0
+            return self._refund(frame, arrival.pooled)
         if frame.kind == OFFER and frame.nbytes <= self.pool - 65536:
             if frame.nbytes <= link.eager_limit and self.pooled + cost_of(frame) <= self.pool:
                 return self._pull(arrival)
