@@ -56,6 +56,7 @@ class Watch:
         self._aborted: dict[Key, Notice] = {}
         self._told: dict[Collective, bool] = {}  # Whether the notice that ends it went to all.
         self._index: dict[Key, Collective] = {}
+        self._indexed: dict[int, int] = {}  # By context, the tag below which `_index` is whole.
         self._waiting: dict[Key, tuple[float, set[object]]] = {}  # Since when; asked about what.
         self._next_look = 0.0
         actor.on_tick.append(self._look)
@@ -132,15 +133,17 @@ class Watch:
             self.hear(key, (*notice[:3], False))
 
     def _find(self, key: Key) -> tuple[Collective | None, Channel | None]:
+        """Return the unfinished collective with this key, and its channel, as far as they exist."""
+        context, tag = key
+        channel = self.actor.find_channel(context)
+        begun = channel is None or tag < channel.counter
+        if begun and key not in self._index and tag >= self._indexed.get(context, 0):
+            self._index = self._running()
+            self._indexed = {} if channel is None else {context: channel.counter}
         collective = self._index.get(key)
         if collective is None:
-            self._index = self._running()
-            collective = self._index.get(key)
-        if collective is None or collective.finished:
-            return None, self.actor.find_channel(
-                key[0]
-            ) if collective is None else collective.channel
-        return collective, collective.channel
+            return None, channel
+        return None if collective.finished else collective, collective.channel
 
     def _running(self) -> dict[Key, Collective]:
         routines: Iterable[Any] = (r for scope in self.actor.scopes.values() for r in scope.running)
@@ -152,7 +155,7 @@ class Watch:
         if now < self._next_look:
             return
         self._next_look = now + PATIENCE / 5
-        self._index = {}
+        self._index, self._indexed = {}, {}
         running = self._running()
         self._told = {key: told for key, told in self._told.items() if not key.finished}
         self._waiting = {key: self._waiting.get(key) or (now, set()) for key in running}
