@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find actormpi -name '*.pxd')
-SOURCES += $(wildcard $(SOURCES:.pxd=.py))
 
 .PHONY: build demo test peers lint bench dist clean
 
-build: actormpi/_built.json
+# Compiles only what has changed.
+build: .venv/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q actormpi launcher
 
 demo: build
 	$(BIN)/actormpi run -n 4 examples/heat.py
@@ -27,7 +28,7 @@ bench: build
 
 dist: .venv/installed
 	rm -rf dist
-	$(BIN)/python -m build
+	$(BIN)/python -m build $(ARGS)
 
 clean:
 	rm -rf build dist actormpi/_built.json
@@ -35,9 +36,5 @@ clean:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $(INSTALL) --editable '.[dev]'
 	touch $@
-
-actormpi/_built.json: .venv/installed $(SOURCES)
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/python -m compileall -q actormpi launcher

@@ -34,5 +34,5 @@ def test_a_stale_build_refuses_to_import(tmp_path, edited):
     with (tmp_path / "actormpi" / edited).open("a") as source:
         source.write("# An edit.\n")
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode and "transport/ring.py" in result.stderr
+    assert result.returncode and "older than their sources" in result.stderr
     assert "make build" in result.stderr

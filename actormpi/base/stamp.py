@@ -6,6 +6,7 @@ path, so it imports nothing of the package.
 """
 
 import json
+import sys
 import zlib
 from pathlib import Path
 
@@ -13,9 +14,10 @@ STAMP = "_built.json"
 
 
 def digests(package: Path) -> dict[str, int]:
-    """Return, for each compiled module, a digest of its source and of all declarations."""
+    """Return, for each compiled module, a digest of its source, all declarations and Python."""
     declarations = sorted(package.rglob("*.pxd"))
-    shared = zlib.crc32(b"".join(path.read_bytes() for path in declarations))
+    python = f"{sys.implementation.cache_tag}{sys.abiflags}".encode()
+    shared = zlib.crc32(python + b"".join(path.read_bytes() for path in declarations))
     sources = filter(Path.exists, (path.with_suffix(".py") for path in declarations))
     return {
         str(path.relative_to(package)): zlib.crc32(path.read_bytes(), shared) for path in sources
@@ -23,10 +25,10 @@ def digests(package: Path) -> dict[str, int]:
 
 
 def stale(package: Path, current: dict[str, int]) -> list[str]:
-    """Return the modules whose sources differ from what was last built."""
+    """Return the modules that differ from what was last built, or are compiled no more."""
     stamp = package / STAMP
     built = json.loads(stamp.read_text()) if stamp.exists() else {}
-    return [name for name, digest in current.items() if built.get(name) != digest]
+    return [name for name in current | built if built.get(name) != current.get(name)]
 
 
 def refuse_stale_build(package: Path) -> None:
@@ -34,5 +36,5 @@ def refuse_stale_build(package: Path) -> None:
     if names := stale(package, digests(package)):
         raise ImportError(
             f"actormpi's compiled modules in {package} are missing or older than their sources "
-            f"({', '.join(names)}). Rebuild them with `make build` or `pip install -e .`."
+            f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}). Rebuild them with `make build` or `pip install -e .`."
         )
