@@ -18,6 +18,10 @@ stamp = runpy.run_path(str(PACKAGE / "base/stamp.py"))
 digests = stamp["digests"](PACKAGE)
 
 
+def record(package: Path, built: dict[str, int]) -> None:
+    (package / stamp["STAMP"]).write_text(json.dumps(built))
+
+
 class Build(build_ext):
     """Cythonize only when building, and record what was built."""
 
@@ -25,9 +29,11 @@ class Build(build_ext):
         every = self.extensions
         if self.inplace:
             # Go by the stamp and not by timestamps, which a restored file can fool.
-            for name in stamp["stale"](PACKAGE, digests):
+            stale = stamp["stale"](PACKAGE, digests)
+            for name in stale:
                 for old in PACKAGE.glob(name.replace(".py", ".*.so")):
                     old.unlink()
+            record(PACKAGE, {name: digests[name] for name in digests.keys() - stale})
             self.extensions = [e for e in every if not Path(self.get_ext_fullpath(e.name)).exists()]
         self.parallel = len(os.sched_getaffinity(0))
         generated = cythonize(
@@ -44,8 +50,7 @@ class Build(build_ext):
         self.force = True
         super().run()
         self.extensions = every
-        target = PACKAGE if self.inplace else Path(self.build_lib) / PACKAGE
-        (target / stamp["STAMP"]).write_text(json.dumps(digests))
+        record(PACKAGE if self.inplace else Path(self.build_lib) / PACKAGE, digests)
 
 
 def extension(name: str) -> Extension:
