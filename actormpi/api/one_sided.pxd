@@ -1,9 +1,10 @@
 cimport cython
 
 from actormpi.api.handle cimport as_request
-from actormpi.api.scalars cimport Scalars, is_scalar
+from actormpi.api.scalars cimport Scalars, clamped, is_scalar
 from actormpi.base.arrays cimport (
-    array_address, array_nbytes, array_ndim, dtype_code, is_contiguous, is_writable_array,
+    array_address, array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous,
+    is_writable_array,
 )
 from actormpi.base.native cimport copy
 from actormpi.base.operation cimport DONE, Operation
@@ -25,12 +26,12 @@ cdef class OneSided:
     cdef object _fetched
     cdef object __weakref__
 
-    cdef int _check_usable(self) except -1
     cdef long _target_of(self, object value) except? -2
     cdef Action _action(self, int verb, object op)
     cdef object _array(self, object data, str name)
     cdef size_t _element(self, object value, str name) except 0
-    cdef object _room(self, object out, object shape, Py_ssize_t count)
+    cdef object _vector(self, Py_ssize_t count)
+    cdef object _room(self, object out, object like, Py_ssize_t count)
     cdef Operation _update(
         self, str call, Action action, object data, object target, object offset, object out)
     cdef Operation _update_one(

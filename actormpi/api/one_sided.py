@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
-import sys
 from functools import partial
 from typing import Any, SupportsIndex
 
 import cython
 import numpy as np
 
+from actormpi.api.group import integer
 from actormpi.api.request import Request
 from actormpi.api.scalars import Scalars
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op
 from actormpi.base.outs import as_out, fit
@@ -24,12 +24,13 @@ from actormpi.services.windows.member import Member
 
 if not cython.compiled:
     from actormpi.api.handle import as_request
-    from actormpi.api.scalars import is_scalar
+    from actormpi.api.scalars import clamped, is_scalar
     from actormpi.base.arrays import (
         array_address,
         array_nbytes,
         array_ndim,
         dtype_code,
+        empty_vector,
         is_contiguous,
         is_writable_array,
     )
@@ -40,8 +41,6 @@ if not cython.compiled:
     from actormpi.services.windows.actions import ACCUMULATE, FETCH, GET, PUT, SWAP
 
 _ndarray = cython.declare(object, np.ndarray)
-_generic = cython.declare(object, np.generic)
-_empty = cython.declare(object, np.empty)
 
 
 class OneSided:
@@ -126,7 +125,7 @@ class OneSided:
         action: Action = self._action(SWAP, None)
         rank: cython.long = self._target_of(target)
         start: cython.Py_ssize_t = _index(offset, "offset")
-        pair = _empty(2, self._dtype)
+        pair = self._vector(2)
         copy(array_address(pair), self._element(value, "value"), self._itemsize)
         copy(
             array_address(pair) + self._itemsize, self._element(compare, "compare"), self._itemsize
@@ -138,18 +137,11 @@ class OneSided:
             )
         elif rank >= 0:
             lane: Lane = self._member.access(rank, start, 1, call)
-            result = _empty(np.shape(value), self._dtype)
+            result = np.empty(np.shape(value), self._dtype)
             operation = self._run(call, lane, action, start, 1, pair, result, False)
         return as_request(self._member.scope, operation, call)
 
     # Arguments.
-
-    def _check_usable(self) -> cython.int:
-        member: Member = self._member
-        if member.freed or member.scope.closed:
-            why = "its session has closed" if member.scope.closed else "it has been freed"
-            raise MPIError(f"this window cannot be used: {why}.", "ERR_WIN")
-        return member.scope.node.check_thread()
 
     def _target_of(self, value: object) -> cython.long:
         """Return a rank of the window, or -1 for PROC_NULL."""
@@ -163,7 +155,7 @@ class OneSided:
         )
 
     def _action(self, verb: cython.int, op: object) -> Action:
-        self._check_usable()
+        self._member.check_usable()
         if verb not in (ACCUMULATE, FETCH):
             return self._member.actions.of(verb, 0)
         predefined: Op = op if isinstance(op, Op) else as_op(op)
@@ -194,18 +186,22 @@ class OneSided:
             )
         return array_address(self._scalars.convert(array.flat[0]))
 
-    def _room(self, out: Any, shape: Any, count: cython.Py_ssize_t) -> Any:
-        """Return the array that a fetch fills. With no `shape`, any `out` of that size serves."""
+    def _vector(self, count: cython.Py_ssize_t) -> Any:
+        return empty_vector(self._code, count) if self._code >= 0 else np.empty(count, self._dtype)
+
+    def _room(self, out: Any, like: Any, count: cython.Py_ssize_t) -> Any:
+        """Return the array that a fetch fills. With no `like`, any `out` of that size serves."""
         if out is None:
-            return _empty(count if shape is None else shape, self._dtype)
+            flat: cython.bint = like is None or array_ndim(like) == 1
+            return self._vector(count) if flat else np.empty(like.shape, self._dtype)
         if not is_writable_array(out):
             out = as_out(out)
             if not isinstance(out, np.ndarray):
                 raise ArgumentTypeError("out must be one array.", "ERR_BUFFER")
         exact: cython.bint = array_nbytes(out) == count * self._itemsize
-        if exact and (shape is None or array_ndim(out) == 1):
+        if exact and (like is None or array_ndim(out) == 1):
             return self._array(out, "out")
-        return fit(out, self._dtype, (count,) if shape is None else shape)
+        return fit(out, self._dtype, (count,) if like is None else like.shape)
 
     # Operations.
 
@@ -226,7 +222,7 @@ class OneSided:
                 data = self._scalars.convert(data)
         data = self._array(data, "data")
         count: cython.Py_ssize_t = array_nbytes(data) // self._itemsize
-        result = self._room(out, data.shape, count) if action.fetches else None
+        result = self._room(out, data, count) if action.fetches else None
         if rank < 0:
             return _ready(out)
         lane: Lane = self._member.access(rank, start, count, call)
@@ -252,13 +248,13 @@ class OneSided:
         lane: Lane = self._member.access(rank, offset, 1, call)
         if not action.fetches and lane.attempt(action, offset, 1, source, 0):
             return DONE
-        plain: cython.bint = type(value) is int or not isinstance(value, _generic)
+        plain: cython.bint = type(value) is int or not isinstance(value, np.generic)
         if action.fetches and lane.attempt(action, offset, 1, source, array_address(self._fetched)):
             return _ready(self._fetched.item() if plain else self._fetched.copy()[0])
         if operands is None and action.writes:
-            operands = _empty(1, self._dtype)
+            operands = self._vector(1)
             copy(array_address(operands), source, self._itemsize)
-        result = _empty(1, self._dtype) if action.fetches else None
+        result = self._vector(1) if action.fetches else None
         transfer: Transfer = _transfer(call, lane, action, offset, 1, operands, result, False)
         transfer.unwrap = np.ndarray.item if plain else operator.itemgetter(0)
         lane.submit(transfer)
@@ -316,13 +312,7 @@ class OneSided:
 @cython.inline
 def _index(value: Any, name: str) -> cython.Py_ssize_t:
     """Return an integer argument. One too large for any use comes back as another such."""
-    try:
-        number: cython.Py_ssize_t = value if type(value) is int else operator.index(value)
-    except OverflowError:
-        return sys.maxsize
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", "ERR_ARG") from None
-    return number
+    return clamped(value if type(value) is int else integer(value, name, "ERR_ARG"))
 
 
 @cython.cfunc

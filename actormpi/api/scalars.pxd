@@ -1,4 +1,5 @@
 cimport cython
+from cpython.long cimport PyLong_AsLongAndOverflow
 
 from actormpi.base.arrays cimport array_address
 
@@ -19,4 +20,5 @@ cdef class Scalars:
     cdef size_t _address_of_real(self, double real) noexcept
     cpdef object convert(self, object value)
 
+cdef long clamped(object number) except? -1
 cdef bint is_scalar(object value) except -1

@@ -7,7 +7,16 @@ from actormpi.base.operation cimport DONE, Operation
 from actormpi.services.windows.epochs cimport Access, Epoch, Exposure, Locking
 from actormpi.services.windows.member cimport Member
 
+@cython.final
+cdef class Block:
+    cdef Epoch epoch
+    cdef object group
+
 cdef class Window(OneSided):
+    cdef dict _blocks
+    cdef object _everyone
+
     cdef object _flush(self, str call, object target, bint local)
     cdef list _ranks_of(self, object group)
-    cdef object _block(self, Epoch epoch, str call, list ranks)
+    cdef Block _group_block(self, object kind, str call, object group)
+    cdef Block _block(self, object kind, str call, list ranks, bint exclusive)

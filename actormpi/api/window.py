@@ -15,7 +15,7 @@ from actormpi.api.collective import Collectives
 from actormpi.api.group import Group, integers
 from actormpi.api.one_sided import OneSided
 from actormpi.api.waiting import settled
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, name_ranks
 from actormpi.base.operation import Operation
 from actormpi.base.outs import as_out
 from actormpi.services.windows import lifetime
@@ -36,9 +36,17 @@ class Window(OneSided):
     be awaited: a flush or the end of the epoch completes it.
     """
 
+    _blocks: dict[object, Block]  # Kept, because making one costs more than taking a lock.
+    _everyone: Group
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._blocks = {}
+        self._everyone = Group(member.channel.members)
+
     def shared_query(self, rank: SupportsIndex) -> Any:
         """Return the array of a rank on this host, in an allocated window. `free` ends it."""
-        self._check_usable()
+        self._member.check_usable()
         target: cython.long = self._target_of(rank)
         array = None if target < 0 else self._member.parts[target].array
         if array is None:
@@ -51,12 +59,12 @@ class Window(OneSided):
 
     def sync(self) -> None:
         """Order this rank's loads and stores in the window, and serve what has arrived."""
-        self._check_usable()
+        self._member.check_usable()
         self._member.sync()
 
     def fence(self) -> Coroutine[Any, Any, None]:
         """With all ranks: complete every operation so far, and open an epoch on every target."""
-        self._check_usable()
+        self._member.check_usable()
         return as_call(self._member.scope, self._member.open_all(), "fence")
 
     def lock(
@@ -68,21 +76,25 @@ class Window(OneSided):
                 f"exclusive must be True or False, not {exclusive!r}.", "ERR_LOCKTYPE"
             )
         rank: cython.long = self._target_of(target)
-        epoch: Locking = Locking.__new__(Locking)
-        epoch.exclusive = exclusive
-        return self._block(epoch, "lock", [] if rank < 0 else [rank])
+        if rank < 0:
+            return self._block(Locking, "lock", [], True)
+        key = 2 * rank + (1 if exclusive else 0)
+        block: Block | None = self._blocks.get(key)
+        if block is None:
+            block = self._blocks[key] = self._block(Locking, "lock", [rank], bool(exclusive))
+        return block
 
     def lock_all(self) -> AbstractAsyncContextManager[None]:
         """Hold a shared lock on every rank for an `async with` block. It is not collective."""
-        return self._block(Locking.__new__(Locking), "lock_all", list(range(self.size)))
+        return self._group_block(Locking, "lock_all", self._everyone)
 
     def access(self, group: Iterable[int]) -> AbstractAsyncContextManager[None]:
         """Use the windows of `group` in an `async with` block, once each has entered `expose`."""
-        return self._block(Access.__new__(Access), "access", self._ranks_of(group))
+        return self._group_block(Access, "access", group)
 
     def expose(self, group: Iterable[int]) -> AbstractAsyncContextManager[None]:
         """Let `group` use this rank's window. The block ends when each has left `access`."""
-        return self._block(Exposure.__new__(Exposure), "expose", self._ranks_of(group))
+        return self._group_block(Exposure, "expose", group)
 
     def flush(self, target: SupportsIndex | None = None) -> Coroutine[Any, Any, None]:
         """Under a lock: complete the operations so far, on one target or all, at both ends."""
@@ -94,7 +106,7 @@ class Window(OneSided):
 
     def free(self) -> Coroutine[Any, Any, None]:
         """With all ranks: end the window, once all have finished with it. `local` stays valid."""
-        self._check_usable()
+        self._member.check_usable()
         return as_call(self._member.scope, lifetime.free(self._member), "free")
 
     def get_info(self) -> dict[str, str]:
@@ -103,14 +115,14 @@ class Window(OneSided):
 
     def set_info(self, info: Mapping[str, object]) -> Coroutine[Any, Any, None]:
         """With all ranks: change the keys that `info` names, for later operations."""
-        self._check_usable()
+        self._member.check_usable()
         return as_call(self._member.scope, lifetime.set_info(self._member, info), "set_info")
 
     def __repr__(self) -> str:
         return f"<Window: rank {self.rank} of {self.size}, {self._dtype} {self.local.shape}>"
 
-    def _flush(self, call: str, target: object, local: cython.bint) -> Any:
-        self._check_usable()
+    def _flush(self, call: str, target: object, local: cython.bint) -> Coroutine[Any, Any, None]:
+        self._member.check_usable()
         rank: cython.long = -1 if target is None else self._target_of(target)
         nobody: cython.bint = rank < 0 and target is not None
         flush: Operation = DONE if nobody else self._member.flush(rank, local, call)
@@ -127,28 +139,42 @@ class Window(OneSided):
         ranks = [self._target_of(rank) for rank in integers(group, "group", "ERR_GROUP")]
         return sorted(set(ranks) - {-1})
 
-    def _block(self, epoch: Epoch, call: str, ranks: list[Any]) -> Any:
-        epoch.member = self._member
-        epoch.call = call
-        epoch.ranks = ranks
-        block: _Block = _Block.__new__(_Block)
-        block.window = self
-        block.epoch = epoch
+    def _group_block(self, kind: Any, call: str, group: Any) -> Block:
+        """Return the block of the last such call, if that named the same ranks."""
+        block: Block | None = self._blocks.get(call)
+        if block is not None and type(group) is Group and group is block.group:
+            return block
+        ranks: list[Any] = self._ranks_of(group)
+        if block is None or block.epoch.ranks != ranks:
+            block = self._blocks[call] = self._block(kind, call, ranks, False)
+        block.group = group
+        return block
+
+    def _block(self, kind: Any, call: str, ranks: list[Any], exclusive: cython.bint) -> Block:
+        block: Block = Block.__new__(Block)
+        block.epoch = kind()
+        block.epoch.member = self._member
+        block.epoch.call = call
+        block.epoch.ranks = ranks
+        block.epoch.exclusive = exclusive
         return block
 
 
-@cython.cclass
-class _Block:
-    """An epoch, as the subject of `async with`."""
+class Block:
+    """An epoch, as the subject of `async with`. It can be entered again once it has been left."""
 
-    window: Window
     epoch: Epoch
+    group: object
 
     def __aenter__(self) -> Any:
-        self.window._check_usable()
         epoch: Epoch = self.epoch
+        epoch.member.check_usable()
         if epoch.live:
-            raise epoch.member.out_of_turn(f"enter this {epoch.call}()", "it is inside it already")
+            raise epoch.member.out_of_turn(
+                f"enter {epoch.call}() of {name_ranks(epoch.ranks)}",
+                "it is inside that already. Tasks of one rank must share the epoch, or take turns "
+                "with an asyncio.Lock",
+            )
         if epoch.finished:
             epoch = self.epoch = epoch.again()
         epoch.open()
@@ -201,7 +227,9 @@ def _lent(array: Any) -> Any:
     return memory
 
 
-def _make(comm: Collectives, call: str, memory: Callable[[], Any], info: Any) -> Any:
+def _make(
+    comm: Collectives, call: str, memory: Callable[[], Any], info: Any
+) -> Coroutine[Any, Any, Any]:
     comm._check_usable()
     scope = comm._scope
     if Window not in scope.services:

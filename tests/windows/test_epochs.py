@@ -194,7 +194,7 @@ async def test_free_waits_for_a_passive_origin(comm, make):
 
 
 @rule(2)
-async def test_a_fence_never_passes_for_a_free(comm, make):
+async def test_a_fence_never_passes_for_another_collective(comm, make):
     win = await make(comm, 1)
     with pytest.raises(mpi.CollectiveMismatchError):
         await (win.fence() if comm.rank else win.set_info({}))

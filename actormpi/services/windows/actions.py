@@ -6,6 +6,7 @@ whatever its target could not carry out.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import cython
@@ -83,8 +84,12 @@ def _window_op(code: int, fetches: bool) -> Op:
     return op
 
 
+def _locate(op: Op, a: Any, b: Any, out: Any) -> None:
+    op.combine(a, b, out)
+
+
 def _kernel(op: Op, dtype: Any) -> Kernel:
     fields = [dtype[name] for name in dtype.names or ()]
     if op in (MINLOC, MAXLOC) and len(fields) == 2 and all(f.kind in "iuf" for f in fields):
-        return Kernel(dtype, cython.cast(object, op).combine, False)
+        return Kernel(dtype, partial(_locate, op), False)
     return op.kernel(dtype)

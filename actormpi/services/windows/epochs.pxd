@@ -1,35 +1,35 @@
 cimport cython
 
-from actormpi.actor.receive cimport Receive
-from actormpi.base.native cimport fence
 from actormpi.base.operation cimport DONE, Operation
-from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.windows.completion cimport Completion, flush_lanes, is_quiet
+from actormpi.services.windows.flush cimport Flush, flush_lanes, is_quiet
 from actormpi.services.windows.lanes cimport Lane
 from actormpi.services.windows.member cimport LOCKED, OPENING, SHUT, STARTED, Member
+from actormpi.services.windows.signals cimport COMPLETE, POST
 
-cdef class Epoch(Completion):
+cdef class Epoch(Operation):
     cdef Member member
+    cdef str call
     cdef list ranks
-    cdef list[Lane] lanes
     cdef bint exclusive
+    cdef list[Lane] lanes
     cdef bint live
+    cdef bint reusable
+    cdef Py_ssize_t asked
+    cdef Operation awaiting
 
     cdef int open(self) except -1
+    cdef Operation next_wait(self)
+    cdef int withdraw(self) except -1
     cdef Operation close(self)
     cpdef int leave(self) except -1
     cdef Epoch again(self)
-    cdef int withdraw(self) except -1
     cdef int _take_lanes(self) except -1
     cdef int _mark(self, int epoch) except -1
     cdef Operation _drain(self, str call)
-    cdef int _signal(self, long tag) except -1
-    cdef Operation _expect(self, long rank, long tag)
 
 @cython.final
 cdef class Locking(Epoch):
-    cdef Py_ssize_t asked
-    cdef Operation awaiting
+    pass
 
 @cython.final
 cdef class Access(Epoch):

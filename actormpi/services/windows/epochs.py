@@ -11,35 +11,41 @@ from collections.abc import Iterable
 
 import cython
 
-from actormpi.actor.receive import Receive
 from actormpi.base.operation import Operation
-from actormpi.base.payload import Payload
-from actormpi.services.windows.completion import Completion
+from actormpi.services.windows.flush import Flush
 from actormpi.services.windows.lanes import Lane
 from actormpi.services.windows.member import Member
 
 if not cython.compiled:
-    from actormpi.base.native import fence
     from actormpi.base.operation import DONE
-    from actormpi.base.payload import of_bytes
-    from actormpi.services.windows.completion import flush_lanes, is_quiet
+    from actormpi.services.windows.flush import flush_lanes, is_quiet
     from actormpi.services.windows.member import LOCKED, OPENING, SHUT, STARTED
-
-# The tags of the signals.
-POST = cython.declare(cython.long, 0)
-COMPLETE = cython.declare(cython.long, 1)
-_EMPTY = cython.declare(Payload, of_bytes(b""))
+    from actormpi.services.windows.signals import COMPLETE, POST
 
 
-class Epoch(Completion):
+class Epoch(Operation):
     member: Member
+    call: str
     ranks: list[int]
-    lanes: list[Lane]
     exclusive: cython.bint
+    lanes: list[Lane]
     live: cython.bint  # It is open or opening.
+    reusable: cython.bint  # It has opened and closed, and nothing will call on it any more.
+    asked: cython.Py_ssize_t  # How many of its waits have begun.
+    awaiting: Operation | None
+
+    # What a kind of epoch implements.
 
     def open(self) -> cython.int:
         """Start opening, or raise if the epoch is out of turn."""
+        return 0
+
+    def next_wait(self) -> Operation | None:
+        """Start the opening's next step. With none left, the epoch is open."""
+        return None
+
+    def withdraw(self) -> cython.int:
+        """Undo the opening, as far as it has come."""
         return 0
 
     def close(self) -> Operation:
@@ -49,8 +55,14 @@ class Epoch(Completion):
         """Let the targets go, now that this epoch's operations are complete."""
         return 0
 
+    # What they share.
+
     def again(self) -> Epoch:
-        """Return a fresh epoch like this one."""
+        """Return an epoch like this one that has yet to open."""
+        if self.reusable:
+            self.reusable = self.finished = False
+            self.asked = 0
+            return self
         epoch: Epoch = type(self)()
         epoch.member = self.member
         epoch.call = self.call
@@ -58,9 +70,21 @@ class Epoch(Completion):
         epoch.exclusive = self.exclusive
         return epoch
 
-    def withdraw(self) -> cython.int:
-        """Undo the opening, as far as it has come."""
-        return 0
+    def step(self) -> object:
+        while not self.finished:
+            wait: Operation | None = self.awaiting
+            if wait is not None and not wait.finished:
+                return wait.listen(self)
+            if wait is not None and wait.error is not None and type(wait) is not Flush:
+                self.withdraw()
+                return self.fail(wait.error)
+            self.awaiting = self.next_wait()
+            if self.awaiting is None:
+                self.finish()
+        return None
+
+    def notify(self, operation: Operation) -> cython.int:
+        return self.member.scope.node.schedule(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         self.fail(CancelledError())
@@ -68,12 +92,19 @@ class Epoch(Completion):
             self.withdraw()
         return True
 
+    def describe(self) -> str:
+        return self.call if self.awaiting is None else self.awaiting.describe()
+
+    def needs(self) -> Iterable[int]:
+        return () if self.awaiting is None else self.awaiting.needs()
+
     def _take_lanes(self) -> cython.int:
         member: Member = self.member
         if member.unfenced:
             why = "operations since the last fence are still open. Call fence() first"
             raise member.out_of_turn(self.call, why)
-        self.lanes = [member.lane(rank) for rank in self.ranks]
+        if not self.lanes:
+            self.lanes = [member.lane(rank) for rank in self.ranks]
         for lane in self.lanes:
             if lane.epoch != SHUT:
                 raise member.out_of_turn(
@@ -95,39 +126,16 @@ class Epoch(Completion):
         self._mark(SHUT)
         if is_quiet(self.lanes):
             self.leave()
+            self.reusable = True
             return DONE
         flush: Operation = flush_lanes(self.lanes, call, False, self.leave)
         for lane in self.lanes:
             lane.release = flush
         return flush
 
-    def _signal(self, tag: cython.long) -> cython.int:
-        """A rank that cannot be told is gone, which the wait for it raises."""
-        for rank in self.ranks:
-            self.member.actor.send(self.member.signals, rank, tag, _EMPTY)
-        return 0
-
-    def _expect(self, rank: cython.long, tag: cython.long) -> Operation:
-        signal: Receive = _Signal.__new__(_Signal)
-        signal.expect(self.member.signals, rank, tag)
-        signal.payload = _EMPTY
-        return self.member.actor.post(signal)
-
-
-@cython.cclass
-class _Signal(Receive):
-    def describe(self) -> str:
-        rank = self.channel.local_rank(self.source)
-        if self.tag == POST:
-            return f"access, which waits for rank {rank} to enter expose()"
-        return f"expose, which waits for rank {rank} to leave access()"
-
 
 class Locking(Epoch):
     """Takes its locks in rank order, so that two of them cannot wait for each other."""
-
-    asked: cython.Py_ssize_t
-    awaiting: Operation | None  # The latest claim.
 
     def open(self) -> cython.int:
         member: Member = self.member
@@ -138,27 +146,16 @@ class Locking(Epoch):
         self.step()
         return 0
 
-    def step(self) -> object:
-        while not self.finished:
-            claim: Operation | None = self.awaiting
-            if claim is not None and not claim.finished:
-                return claim.listen(self)
-            if claim is not None and claim.error is not None:
-                self.withdraw()
-                return self.fail(claim.error)
-            if self.asked == len(self.lanes):
-                self._mark(LOCKED)
-                return self.finish()
-            lane: Lane = self.lanes[self.asked]
-            if lane.release is not None and not lane.release.finished:
-                return lane.release.listen(self)
-            lane.release = None
-            self.asked += 1
-            self.awaiting = self.member.locks.acquire(lane, self.exclusive)
-        return None
-
-    def notify(self, operation: Operation) -> cython.int:
-        return self.member.scope.node.schedule(self)
+    def next_wait(self) -> Operation | None:
+        if self.asked == len(self.lanes):
+            self._mark(LOCKED)
+            return None
+        lane: Lane = self.lanes[self.asked]
+        if lane.release is not None and not lane.release.finished:
+            return lane.release
+        lane.release = None
+        self.asked += 1
+        return self.member.locks.acquire(lane, self.exclusive)
 
     def withdraw(self) -> cython.int:
         self.live = False
@@ -176,15 +173,6 @@ class Locking(Epoch):
             self.member.locks.release(self.lanes[index])
         return 0
 
-    def describe(self) -> str:
-        waits = self.awaiting is not None and not self.awaiting.finished
-        return self.awaiting.describe() if waits else self.call  # type: ignore[union-attr]
-
-    def needs(self) -> Iterable[int]:
-        if self.awaiting is not None and not self.awaiting.finished:
-            return self.awaiting.needs()
-        return () if self.asked == len(self.lanes) else self.lanes[self.asked].needs()
-
 
 class Access(Epoch):
     """MPI's start and complete. A post that a cancelled opening has seen serves the next."""
@@ -195,33 +183,30 @@ class Access(Epoch):
             member.refuse_open_epochs("enter access()")
         self._take_lanes()
         member.starting = True
-        for rank in self.ranks:
-            post: Operation | None = member.posts.get(rank)
-            if post is None or post.error is not None:
-                member.posts[rank] = self._expect(rank, POST)
-        self.hasty = True
-        self.cover(self.call, [member.posts[rank] for rank in self.ranks])
+        member.signals.anticipate(POST, self.ranks, 1)
+        self.step()
         return 0
 
-    def conclude(self, error: object) -> cython.int:
-        if error is None:
+    def next_wait(self) -> Operation | None:
+        if self.asked:
             self._mark(STARTED)
-        else:
-            self.withdraw()
-        return Completion.conclude(self, error)
+            return None
+        self.asked = 1
+        return self.member.signals.watch(POST, self.ranks)
 
     def withdraw(self) -> cython.int:
+        if self.awaiting is not None:
+            self.awaiting.abandon(True)
+        self.member.signals.anticipate(POST, self.ranks, -1)
         self.live = self.member.starting = False
         return self._mark(SHUT)
 
     def close(self) -> Operation:
         self.member.starting = False
-        for rank in self.ranks:
-            del self.member.posts[rank]
         return self._drain("end of access")
 
     def leave(self) -> cython.int:
-        return self._signal(COMPLETE)
+        return self.member.signals.send(COMPLETE, self.ranks)
 
 
 class Exposure(Epoch):
@@ -234,19 +219,15 @@ class Exposure(Epoch):
             raise member.out_of_turn(self.call, f"its window is {what} already")
         self.live = member.exposed = True
         member.locks.expose(True)
-        fence()
-        self._signal(POST)
+        member.signals.anticipate(COMPLETE, self.ranks, 1)
+        member.signals.send(POST, self.ranks)
         return self.finish()
 
     def withdraw(self) -> cython.int:
-        self.close()
-        return 0
+        self.live = self.member.exposed = False
+        return self.member.locks.expose(False)
 
     def close(self) -> Operation:
-        member: Member = self.member
-        self.live = member.exposed = False
-        member.locks.expose(False)
-        signals = [self._expect(rank, COMPLETE) for rank in self.ranks]
-        wait: Completion = Completion.__new__(Completion)
-        wait.hasty = True
-        return wait.cover("expose", signals)
+        self.withdraw()
+        self.reusable = True
+        return self.member.signals.watch(COMPLETE, self.ranks)

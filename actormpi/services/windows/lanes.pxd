@@ -26,6 +26,7 @@ cdef class Lane(Operation):
     cdef Channel channel
     cdef readonly long target
     cdef readonly Region region
+    cdef size_t control
     cdef Py_ssize_t count
     cdef Py_ssize_t itemsize
     cdef int epoch

@@ -70,6 +70,7 @@ class Lane(Operation):
     channel: Channel
     target: cython.long
     region: Region | None  # If the target's memory is mapped here.
+    control: cython.size_t  # The address of its control memory, if that is.
     count: cython.Py_ssize_t  # Of the target's elements.
     itemsize: cython.Py_ssize_t
     epoch: cython.int  # See `member`.

@@ -4,6 +4,7 @@ Invariant: a rank keeps its window's memory, and serves it, until every other me
 freed the window, closed or died. A window that is never freed lasts until close.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,9 +23,9 @@ from actormpi.services.collectives.collective import Collective, begin
 from actormpi.services.collectives.exchange import allgather
 from actormpi.services.collectives.kinds import kind_of
 from actormpi.services.collectives.team import Team
-from actormpi.services.windows.locks import control_size
 from actormpi.services.windows.member import Member, Part
 from actormpi.services.windows.ordering import Policy
+from actormpi.services.windows.signals import control_size
 from actormpi.transport.arena import alloc_array, open_shared, share
 
 Info = Mapping[str, object] | None
@@ -33,10 +34,11 @@ Info = Mapping[str, object] | None
 class Card(NamedTuple):
     """What a rank tells the others of its part."""
 
-    contexts: tuple[int, int]
+    context: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    handles: Any  # Of the array and the control memory, if peers on its host can map them.
+    control: Any  # Handles, by which peers on its host map the memory.
+    array: Any
 
 
 class Windows:
@@ -62,7 +64,7 @@ class Windows:
                     channel.revoked = True
                 member.actor.node.disturb()
             if member.scope.index in member.actor.scopes:
-                member.locks.review()
+                member.review()
 
 
 def windows_of(actor: Actor) -> Windows:
@@ -102,13 +104,11 @@ class Creation(Routine):
                 f"a window cannot hold the dtype {self.array.dtype}. Use one of a fixed size, "
                 "without Python objects."
             )
-        allocate = alloc_array if self.shared else np.zeros
-        self.control = allocate(control_size(self.parent.size), np.uint8)
+        self.control = alloc_array(control_size(self.parent.size), np.uint8)
         routes = self.actor.node.routes
         links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
-        shared = [share(array, links) for array in (self.array, self.control) if self.shared]
-        contexts = self.actor.new_context(), self.actor.new_context()
-        card = Card(contexts, self.array.dtype, self.array.shape, shared)
+        handles = share(self.control, links), share(self.array, links) if self.shared else None
+        card = Card(self.actor.new_context(), self.array.dtype, self.array.shape, *handles)
         return allgather(collective, card, None)
 
     async def _assemble(self, gathering: Operation, wrap: Callable[[Member], object]) -> object:
@@ -120,27 +120,29 @@ class Creation(Routine):
                     f"{rank}. Give every rank the same dtype; the shapes may differ."
                 )
         parts = [self._part(rank, card) for rank, card in enumerate(cards)]
-        member = self.member = Member(
-            self.actor, self.parent, cards[0].contexts, parts, self.policy
-        )
+        member = self.member = Member(self.actor, self.parent, cards[0].context, parts, self.policy)
         windows_of(self.actor).add(member, self.parent)
         # No rank may be sent a control message before it knows the window.
         await begin(member.team, kind_of(self.call), barrier, None, None)
         return wrap(member)
 
     def _part(self, rank: int, card: Card) -> Part:
-        size, world_rank = int(np.prod(card.shape)), self.parent.world_rank(rank)
+        size, world_rank = math.prod(card.shape), self.parent.world_rank(rank)
         if rank == self.parent.rank:
             return Part(size, self.array, self.control)
         if not self._is_near(world_rank):
             return Part(size)
         link = self.actor.node.routes[world_rank]
-        memory, control = (open_shared(link, handle) for handle in card.handles)
-        return Part(size, np.ndarray(card.shape, card.dtype, memory), control)
+        control = open_shared(link, card.control)
+        if not self.shared:
+            return Part(size, None, control)
+        return Part(
+            size, np.ndarray(card.shape, card.dtype, open_shared(link, card.array)), control
+        )
 
     def _is_near(self, world_rank: int) -> bool:
         hosts = self.actor.node.hosts
-        return self.shared and hosts[world_rank] == hosts[self.actor.rank]
+        return hosts[world_rank] == hosts[self.actor.rank]
 
     def abandon(self, plain: bool) -> bool:
         """The window goes on, for the other ranks, on a copy of the caller's array."""
@@ -171,14 +173,14 @@ def set_info(member: Member, info: Info) -> Operation:
     def apply() -> None:
         member.set_policy(policies[0])
 
-    return member.meet("set_info", kind_of("set_info"), check, None, apply)
+    return member.meet("set_info", kind_of("set_info"), check, apply)
 
 
 def free(member: Member) -> Operation:
     member.refuse_open_epochs("free its window")
     member.freed = True
     remove = partial(windows_of(member.actor).remove, member)
-    return member.meet("free", kind_of("free"), barrier, None, remove)
+    return member.meet("free", kind_of("free"), barrier, remove)
 
 
 class Vigil(Operation):
@@ -227,4 +229,5 @@ _route("window origin", Member.serve)
 _route("window lock", lambda member, *values: member.locks.hear_lock(*values))
 _route("window unlock", lambda member, origin: member.locks.hear_unlock(origin))
 _route("window answer", lambda member, *values: member.locks.hear_answer(*values))
-_route("window wake", lambda member, sender: member.locks.review())
+_route("window wake", lambda member, sender: member.review())
+_route("window signal", lambda member, *values: member.signals.hear(*values))

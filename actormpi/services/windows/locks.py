@@ -43,8 +43,8 @@ PROXIED = cython.declare(cython.size_t, 4)
 CHOOSING = cython.declare(cython.size_t, 8)  # It is drawing a ticket, which may be any.
 
 
-def control_size(ranks: int) -> int:
-    """Return the bytes of control memory that each rank of a window needs."""
+def table_end(ranks: int) -> int:
+    """Return the offset in the control memory at which the table ends."""
     return WORDS + 8 * ranks
 
 
@@ -109,7 +109,7 @@ class Locks:
     def acquire(self, lane: Lane, exclusive: cython.bint) -> Operation:
         """Ask for the lock of the lane's target. However that ends, `release` must follow."""
         rank: cython.long = self.channel.rank
-        table: cython.size_t = 0 if lane.region is None else lane.region.latches
+        table: cython.size_t = lane.control
         lane.claimed = True
         if table:
             self._enter(table, lane.target, rank, exclusive)
@@ -130,8 +130,8 @@ class Locks:
         lane.claimed = False
         if self.claims and (claim := self.claims.pop((lane.target, self.channel.rank), None)):
             claim.fail(CancelledError())
-        if lane.region is not None:
-            return self._leave(lane.region.latches, lane.target, self.channel.rank)
+        if lane.control:
+            return self._leave(lane.control, lane.target, self.channel.rank)
         self._tell(lane.target, "window unlock")
         return 0
 

@@ -27,12 +27,14 @@ from actormpi.services.windows.ordering import Policy
 from actormpi.services.windows.region import Region
 from actormpi.services.windows.remote import RemoteLane
 from actormpi.services.windows.server import Server
+from actormpi.services.windows.signals import Signals
 
 if not cython.compiled:
+    from actormpi.base.arrays import array_address
     from actormpi.base.native import fence
     from actormpi.base.operation import DONE
     from actormpi.services.collectives.collective import begin
-    from actormpi.services.windows.completion import flush_lanes, is_quiet
+    from actormpi.services.windows.flush import flush_lanes, is_quiet
 
 SHUT, OPENING, LOCKED, STARTED = range(4)  # A lane's epoch, other than between fences.
 FENCE = cython.declare(cython.int, kind_of("fence"))
@@ -41,7 +43,7 @@ _NEVER = cython.declare(Operation, Operation())
 
 
 class Part(NamedTuple):
-    """One rank's memory. The arrays are None unless it is mapped here."""
+    """One rank's memory. An array is None unless it is mapped here."""
 
     size: int
     array: Any = None
@@ -52,7 +54,7 @@ class Member:
     actor: Actor
     scope: Scope
     channel: Channel  # For orders and replies. A rank that is closing still serves it.
-    signals: Channel  # For the messages of `access` and `expose`.
+    signals: Signals
     team: Team
     region: Region
     actions: Actions
@@ -60,7 +62,6 @@ class Member:
     parts: list[Part]  # By rank,
     lanes: list[Lane | None]  # as are these, which are made on first use.
     busy: dict[Lane, None]
-    posts: dict[int, Operation]  # By target: the receive of its next `expose`.
     served: set[int]
     meeting: Operation | None  # The latest collective.
     fenced: cython.bint  # Every target is open, since a fence.
@@ -71,15 +72,15 @@ class Member:
     freed: cython.bint
 
     def __init__(
-        self, actor: Actor, parent: Channel, contexts: Any, parts: list[Part], policy: Policy
+        self, actor: Actor, parent: Channel, context: int, parts: list[Part], policy: Policy
     ) -> None:
         scope, members, rank = parent.scope, parent.members, parent.rank
         self.actor = actor
         self.scope = scope
-        self.channel = Channel(scope, contexts[0], members, rank, "window")
+        self.channel = Channel(scope, context, members, rank, "window")
         self.channel.lingers = True
-        self.signals = Channel(scope, contexts[1], members, rank, "window")
-        collectives = Channel(scope, contexts[1] + 1, members, rank, "collectives")
+        collectives = Channel(scope, context + 1, members, rank, "collectives")
+        self.signals = Signals(actor, collectives, [part.control for part in parts])
         self.team = Team(actor, collectives, actor.settings)
         self.region = Region(parts[rank].array, parts[rank].control, rank)
         self.actions = Actions(parts[rank].array.dtype, policy)
@@ -87,16 +88,23 @@ class Member:
         self.parts = parts
         self.lanes = [None] * len(parts)
         self.busy = {}
-        self.posts = {}
         self.served = set()
 
     def channels(self) -> tuple[Channel, ...]:
-        return self.channel, self.signals, self.team.channel
+        return self.channel, self.team.channel
+
+    def check_usable(self) -> cython.int:
+        if self.freed or self.scope.closed:
+            why = "its session has closed" if self.scope.closed else "it has been freed"
+            raise MPIError(f"this window cannot be used: {why}.", "ERR_WIN")
+        return self.scope.node.check_thread()
 
     def lane(self, target: cython.long) -> Lane:
         lane: Lane | None = self.lanes[target]
-        if lane is not None:
-            return lane
+        return self._make_lane(target) if lane is None else lane
+
+    def _make_lane(self, target: cython.long) -> Lane:
+        lane: Lane
         size, array, control = self.parts[target]
         if target == self.channel.rank:
             lane = DirectLane(self.channel, target, self.region, self.busy)
@@ -106,6 +114,7 @@ class Member:
         else:
             itemsize = self.region.itemsize
             lane = RemoteLane(self.actor, self.channel, target, size, itemsize, self.busy)
+        lane.control = 0 if control is None else array_address(control)
         self.lanes[target] = lane
         return lane
 
@@ -144,8 +153,8 @@ class Member:
                 call if lane is None else f"{call} rank {target}",
                 "it does not hold the lock. Call this inside `async with` lock() or lock_all()",
             )
+        fence()
         if not self.busy and not self.channel.troubled():
-            fence()
             return DONE
         lanes: list[Any] = [lane] if lane is not None else self._locked_lanes()
         return DONE if is_quiet(lanes) else flush_lanes(lanes, call, local, None)
@@ -160,20 +169,25 @@ class Member:
         self.refuse_open_epochs("fence")
         self.fenced = True
         self.unfenced = False
-        return self.meet("fence", FENCE, _BARRIER, None, None)
+        return self.meet("fence", FENCE, _BARRIER, None)
 
-    def meet(self, call: str, kind: cython.int, algorithm: Any, data: Any, then: Any) -> Operation:
-        """Flush, and then run a collective. If all goes well, call `then` at the end."""
+    def meet(self, call: str, kind: cython.int, algorithm: Any, then: Any) -> Operation:
+        """Flush, and meet all ranks. If all goes well, call `then` at the end."""
         if not self.busy and then is None and (self.meeting is None or self.meeting.finished):
-            fence()
-            self.meeting = begin(self.team, kind, algorithm, data, None, -1, None)
+            self.meeting = self._gather(kind, algorithm)
             return self.meeting
         meeting: Meeting = Meeting.__new__(Meeting)
+        meeting.member = self
         meeting.call = call
         meeting.flush = flush_lanes(list(self.busy), call, False, None)
-        steps = [self.meeting or DONE, meeting.flush]
-        self.meeting = meeting
-        return meeting.start(self.scope, _meet(steps, (self.team, kind, algorithm, data), then))
+        previous, self.meeting = self.meeting, meeting
+        return meeting.start(self.scope, meeting.run(previous, kind, algorithm, then))
+
+    def _gather(self, kind: cython.int, algorithm: Any) -> Operation:
+        if self.signals.hall:
+            return self.signals.arrive(kind)
+        fence()
+        return begin(self.team, kind, algorithm, None, None, -1, None)
 
     def refuse_open_epochs(self, call: str) -> cython.int:
         if self.passive or self.starting or self.exposed:
@@ -192,6 +206,11 @@ class Member:
             self.served.add(origin)
             Server(self.actor, self.channel, origin, self.region, self.actions)
 
+    def review(self) -> None:
+        """Look again at every wait that sleeps."""
+        self.locks.review()
+        self.signals.review()
+
     def drop_locks(self) -> None:
         for lane in self.lanes:
             if lane is not None:
@@ -200,17 +219,19 @@ class Member:
     def dismantle(self) -> None:
         """Let go of everything, once no rank can use this one's memory any more."""
         self.freed = True
-        channels = self.channels()
         receives: list[Any] = self.actor.inbox.posted.entries()
         for receive in receives:
-            if receive.channel in channels[:2]:
+            if receive.channel is self.channel:
                 receive.cancel()
-        for channel in channels:
+        for channel in self.channels():
             channel.free()
         self.region.adopt(self.region.control)
+        self.signals.stop()
+        lane: Lane | None
+        for lane in self.lanes:
+            if lane is not None:
+                lane.region = None
         self.parts = []
-        self.lanes = []
-        self.posts = {}
 
     def _locked_lanes(self) -> list[Any]:
         locked = []
@@ -222,25 +243,38 @@ class Member:
 
 
 class Meeting(Routine):
+    member: Member
     flush: Operation
     call: str
+
+    async def run(
+        self,
+        previous: Operation | None,
+        kind: cython.int,
+        algorithm: Any,
+        then: Callable[[], object] | None,
+    ) -> None:
+        """The ranks meet even after an error here, because the others wait for this one."""
+        step: Operation | None
+        for step in (previous, self.flush):
+            if step is not None and not step.finished:
+                try:
+                    await step
+                except MPIError:
+                    continue
+        step = self.member._gather(kind, algorithm)
+        if not step.finished or step.error is not None:
+            await step
+        if then is not None:
+            # Counters carry no error, and must not be freed while a rank may still read them.
+            if self.member.signals.hall:
+                await begin(self.member.team, kind, algorithm, None, None, -1, None)
+            then()
+        if self.flush.error is not None:
+            raise self.flush.error
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         return self.flush.abandon(plain)
 
     def describe(self) -> str:
-        return self.call
-
-
-async def _meet(steps: list[Operation], collective: Any, then: Callable[[], object] | None) -> None:
-    """The collective starts even after an error, because other ranks wait for it."""
-    for step in steps:
-        try:
-            await step
-        except MPIError:
-            continue
-    team, kind, algorithm, data = collective
-    await begin(team, kind, algorithm, data, None, -1, None)
-    if then is not None:
-        then()
-    await steps[-1]
+        return f"{self.call}() on a window"

@@ -2,7 +2,7 @@ cimport cython
 
 from actormpi.base.arrays cimport array_address, is_contiguous
 from actormpi.base.native cimport compare_swap, copy, load, relinquish, store
-from actormpi.services.windows.actions cimport ACCUMULATE, PUT, SWAP, Action
+from actormpi.services.windows.actions cimport ACCUMULATE, FETCH, PUT, SWAP, Action
 
 @cython.final
 cdef class Region:

@@ -18,11 +18,12 @@ from actormpi.services.windows.actions import Action
 if not cython.compiled:
     from actormpi.base.arrays import array_address, is_contiguous
     from actormpi.base.native import compare_swap, copy, load, relinquish, store
-    from actormpi.services.windows.actions import ACCUMULATE, PUT, SWAP
+    from actormpi.services.windows.actions import ACCUMULATE, FETCH, PUT, SWAP
 
 BLOCK = 64 << 10  # Bytes. Blocks take turns at the latches.
 LATCHES = cython.declare(cython.Py_ssize_t, 16)  # A cache line each, at the start of `control`.
 LATCH_BYTES = 64 * LATCHES
+GRAIN = cython.declare(cython.Py_ssize_t, 4096)
 SPINS = cython.declare(cython.int, 4096)  # Then the core is offered to the holder a few times.
 
 
@@ -36,7 +37,7 @@ def _word(address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
 
 class Region:
     array: Any
-    control: Any  # Bytes that hold the latches, and after them the lock table.
+    control: Any  # Bytes that hold the latches, and after them the lock table and the signals.
     address: cython.size_t  # 0 if the array is strided.
     latches: cython.size_t
     count: cython.Py_ssize_t
@@ -115,6 +116,13 @@ class Region:
         result: cython.size_t,
     ) -> cython.int:
         nbytes: cython.Py_ssize_t = count * self.itemsize
+        if action.verb == FETCH and action.writes and nbytes > 2 * GRAIN:
+            # In halves, so that the update finds in the nearest cache what was just fetched.
+            half: cython.Py_ssize_t = count >> 1
+            at: cython.Py_ssize_t = half * self.itemsize
+            if half:
+                self._change(action, target, half, source, result)
+                return self._change(action, target + at, count - half, source + at, result + at)
         if action.fetches:
             copy(result, target, nbytes)
         if action.verb == SWAP:

@@ -5,20 +5,15 @@ from actormpi.base.operation cimport Operation
 from actormpi.services.windows.lanes cimport Lane, Transfer
 from actormpi.services.windows.records cimport Batch
 
-cdef class Completion(Operation):
-    cdef str call
-    cdef list[Operation] operations
-    cdef Py_ssize_t missing
-    cdef bint hasty
-
-    cdef Operation cover(self, str call, list operations)
-    cdef int conclude(self, object error) except -1
-    cdef object first_error(self)
-
 @cython.final
-cdef class Flush(Completion):
+cdef class Flush(Operation):
+    cdef str call
     cdef list[Lane] lanes
+    cdef list[Operation] entries
+    cdef Py_ssize_t missing
     cdef object then
+
+    cdef int _conclude(self) except -1
 
 cdef bint is_quiet(list lanes) except -1
 cdef Flush flush_lanes(list lanes, str call, bint local, object then)

@@ -1,0 +1,49 @@
+cimport cython
+
+from actormpi.actor.actor cimport Actor
+from actormpi.actor.channel cimport Channel
+from actormpi.actor.node cimport Node
+from actormpi.base.arrays cimport array_address
+from actormpi.base.native cimport add, load, store, swap
+from actormpi.base.operation cimport DONE, Operation
+
+cdef int POST, COMPLETE, ARRIVAL
+
+cdef class Signals
+
+@cython.final
+cdef class Watch(Operation):
+    cdef Signals signals
+    cdef int kind
+    cdef list ranks
+    cdef Py_ssize_t passed
+    cdef int polls
+
+    cdef bint look(self) except -1
+
+@cython.final
+cdef class Signals:
+    cdef Actor actor
+    cdef Channel channel
+    cdef list controls
+    cdef list areas
+    cdef size_t home
+    cdef size_t hall
+    cdef size_t span
+    cdef object counts
+    cdef size_t expected
+    cdef size_t arrival
+    cdef list everyone
+    cdef bint polling
+    cdef dict asleep
+
+    cdef int send(self, int kind, list ranks) except -1
+    cdef int anticipate(self, int kind, list ranks, long change) except -1
+    cdef Operation watch(self, int kind, list ranks)
+    cdef Operation arrive(self, int call)
+    cdef bint has(self, int kind, long rank) noexcept
+    cdef Py_ssize_t count_passed(self, int kind, list ranks, Py_ssize_t passed) except -1
+    cdef object mismatch(self)
+    cdef int sleep(self, Watch watch) except -1
+    cpdef int review(self) except -1
+    cdef int _wake(self, long rank) except -1
