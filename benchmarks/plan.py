@@ -70,6 +70,7 @@ NETWORK = [
     ]
 ] + [
     Row("histogram", 5000, "count", TCP, goal=2, against="ours_strict"),
+    Row("histogram_chunks", 100, "count", TCP, goal=2, against="ours_strict"),
     Row("fetch_behind_bulk", 16 * MIB, layout=TCP, goal=2, against="ours_strict", measure="value"),
 ]
 

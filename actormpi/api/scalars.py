@@ -11,7 +11,9 @@ import numpy as np
 from actormpi.base.errors import ArgumentTypeError
 
 if not cython.compiled:
-    from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
+    from cython.cimports.cpython.long import (  # type: ignore[import-untyped]
+        PyLong_AsLongAndOverflow,
+    )
 
     from actormpi.base.arrays import array_address
 
