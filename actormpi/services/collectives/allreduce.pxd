@@ -1,5 +1,5 @@
 from actormpi.base.operation cimport Operation
-from actormpi.services.collectives.collective cimport Collective
+from actormpi.services.collectives.collective cimport INLINE, Collective
 from actormpi.services.collectives.operands cimport operand, parts_of
 from actormpi.services.collectives.partial cimport ArrayPartial, Partial
 from actormpi.services.collectives.reduce cimport is_segmented

@@ -23,6 +23,7 @@ from actormpi.services.collectives.steps import across
 from actormpi.services.collectives.team import Plan, Team
 
 if not cython.compiled:
+    from actormpi.services.collectives.collective import INLINE
     from actormpi.services.collectives.operands import operand, parts_of
     from actormpi.services.collectives.reduce import is_segmented
     from actormpi.services.collectives.team import ALL_BY_TREE, ALL_IN_ORDER, DOUBLING, RING
@@ -64,7 +65,8 @@ def _plan_for(partial: Partial) -> Plan:
     collective: Collective = partial.collective
     if _goes_round(partial):
         return collective.team.plan(RING, 0)
-    if partial.portable:
+    bulky: cython.bint = partial.nbytes > INLINE and collective.team.layout().takes_turns
+    if partial.portable and not bulky:
         return collective.team.plan(DOUBLING, 0)
     return collective.team.plan(ALL_BY_TREE if partial.commutes else ALL_IN_ORDER, 0)
 

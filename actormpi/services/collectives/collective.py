@@ -35,6 +35,7 @@ if not cython.compiled:
     from actormpi.base.operation import DONE
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
+PATIENT = cython.declare(cython.Py_ssize_t, 256 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 
 
@@ -150,6 +151,8 @@ class Collective(Routine):
         """Start a send, which `drain` will wait for."""
         if self.verdict is not None:
             raise self.verdict
+        # Its receive is sure to come, so a large message should wait for it, not for spare memory.
+        synchronous |= payload.nbytes > PATIENT
         send: Operation = self.team.actor.send(
             self.channel, dest, self.tag, payload, synchronous, self.signature
         )

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from actormpi.services.collectives.trees import SHAPES, Links
 
-# Between hosts no rank sends more than two copies. Within a process, as on a crowded host,
-# every copy costs the same cores, and each further hop would only wait for its turn.
+# Between hosts no rank sends more than two copies. Within a process, as for light work on a
+# crowded host, each further hop would only wait for its turn on the same cores.
 _AUTOMATIC = ("binary", "in_order_binomial", "linear")
 
 
@@ -43,8 +43,11 @@ class Layout:
             for labels in (hosts, processes)
         )
 
-    def links(self, rank: int, root: int, shape: str, top: int = 0) -> Links:
-        """Return a rank's parent and children, nearest first, in the levels from `top` down."""
+    def links(self, rank: int, root: int, shape: str, top: int = 0, light: bool = False) -> Links:
+        """Return a rank's parent and children, nearest first, in the levels from `top` down.
+
+        `light` says that a child costs its parent little work.
+        """
         if shape == "ordered" and not self._in_runs:
             return SHAPES[shape](rank, self.size, root)
         children: list[int] = []
@@ -52,7 +55,7 @@ class Layout:
             outer, inner = self._labels[level : level + 2]
             positions, lowest = self._groups[level][outer[rank]]
             first = positions[inner[root]] if outer[root] == outer[rank] else 0
-            crowded = level == 1 and outer[rank] in self._crowded
+            crowded = light and level == 1 and outer[rank] in self._crowded
             tree = SHAPES[_AUTOMATIC[level + crowded] if shape == "auto" else shape]
             parent, below = tree(positions[inner[rank]], len(lowest), first)
             leaders = [lowest[position] for position in (parent, *below)]

@@ -73,7 +73,8 @@ class Team:
         self.watch = watch_of(actor)
         self.early = self.watch.early
         self.seed = _digest(settings)
-        size = SEGMENT if settings.segment_size is None else settings.segment_size
+        crowded: cython.bint = len(actor.node.crowded_hosts) > 0  # Each wait costs a turn there.
+        size = SEGMENT << crowded if settings.segment_size is None else settings.segment_size
         self.segment_size = size or sys.maxsize
         # Between two ranks nothing is forwarded, and the transport has a pipeline of its own.
         self.cuts = settings.segment_size is not None or channel.size > 2
@@ -82,7 +83,7 @@ class Team:
         self.synchronous = settings.synchronous_send
         self.any_order = settings.reduce_order == "arrival"
         if settings.allreduce_algorithm == "auto":
-            block = SEGMENT if actor.node.crowded_hosts else SMALLEST_BLOCK
+            block = SEGMENT if crowded else SMALLEST_BLOCK
             self.ring_from = block * channel.size
         else:
             self.ring_from = 1 if settings.allreduce_algorithm == "bandwidth" else sys.maxsize
@@ -124,12 +125,13 @@ class Team:
         shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
         if purpose in (IN_ORDER, ALL_IN_ORDER):
             shape = "ordered"
+        light = purpose in (BROADCAST, DOUBLING)
         takes_turns = self.layout().takes_turns
         algorithm = settings.allreduce_algorithm
         if purpose == DOUBLING and (algorithm == "tree" or (algorithm == "auto" and takes_turns)):
             purpose = ALL_BY_TREE
         top, leaders = self.layout().summit() if purpose in (DOUBLING, RING) else (0, [])
-        plan = Plan(*self.layout().links(rank, root, shape, top))
+        plan = Plan(*self.layout().links(rank, root, shape, top, light))
         if plan.parent < 0 and purpose == DOUBLING:
             plan.parent, paired, plan.peers = doubling(leaders, rank)
             plan.children += paired
