@@ -104,8 +104,14 @@ class Actor(Endpoint):
             callback()
         return 0
 
+    def stall(self) -> cython.int:
+        # With nothing posted, it waits for its sends. So, very likely, do those who offer.
+        if self.outbox.sends and not self.inbox.posted.count:
+            self.inbox.pull_offers(True)
+        return 0
+
     def tick(self) -> cython.int:
-        self.inbox.pull_offers()
+        self.inbox.pull_offers(False)
         for callback in tuple(self.on_tick):
             callback()
         return 0

@@ -10,6 +10,7 @@ from actormpi.base.frame cimport (
     ACCEPT, CREDIT, HEAD, OFFER, WHOLE, WITHDRAWN, Frame, new_frame,
 )
 from actormpi.base.native cimport now
+from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Link
 
@@ -23,6 +24,7 @@ cdef class Inbox:
     cdef readonly dict unfinished
     cdef readonly dict claimed
     cdef object offers
+    cdef bint flowing
     cdef readonly Py_ssize_t pool
     cdef readonly Py_ssize_t pooled
 
@@ -34,7 +36,7 @@ cdef class Inbox:
     cdef int retract(self, Frame frame) except -1
     cpdef int withdraw(self, Receive receive, object error) except -1
     cpdef int discard(self, Arrival arrival) except -1
-    cdef int pull_offers(self) except -1
+    cdef int pull_offers(self, bint stuck) except -1
     cdef int sweep(self) except -1
     cdef Receive _find_receive(self, Frame frame)
     cdef int _meet(self, Arrival arrival, Receive receive) except -1

@@ -23,6 +23,7 @@ from actormpi.actor.outbox import Account, Accounts
 from actormpi.actor.receive import Arrival, Receive
 from actormpi.base.errors import DeadlockError, MPIError, report
 from actormpi.base.frame import Frame
+from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link
 
@@ -36,6 +37,10 @@ if not cython.compiled:
 
 # A larger offer is pulled only while this process waits: it may be just about to post an `out`.
 MODEST = cython.declare(cython.Py_ssize_t, 8 << 20)
+SLIGHT = cython.declare(
+    cython.Py_ssize_t, 2048
+)  # Cheaper to copy twice than to give its own array.
+STEP = cython.declare(cython.Py_ssize_t, 1 << 20)  # Of a held body, copied between two polls.
 
 
 @cython.cfunc
@@ -63,6 +68,7 @@ class Inbox:
     unfinished: dict[int, Arrival]  # Those of which the sender has more to say or to hear.
     claimed: dict[Arrival, None]  # Taken by a matching probe, and not yet opened.
     offers: OrderedDict[Arrival, None]  # Those that may be pulled.
+    flowing: cython.bint  # A large receive has moved since the last tick.
     pool: cython.Py_ssize_t
     pooled: cython.Py_ssize_t
 
@@ -115,6 +121,9 @@ class Inbox:
         receive.frame = frame
         if self.node.tracer is not None:
             self.node.tracer.received(frame)
+        if frame.kind == WHOLE and arrival.payload is None and arrival.error is None:
+            self.discard(arrival)  # Its body is in the frame.
+            return receive.take(frame)
         try:
             if arrival.error is not None:
                 raise arrival.error
@@ -132,6 +141,7 @@ class Inbox:
             return receive.fail(receive.channel.doom(frame.source, receive))
         arrival.receive = receive
         receive.arrival = arrival
+        self.flowing = True
         if not arrival.received and arrival.transfer is None:
             arrival.payload = None
         if not arrival.asked:
@@ -157,6 +167,7 @@ class Inbox:
             arrival.payload = receive.payload
         self.claimed.pop(arrival, None)
         arrival.receive = receive.arrival = receive.payload = None
+        arrival.copied = 0
         successor: Receive | None = self._find_receive(arrival.frame)
         if successor is not None:
             self._meet(arrival, successor)
@@ -169,8 +180,9 @@ class Inbox:
         self._dequeue(arrival)
         self._release_budget(arrival)
         self._accept(arrival, False)
-        self.claimed.pop(arrival, None)
-        if self.unfinished.get(_key(arrival.frame)) is arrival:
+        if self.claimed:
+            self.claimed.pop(arrival, None)
+        if arrival.frame.ticket and self.unfinished.get(_key(arrival.frame)) is arrival:
             del self.unfinished[_key(arrival.frame)]
         if arrival.transfer is not None:
             arrival.transfer.end()
@@ -203,7 +215,10 @@ class Inbox:
         if frame.ticket:
             self.unfinished[_key(frame)] = arrival
         if frame.kind == WHOLE:
-            self._hold(arrival)
+            if frame.nbytes <= SLIGHT:
+                frame.own_body()
+            else:
+                self._hold(arrival)
             if arrival.payload is not None:
                 arrival.payload.write(0, frame.body, frame.nbytes)
             arrival.finish()
@@ -220,6 +235,7 @@ class Inbox:
                 return self._pull(arrival)
             arrival.since = now()
             self.offers[arrival] = None
+            self.node.offered = True
             self.node.remind(SOON)
         return 0
 
@@ -239,6 +255,7 @@ class Inbox:
         if arrival.payload is not None:
             arrival.payload.write(frame.tag, frame.body, frame.nbytes)
         elif receive is not None:
+            self.flowing = True
             try:
                 receive.absorb(frame.tag, frame.body, frame.nbytes)
             except Exception as error:
@@ -255,14 +272,20 @@ class Inbox:
 
     # Ticks.
 
-    def pull_offers(self) -> cython.int:
+    def pull_offers(self, stuck: cython.bint) -> cython.int:
+        """Take in offers that no receive is about to take. `stuck`: our own sends wait too."""
+        if self.offers and self.flowing and not stuck:
+            self.flowing = False
+            return self.node.remind(SOON)
         while self.offers:
             arrival: Arrival = next(iter(self.offers))
+            large: cython.bint = arrival.frame.nbytes > MODEST
             if self.pooled + cost_of(arrival.frame) > self.pool:
                 return 0
-            if arrival.frame.nbytes > MODEST and not self.node.is_waiting():
+            if large and not self.node.is_waiting():
                 return 0
-            if now() < arrival.since + SOON // 2:
+            link: Link = self.node.routes[arrival.source]
+            if link.copying or ((large or not stuck) and now() < arrival.since + SOON // 2):
                 return self.node.remind(SOON)
             del self.offers[arrival]
             self._pull(arrival)
@@ -279,7 +302,7 @@ class Inbox:
         arrival: Arrival
         for arrival in list(self.unfinished.values()):
             receive = arrival.receive
-            if receive is None or not receive.channel.troubled():
+            if receive is None or arrival.finished or not receive.channel.troubled():
                 continue
             error = receive.channel.doom(arrival.source, receive)
             # A rank that is closing still sends the bodies that have been accepted.
@@ -360,15 +383,23 @@ class Inbox:
         return 0 if receive is None else self._hand_over(arrival, receive)
 
     def _hand_over(self, arrival: Arrival, receive: Receive) -> cython.int:
+        """End a receive whose body is here. If that is held elsewhere, copy it in steps."""
         held: Payload | None = arrival.payload
-        arrival.payload = arrival.receive = receive.arrival = None
-        offset: cython.Py_ssize_t = 0
         try:
-            while held is not None and held is not receive.payload and offset < held.nbytes:
-                receive.absorb(offset, held.locate(offset), held.run(offset))
-                offset += held.run(offset)
+            stop: cython.Py_ssize_t = 0 if held is None or held is receive.payload else held.nbytes
+            if held is not None and arrival.copied < stop:
+                size: cython.Py_ssize_t = min(held.run(arrival.copied), STEP)
+                receive.absorb(arrival.copied, held.locate(arrival.copied), size)
+                arrival.copied += size
+            if arrival.copied < stop:
+                arrival.receive, receive.arrival = receive, arrival
+                self.unfinished[_key(arrival.frame)] = arrival
+                return self.node.schedule(_NextStep(self, arrival, receive))
+            receive.arrival = None
+            self.discard(arrival)
             return receive.complete()
         except Exception as error:
+            self.discard(arrival)
             return receive.refuse(error)
 
     def _release_budget(self, arrival: Arrival) -> cython.int:
@@ -410,4 +441,20 @@ class Inbox:
         if channel.size > 1 and channel.purpose == "messages" and not receive.reported:
             receive.reported = True
             report(f"{text}. It waits on, in case another task of this rank sends.")
+        return None
+
+
+@cython.cclass
+class _NextStep(Operation):
+    inbox: Inbox
+    arrival: Arrival
+    receive: Receive
+
+    def __init__(self, inbox: Inbox, arrival: Arrival, receive: Receive) -> None:
+        self.inbox, self.arrival, self.receive = inbox, arrival, receive
+
+    @cython.cfunc
+    def step(self) -> object:
+        if self.arrival.receive is self.receive:  # Else it has been cancelled, or has failed.
+            self.inbox._hand_over(self.arrival, self.receive)
         return None

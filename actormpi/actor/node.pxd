@@ -6,6 +6,7 @@ cdef long SOON
 
 cdef class Endpoint:
     cdef int deliver(self, Frame frame) except -1
+    cdef int stall(self) except -1
     cpdef int sweep(self) except -1
     cpdef int tick(self) except -1
 
@@ -22,6 +23,7 @@ cdef class Node(Progress):
     cdef readonly dict lost
     cdef dict departures
     cdef readonly long epoch
+    cdef bint offered
     cdef long swept
     cdef public long sessions
 

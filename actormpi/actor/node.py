@@ -50,6 +50,9 @@ class Endpoint:
     def sweep(self) -> cython.int:
         return 0
 
+    def stall(self) -> cython.int:
+        return 0
+
     def tick(self) -> cython.int:
         return 0
 
@@ -67,6 +70,7 @@ class Node(Progress):
     lost: dict[int, str]  # Why each rank whose process is gone was given up.
     departures: dict[int, dict[int, str | None]]
     epoch: cython.long
+    offered: cython.bint  # An offer has gone unmatched since the last stall.
     swept: cython.long
     sessions: cython.long  # How many are open, over all actors.
 
@@ -120,6 +124,13 @@ class Node(Progress):
         """Have all actors look for operations that can no longer finish."""
         self.epoch += 1
         return self.remind(SOON)
+
+    def stall(self) -> cython.int:
+        if self.offered:
+            self.offered = False
+            for actor in self.actors:
+                actor.stall()
+        return 0
 
     def tick(self) -> cython.int:
         disturbed: cython.bint = self.swept != self.epoch

@@ -17,6 +17,7 @@ cdef class Arrival(Operation):
     cdef Payload payload
     cdef readonly Receive receive
     cdef Py_ssize_t received
+    cdef Py_ssize_t copied
     cdef readonly bint asked
     cdef readonly bint unacknowledged
     cdef bint queued

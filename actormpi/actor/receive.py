@@ -35,6 +35,7 @@ class Arrival(Operation):
     payload: Payload | None  # Holds the body until a receive takes it.
     receive: Receive | None
     received: cython.Py_ssize_t
+    copied: cython.Py_ssize_t  # From `payload` to the receive.
     asked: cython.bint  # The body is here, or coming.
     unacknowledged: cython.bint  # The sender waits for an ACCEPT.
     queued: cython.bint

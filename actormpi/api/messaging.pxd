@@ -30,3 +30,5 @@ cdef class Messaging(Buffering):
     cdef Operation _exchange(
         self, object data, object dest, object source, object sendtag, object recvtag, object out,
         object status)
+    cdef Operation _probe(self, bint claims, object source, object tag, bint post)
+    cdef object _probe_now(self, bint claims, object source, object tag)

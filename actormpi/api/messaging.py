@@ -16,7 +16,7 @@ from actormpi.api.handle import Handle
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
 from actormpi.api.request import Request
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, DeadlockError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.outs import may_overlap
 from actormpi.base.payload import Payload
@@ -313,7 +313,9 @@ class Messaging(Buffering):
         exchange: Exchange = Exchange.__new__(Exchange)
         return exchange.join(send, incoming)
 
-    def _probe(self, claims: bool, source: object, tag: object, post: bool) -> Operation:
+    def _probe(
+        self, claims: cython.bint, source: object, tag: object, post: cython.bint
+    ) -> Operation:
         probe: Receive = Claim.__new__(Claim) if claims else Probe.__new__(Probe)
         probe.claims = claims
         probe.peeks = not claims
@@ -321,19 +323,22 @@ class Messaging(Buffering):
             return probe
         return null_receive(Message(None, Status(PROC_NULL)) if claims else Status(PROC_NULL), None)
 
-    def _probe_now(self, claims: bool, source: object, tag: object) -> Any:
-        probe: Any = self._probe(claims, source, tag, False)
-        if self._channel.revoked and not probe.finished:
-            raise self._channel.doom(probe.source, probe)  # type: ignore[misc]
-        if not probe.finished and not self._actor.inbox.try_match(probe):
+    def _probe_now(self, claims: cython.bint, source: object, tag: object) -> Any:
+        started: Operation = self._probe(claims, source, tag, False)
+        if started.finished:
+            return started.outcome()
+        probe: Receive = cython.cast(Receive, started)
+        if not self._channel.revoked:
+            if self._actor.inbox.try_match(probe):
+                return probe.outcome()
             self._scope.node.test(probe)
-            if not self._actor.inbox.try_match(probe):
-                error = self._channel.doom(probe.source, probe)
-                if error is None or error.error_class == "ERR_PENDING":
-                    return None
-                self._channel.acknowledge(probe.source, error)
-                raise error
-        return probe.outcome()
+            if self._actor.inbox.try_match(probe):
+                return probe.outcome()
+        error = self._channel.doom(probe.source, probe) if self._channel.troubled() else None
+        if error is None or isinstance(error, DeadlockError):
+            return None
+        self._channel.acknowledge(probe.source, error)
+        raise error
 
 
 @cython.cclass

@@ -271,7 +271,7 @@ class DirectLink(ShmLink):
         return 0
 
     def fetch(self, offer: Frame, target: Payload | None) -> Transfer | None:
-        if self.dead or offer.nbytes <= self.eager_limit:
+        if self.dead or not offer.nbytes:
             return None
         transfer: Copy = self._new_copy(self.theirs, offer.source, offer.ticket, offer.nbytes)
         word: cython.size_t = load(transfer.slot)

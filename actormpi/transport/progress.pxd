@@ -40,6 +40,7 @@ cdef class Progress(Hub):
     cpdef bint overdue(self) noexcept
     cdef void keep_polling(self, long time) noexcept
     cpdef int remind(self, long delay) except -1
+    cdef int stall(self) except -1
     cpdef int tick(self) except -1
 
 @cython.final

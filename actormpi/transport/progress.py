@@ -274,6 +274,8 @@ class Progress(Hub):
             # Also when a handler raises: the invariant must hold.
             if moved or self.frames != frames:
                 self.stir()
+        if not moved and self.parked and not self.runnable:
+            self.stall()
         time: cython.long = now()
         self.slice_end = time + SLICE
         if moved:
@@ -320,6 +322,10 @@ class Progress(Hub):
             self.remind(WATCH)
         self.stir()
         self.tick()
+
+    def stall(self) -> cython.int:
+        """Hear that tasks are waiting and nothing moves."""
+        return 0
 
     def tick(self) -> cython.int:
         return 0
