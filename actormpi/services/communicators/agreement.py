@@ -59,6 +59,7 @@ class Agreement(Operation):
         self.vote = vote
         self.propose = propose
         self.key = channel.context, channel.counter
+        self.proposal = None
         self.proposer = -1
         self.leader = -1
         self.votes = {}
