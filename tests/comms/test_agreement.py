@@ -1,7 +1,7 @@
 """The agreement protocol alone, under seeded orders of delivery, deaths and closes."""
 
 import random
-from collections import deque
+from collections import defaultdict, deque
 from types import SimpleNamespace
 
 from actormpi.services.communicators import agreement
@@ -22,6 +22,7 @@ class Rank:
         self.part = agreement.Agreement(self, self, "agree", rank, lambda votes, _: (rank, *votes))
         self.coroutine = self.part.decision()
         self.state, self.decided = "idle", None
+        self.unswept = self.killed = False
 
     def local_rank(self, rank):
         return rank
@@ -50,25 +51,24 @@ class Rank:
             agreement.hear(self, sender.rank, message)
 
     def leave(self, choose=None):
-        """Close; or die, losing any tail of what is on its way to each rank."""
-        self.state = "gone"
+        """Close or raise, and go on answering; or die, losing any tail of what is on its way."""
+        self.state, self.killed = "gone", choose is not None
         self.coroutine.close()
         for queue in self.outgoing:
             for _ in range(choose.randint(0, len(queue)) if choose else 0):
                 queue.pop()
             queue.append(LEFT)
 
-    unswept = False
-
 
 def simulate(seed):
     choose = random.Random(seed)
-    size = choose.randint(1, 6)
+    size = choose.randint(3, 5)
     ranks = [Rank(rank, size) for rank in range(size)]
     closers = [rank for rank in ranks if choose.random() < 0.4]
-    danger = choose.choice([0.02, 0.05, 0.15])
+    speeds = defaultdict(lambda: choose.choice([1, 30, 900]))  # So that some links lag far.
     while present := [rank for rank in ranks if rank.state != "gone"]:
-        moves = [(to.take, by) for to in present for by in ranks if by.outgoing[to.rank]]
+        listening = [rank for rank in ranks if not rank.killed]
+        moves = [(to.take, by) for to in listening for by in ranks if by.outgoing[to.rank]]
         for rank in present:
             if rank.state == "idle" or (rank.state == "running" and rank.part.finished):
                 moves.append((rank.step,))
@@ -78,11 +78,11 @@ def simulate(seed):
                 moves.append((rank.sweep,))
         if not moves:
             break
-        if choose.random() < danger:
-            choose.choice([present[0], choose.choice(present)]).leave(choose)
-        else:
-            move, *arguments = choose.choice(moves)
-            move(*arguments)
+        move, *arguments = choose.choices(moves, [speeds[move] for move in moves])[0]
+        move(*arguments)
+        mover = move.__self__
+        if mover.state != "gone" and choose.random() < (0.2 if mover is present[0] else 0.05):
+            mover.leave(choose.choice([choose, choose, None]))
     return ranks
 
 
