@@ -12,6 +12,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import zmq
+
+# At exit, pyzmq frees the memory that it has lent to the I/O thread. Importing this now puts
+# that after our own exit handler, which closes the sockets.
+import zmq.utils.garbage
 from zmq.utils.monitor import parse_monitor_message
 
 from actormpi.base.errors import ArgumentError
@@ -53,6 +57,10 @@ class Monitor:
             event = parse_monitor_message(self._reader.recv_multipart())
             yield event["event"], event["value"]
 
+    def wait(self, seconds: float) -> None:
+        """Block until there is an event, for `seconds` at most."""
+        self._reader.poll(max(round(1000 * seconds), 0))
+
     def close(self, linger: float) -> None:
         """Close the watched socket too, giving what it holds `linger` seconds to leave."""
         self._watched.disable_monitor()  # First, or the I/O thread would wait for the reader.
@@ -91,12 +99,13 @@ class Sockets:
         self.address = Address(host if named else bound.strip("[]"), int(port), salt)
 
     def call(self, address: Address, rank: int) -> tuple[zmq.Socket[bytes], Monitor]:
-        """Start to connect for `rank`. Any event of the monitor is the connection's end."""
+        """Start to connect for `rank`. The monitor tells of the handshake and of the end."""
         caller = self._socket(zmq.PUSH, ":" in address.host)
         caller.reconnect_ivl = -1
         caller.connect_timeout = self._milliseconds(SILENCE)
         Keys(self.job.secret, address.salt, self.job.plaintext).present(caller, rank)
-        monitor = Monitor(caller, zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED)
+        ends = zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
+        monitor = Monitor(caller, zmq.EVENT_HANDSHAKE_SUCCEEDED | ends)
         caller.connect(f"tcp://{join_address(address.host, address.port)}")
         self._called.add((address.host, address.port))
         return caller, monitor

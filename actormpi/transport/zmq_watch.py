@@ -29,6 +29,8 @@ class Peer:
     rank: int
     address: Address
     monitor: Monitor | None = None  # Of our connection to it.
+    called_at: float = 0.0
+    reached: bool = False  # It has let us in.
     arrived: bool = False  # Its connection to us is known.
 
 
@@ -54,11 +56,14 @@ class Watch:
         self._uncalled[peer] = dial
 
     def remove(self, peer: Peer) -> None:
+        """Stop following `peer`, and close the connection to it."""
         self.detach(peer)
-        self._read_outbound(peer)
         if peer.monitor is not None:
-            patience = LINGER if peer.arrived else STRANGER_GRACE
-            peer.monitor.close(0 if peer in self.ending else patience)
+            # A socket would linger even if it is then refused, so learn the call's outcome first.
+            if not peer.reached and peer not in self.ending:
+                peer.monitor.wait(peer.called_at + LINGER - monotonic())
+            self._read_outbound(peer)
+            peer.monitor.close(LINGER if peer.reached and peer not in self.ending else 0)
         self._peers.remove(peer)
         self._uncalled.pop(peer, None)
         self.ending.pop(peer, None)
@@ -91,6 +96,7 @@ class Watch:
     def dial(self, peer: Peer) -> zmq.Socket[bytes]:
         """Return a socket that is connecting to `peer`."""
         caller, peer.monitor = self.sockets.call(peer.address, self._rank)
+        peer.called_at = monotonic()
         del self._uncalled[peer]
         self._follow(peer)
         return caller
@@ -152,8 +158,11 @@ class Watch:
                 self._end(peer, 0)
 
     def _read_outbound(self, peer: Peer) -> None:
-        if peer.monitor is not None and list(peer.monitor.events()) and peer not in self.ending:
-            self._end(peer, self._end_of_grace(peer))
+        for event, _ in peer.monitor.events() if peer.monitor else ():
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                peer.reached = True
+            elif peer not in self.ending:
+                self._end(peer, self._end_of_grace(peer))
 
     def _end_of_grace(self, peer: Peer) -> float:
         grace = GRACE * self.sockets.job.peer_timeout if peer.arrived else STRANGER_GRACE
