@@ -2,7 +2,7 @@ cimport cython
 
 from actormpi.base.arrays cimport array_address, array_at
 from actormpi.base.frame cimport DATA, HEAD, META_LIMIT, Frame, read_frame
-from actormpi.base.native cimport bytes_at, load, store
+from actormpi.base.native cimport bytes_at, load, now, store
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
 
@@ -47,6 +47,9 @@ cdef class Switchboard:
     cdef dict links
     cdef ZmqLink poller
     cdef readonly long messages
+    cdef bint drained
+    cdef object signalled
+    cdef long rest_until
     cdef object buffer
     cdef ZmqLink sender
     cdef size_t cursor
@@ -55,6 +58,8 @@ cdef class Switchboard:
 
     cdef int remove(self, ZmqLink link) except -1
     cdef bint poll(self) except -1
+    cdef int rest(self, Py_ssize_t nbytes) except -1
+    cdef bint _has_message(self) except -1
     cdef int _take_message(self) except -1
     cdef int _deliver(self) except -1
     cdef bint _give_up_one(self, bint waiting) except -1

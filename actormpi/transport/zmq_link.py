@@ -15,6 +15,7 @@ ZeroMQ's queues at both ends. An acknowledgement needs no room, so it is never b
 
 from __future__ import annotations
 
+import select
 from asyncio import AbstractEventLoop
 from collections import deque
 from typing import Any
@@ -23,6 +24,7 @@ from weakref import ref
 import cython
 import numpy as np
 import zmq
+import zmq.backend
 
 from actormpi.base.errors import ProtocolError, report
 from actormpi.base.frame import Frame
@@ -34,7 +36,7 @@ from actormpi.transport.zmq_watch import Peer, Watch
 if not cython.compiled:
     from actormpi.base.arrays import array_address, array_at
     from actormpi.base.frame import DATA, HEAD, META_LIMIT, read_frame
-    from actormpi.base.native import bytes_at, load, store
+    from actormpi.base.native import bytes_at, load, now, store
 
 FIRST = cython.declare(cython.size_t, 1)
 BODY = cython.declare(cython.size_t, 2)
@@ -47,8 +49,11 @@ WINDOW = cython.declare(cython.size_t, 8 << 20)
 EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)
 CIPHER_CHUNK = 256 << 10  # Small enough that one end decrypts while the other encrypts.
 LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
+BULK = cython.declare(cython.Py_ssize_t, 256 << 10)
+REST = cython.declare(cython.long, 2_000_000)  # Nanoseconds after a chunk of bulk.
 
 _BYTE = np.dtype(np.uint8)
+_send: Any = zmq.backend.Socket.send  # Without the wrapper, whose options we do not use.
 _EVENTS, _RCVMORE = zmq.EVENTS, zmq.RCVMORE
 _LAST, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
@@ -130,6 +135,7 @@ class ZmqLink(Link):
             owner = stream.payload.pin(stream.offset, loan)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
         frame.write_head(self._reserve(DATA_HEAD))
+        self.switchboard.rest(frame.nbytes)
         self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
         if owner is not None:
             loan.payload = stream.payload
@@ -213,11 +219,11 @@ class ZmqLink(Link):
         self.batched = 0
         try:
             if part is None:
-                self.caller.send(message, _LAST)
+                _send(self.caller, message, _LAST)
             else:
                 self.sent += len(part)  # type: ignore[arg-type]
-                self.caller.send(message, _MORE)
-                self.caller.send(part, _LAST, copy_part)
+                _send(self.caller, message, _MORE)
+                _send(self.caller, part, _LAST, copy_part)
         except zmq.Again:
             pass  # The connection has ended, as its monitor is about to tell.
         return 0
@@ -255,6 +261,9 @@ class Switchboard:
     links: dict[int, ZmqLink]  # By first rank.
     poller: ZmqLink | None  # The one link whose `poll` serves all.
     messages: cython.long
+    drained: cython.bint
+    signalled: Any  # Polls the listener's descriptor.
+    rest_until: cython.long
     buffer: Any
     # The message in hand: its sender, the frames not yet delivered, and a separate body.
     sender: ZmqLink | None
@@ -268,6 +277,9 @@ class Switchboard:
         self.watch = Watch(sockets, rank, hub)
         self.ending = self.watch.ending
         self.listener = sockets.listener
+        descriptors = select.poll()
+        descriptors.register(sockets.listener.fileno(), select.POLLIN)
+        self.signalled = descriptors.poll
         self.links = {}
         self.buffer = np.empty(BATCH + META_LIMIT, _BYTE)
 
@@ -289,7 +301,7 @@ class Switchboard:
         """Deliver one frame, or give up one link. Say whether anything happened."""
         try:
             if self.cursor >= self.end:
-                waiting: cython.bint = self.listener.get(_EVENTS)
+                waiting: cython.bint = self._has_message()
                 if self.ending and self._give_up_one(waiting):
                     return True
                 if not waiting:
@@ -304,6 +316,25 @@ class Switchboard:
             else:
                 self.hub.lose(self.sender, f"it sent a malformed frame: {error}")
         return True
+
+    def rest(self, nbytes: cython.Py_ssize_t) -> cython.int:
+        """While bulk is moving and cores are few, make waits sleep: I/O threads need the cores."""
+        progress: Any = self.hub
+        if nbytes >= BULK and (self.rest_until or (progress.crowded and not progress.throttled)):
+            progress.throttled = True
+            self.rest_until = now() + REST
+        return 0
+
+    def _has_message(self) -> cython.bint:
+        if self.rest_until and now() > self.rest_until:
+            progress: Any = self.hub
+            progress.throttled = False
+            self.rest_until = 0
+        # Once ZeroMQ has found nothing, its descriptor tells of any change, at a lower cost.
+        if self.drained and not self.signalled(0):
+            return False
+        self.drained = not self.listener.get(_EVENTS)
+        return not self.drained
 
     def _take_message(self) -> cython.int:
         self.sender = self.body = None
@@ -327,6 +358,7 @@ class Switchboard:
             self.watch.arrive(link.peer, part.get(zmq.SRCFD))
         elif flags & BODY:
             self.body = np.frombuffer(part, _BYTE)
+            self.rest(len(part))
         if self.ending:
             self.watch.heard(link.peer)
         self.cursor = address + PREFIX

@@ -9,7 +9,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import zmq
 
@@ -26,6 +26,7 @@ from actormpi.transport.zmq_security import Keys, serve_zap
 
 LARGEST_PART = 1 << 20
 _ENCRYPTION_OVERHEAD = 64
+_MOST_SOCKETS = 65535  # What libzmq allows.
 _DESCRIPTORS_PER_PEER = 5  # Two connections, a socket, and both ends of its monitor.
 # Shares of the job's peer timeout. A cut is seen after a beat, the silence and the grace.
 BEAT, SILENCE, GRACE = 0.1, 0.7, 0.1
@@ -49,7 +50,7 @@ class Monitor:
         self._reader = watched.context.socket(zmq.PAIR)
         self._reader.rcvhwm = 0  # A full monitor would stop the I/O thread.
         self._reader.connect(endpoint)
-        self.fd: int = self._reader.fd
+        self.fd = self._reader.fileno()
 
     def events(self) -> Iterator[tuple[int, int]]:
         """Yield each event so far, with the descriptor that it concerns."""
@@ -78,7 +79,7 @@ class Sockets:
         keys = Keys(job.secret, salt, job.plaintext)
         allow_descriptors(_DESCRIPTORS_PER_PEER * job.size)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._context.set(zmq.MAX_SOCKETS, min(3 * job.size + 64, self._socket_limit()))
+        self._context.set(zmq.MAX_SOCKETS, min(3 * job.size + 64, _MOST_SOCKETS))
         self._called: set[tuple[str, int]] = set()
         serve_zap(self._context, keys)
         named = not job.interface and not is_numeric(host)
@@ -95,7 +96,8 @@ class Sockets:
                 f"cannot listen on {where!r}: {error.strerror}. Set ACTORMPI_INTERFACE to an IP "
                 f"address of this host, or to one of {', '.join(_interfaces())}."
             ) from None
-        bound, _, port = self.listener.last_endpoint.decode().removeprefix("tcp://").rpartition(":")
+        endpoint = self.listener.get_string(zmq.LAST_ENDPOINT)
+        bound, _, port = endpoint.removeprefix("tcp://").rpartition(":")
         self.address = Address(host if named else bound.strip("[]"), int(port), salt)
 
     def call(self, address: Address, rank: int) -> tuple[zmq.Socket[bytes], Monitor]:
@@ -154,10 +156,6 @@ class Sockets:
 
     def _milliseconds(self, share: float) -> int:
         return round(1000 * share * self.job.peer_timeout)
-
-    def _socket_limit(self) -> int:
-        limit: Any = self._context.get(zmq.SOCKET_LIMIT)
-        return int(limit)
 
 
 def _interfaces() -> list[str]:

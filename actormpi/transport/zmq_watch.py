@@ -73,7 +73,7 @@ class Watch:
     def attach(self, peer: Peer, loop: AbstractEventLoop) -> None:
         if self._loop is None:
             self._loop = loop
-            loop.add_reader(self.sockets.listener.fd, self._stir)
+            loop.add_reader(self.sockets.listener.fileno(), self._stir)
             loop.add_reader(self.sockets.monitor.fd, self._read_inbound)
             self._read_inbound()
             self._keep_ticking()
@@ -87,7 +87,7 @@ class Watch:
         if peer.monitor is not None:
             self._loop.remove_reader(peer.monitor.fd)
         if not self._attached:
-            self._loop.remove_reader(self.sockets.listener.fd)
+            self._loop.remove_reader(self.sockets.listener.fileno())
             self._loop.remove_reader(self.sockets.monitor.fd)
             if self._timer is not None:
                 self._timer.cancel()

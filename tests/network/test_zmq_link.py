@@ -141,7 +141,7 @@ def test_what_a_rank_sent_before_it_died_is_delivered(cluster):
         ("1, 0, link.sent + 16, 0", "a message was lost"),
         ("1, 0, link.sent, 1 << 40", "never sent"),
         ("1, 2, link.sent, 0", "has not the form"),
-        ("1, 0, link.sent, 0, 0, 0", "shorter than its header"),
+        ("1, 0, link.sent, 0, 0, 0", "the 16 bytes that hold it"),
     ],
 )
 def test_a_gap_or_a_malformed_message_fails_its_sender(cluster, words, reason):
