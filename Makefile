@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build demo test peers lint bench dist clean
+.PHONY: build demo test peers lint docs bench dist clean
 
 # Compiles only what has changed.
 build: .venv/installed
@@ -22,6 +22,9 @@ lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
+
+docs: build
+	$(BIN)/python docs/make_api.py
 
 bench: build
 	$(BIN)/python -m benchmarks $(ARGS)
