@@ -54,7 +54,7 @@ class Monitor:
 
     def events(self) -> Iterator[tuple[int, int]]:
         """Yield each event so far, with the descriptor that it concerns."""
-        while self._reader.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+        while self._reader.get(zmq.EVENTS) & zmq.POLLIN:
             event = parse_monitor_message(self._reader.recv_multipart())
             yield event["event"], event["value"]
 
@@ -142,6 +142,7 @@ class Sockets:
         made = self._context.socket(kind)
         made.ipv6 = ipv6
         made.sndhwm = made.rcvhwm = 0
+        made.linger = 0  # A connection that breaks is ended with this, not with close's.
         made.maxmsgsize = LARGEST_PART + _ENCRYPTION_OVERHEAD
         # The I/O thread answers heartbeats, so a rank that computes stays alive.
         made.heartbeat_ivl = self._milliseconds(BEAT)

@@ -120,6 +120,28 @@ def test_a_death_is_seen_without_waiting_for_a_timeout(cluster, talk, fork):
     assert cluster.output(survivor) == "(1,)"
 
 
+def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster):
+    cluster.program("""
+        if comm.rank:
+            await comm.recv(0)
+        else:
+            await mpi.waitall([comm.issend("stopping", rank) for rank in (1, 2, 3)])
+            print("stopping")
+            os.kill(os.getpid(), signal.SIGSTOP)
+        input()
+        sends = [comm.isend(np.zeros(2 << 20, np.uint8), 0) for _ in range(8)]
+        print("queued")
+        await asyncio.gather(*sends, comm.recv(0), return_exceptions=True)
+    """)
+    victim, *survivors = cluster.start_all(4)
+    assert victim.stdout.readline() == "stopping\n"
+    for survivor in survivors:
+        print(file=survivor.stdin, flush=True)
+        assert survivor.stdout.readline() == "queued\n"
+    victim.kill()
+    assert [survivor.wait(30) for survivor in survivors] == [0, 0, 0]
+
+
 def test_what_a_rank_sent_before_it_died_is_delivered(cluster):
     cluster.program(f"""
         if comm.rank == 1:
