@@ -43,9 +43,10 @@ def ranks_below(size: cython.long, values: Any, name: str) -> list[Any]:
 
 
 class Group:
-    """An ordered set of ranks. `group[r]` is the world rank of the group's rank r.
+    """Group(world_ranks=())\n--\n\nAn ordered set of ranks.
 
-    Groups come from `Comm.group` and from each other. They never change, and need no freeing.
+    `group[r]` is the world rank of the group's rank r. Groups come from `Comm.group` and
+    from each other. They never change, and need no freeing.
     """
 
     _members: Sequence[int]  # In the form that `compact` gives.
@@ -83,13 +84,14 @@ class Group:
         places = {member: rank for rank, member in enumerate(members_of(other))}
         return [rank if rank == PROC_NULL else places.get(self[rank]) for rank in listed]
 
-    def index(self, world_rank: object) -> Any:
+    def index(self, world_rank: object) -> int:
         """Return a world rank's rank in this group, or raise `ValueError`."""
         if world_rank not in self._members:
             raise ArgumentError(f"world rank {world_rank!r} is not in this group.", "ERR_RANK")
         return self._members.index(world_rank)
 
     def count(self, world_rank: object) -> int:
+        """Return 1 if the world rank is a member, and else 0."""
         return self._members.count(world_rank)
 
     def __getitem__(self, rank: Any) -> Any:

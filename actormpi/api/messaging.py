@@ -47,8 +47,8 @@ _TAG_UB = cython.declare(cython.long, TAG_UB)
 
 
 class Messaging(Buffering):
-    rank: cython.long
-    size: cython.long
+    rank: int
+    size: int
     session: Session
     _actor: Actor
     _scope: Scope
@@ -183,7 +183,10 @@ class Messaging(Buffering):
     def messages(
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> AsyncIterator[tuple[Any, Status]]:
-        """Yield `(data, status)` for each matching message, until all its sources have closed."""
+        """Yield `(data, status)` for each matching message.
+
+        The stream ends once all its sources have closed their sessions.
+        """
         self._tag_of(tag, True)
         return _Messages(self, source, tag, self._rank_of(source, "source", True) == NOBODY)
 
@@ -357,6 +360,9 @@ class _Messages:
     def __aiter__(self) -> _Messages:
         return self
 
+    async def aclose(self) -> None:
+        self.empty = True
+
     def __anext__(self) -> Any:
         if self.empty:
             raise StopAsyncIteration
@@ -368,7 +374,7 @@ class _Messages:
 
 @cython.final
 @cython.cclass
-class _Rounds:
+class PersistentRequest:
     """A `Persistent`. For a receive, `data` is its `out`."""
 
     comm: Messaging
@@ -396,7 +402,7 @@ class _Rounds:
         return request
 
 
-Persistent.register(_Rounds)
+Persistent.register(PersistentRequest)
 
 
 @cython.cfunc
@@ -406,7 +412,7 @@ def _persistent(
     comm._check_usable()
     comm._rank_of(peer, "source" if mode == RECEIVING else "dest", mode == RECEIVING)
     comm._tag_of(tag, mode == RECEIVING)
-    rounds: _Rounds = _Rounds.__new__(_Rounds)
+    rounds: PersistentRequest = PersistentRequest.__new__(PersistentRequest)
     rounds.comm = comm
     rounds.mode = mode
     rounds.data = data

@@ -142,24 +142,24 @@ class CartComm(Neighbourhood):
         return _new_cart(self, self.dims, self.periods, context, members, rank)
 
 
-def dims_create(n: Any, ndims: Any) -> tuple[int, ...]:
+def dims_create(n: SupportsIndex, ndims: SupportsIndex | Iterable[int]) -> tuple[int, ...]:
     """Return the extents, largest first, of the most even grid of `n` ranks in `ndims` axes.
 
     With a sequence for `ndims`, its zeros are filled in and its other entries stay.
     """
-    n = integer(n, "n", "ERR_DIMS")
+    size = integer(n, "n", "ERR_DIMS")
     if isinstance(ndims, Iterable):
         dims = integers(ndims, "ndims", "ERR_DIMS")
     elif 0 <= integer(ndims, "ndims", "ERR_DIMS") <= MOST_AXES:
         dims = [0] * ndims
     else:
         raise ArgumentError(f"ndims is {ndims}, but must be 0 to {MOST_AXES}.", "ERR_DIMS")
-    if not 1 <= n <= MOST_RANKS:
+    if not 1 <= size <= MOST_RANKS:
         raise ArgumentError(f"n is {n}, but a grid has 1 to {MOST_RANKS} ranks.", "ERR_DIMS")
     fixed = math.prod(filter(None, dims))
-    if min(dims, default=0) < 0 or n % fixed or (n != fixed and 0 not in dims):
+    if min(dims, default=0) < 0 or size % fixed or (size != fixed and 0 not in dims):
         raise ArgumentError(f"no grid of {n} ranks has the extents {dims}.", "ERR_DIMS")
-    factors = iter(_balanced(n // fixed, dims.count(0)))
+    factors = iter(_balanced(size // fixed, dims.count(0)))
     return tuple([extent or next(factors) for extent in dims])
 
 

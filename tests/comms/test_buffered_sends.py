@@ -326,6 +326,19 @@ async def test_a_persistent_bsend_reserves_nothing_and_copies_at_each_start(comm
 
 
 @rule
+async def test_every_mode_delivers_alike_through_persistent_requests(comm):
+    comm.attach_buffer(ROOM)
+    data, out = large(), large()
+    receive = comm.recv_init(comm.rank, out=out)
+    for prepare in (comm.send_init, comm.ssend_init, comm.rsend_init, comm.bsend_init):
+        send = prepare(data, comm.rank)
+        for _ in range(2):
+            data += 1
+            await mpi.waitall([receive.start(), send.start()])
+            assert np.array_equal(out, data)
+
+
+@rule
 async def test_each_rank_has_its_own_outermost_buffer(comm):
     mpi.attach_buffer(1000 + comm.rank)
     await comm.barrier()

@@ -168,10 +168,8 @@ async def test_split_works_where_processes_host_several_ranks():
         part = await comm.split(comm.rank % 2, comm.rank * 5 % 7)
         return await (await part.split(0, -part.rank)).allgather(comm.rank)
 
-    even, odd = [4, 2, 6, 0][::-1], [1, 5, 3][::-1]
-    assert await launch(main, 7, ranks_per_process=3) == [
-        sorted(odd if rank % 2 else even, key=lambda r: -(r * 5 % 7)) for rank in range(7)
-    ]
+    even, odd = [4, 2, 6, 0], [1, 5, 3]
+    assert await launch(main, 7, ranks_per_process=3) == [even, odd] * 3 + [even]
 
 
 async def test_abort_ends_the_job(run):

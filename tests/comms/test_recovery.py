@@ -148,7 +148,7 @@ async def test_shrinking_leaves_out_a_rank_that_raised_and_forgives_dropped_requ
 @pytest.mark.parametrize("victim", [0, 3])
 async def test_survivors_of_a_kill_in_a_collective_recover(transport, victim):
     async def main(comm):
-        await comm.barrier()
+        await comm.agree(True)
         if comm.rank == victim:
             asyncio.get_running_loop().call_later(0.02, die)
         with pytest.raises((mpi.RankFailedError, mpi.RevokedError)):

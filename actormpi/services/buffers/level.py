@@ -17,8 +17,8 @@ from actormpi.actor.actor import Actor
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
-from actormpi.services.buffers.arena import fresh_memory
 from actormpi.services.buffers.pool import Flush, Pool
+from actormpi.services.buffers.storage import fresh_memory
 
 if not cython.compiled:
     from actormpi.base.operation import DONE
@@ -165,7 +165,7 @@ class Detach(Retirement):
         return True
 
     def outcome(self) -> Any:
-        return self.pool.buffer, 0 if self.pool.automatic else self.pool.arena.size
+        return self.pool.buffer, 0 if self.pool.automatic else self.pool.storage.size
 
 
 def rank_level(actor: Actor) -> Level:
@@ -217,12 +217,12 @@ def _bytes_of(buffer: Any, name: str) -> Any:
 def _check_apart(pool: Pool) -> cython.int:
     other: Pool
     for other in _lent:
-        start: cython.size_t = max(pool.arena.address, other.arena.address)
+        start: cython.size_t = max(pool.storage.address, other.storage.address)
         if start < min(
-            pool.arena.address + pool.arena.size, other.arena.address + other.arena.size
+            pool.storage.address + pool.storage.size, other.storage.address + other.storage.size
         ):
             raise ArgumentError(
-                f"rank {pool.actor.rank} cannot attach these {pool.arena.size} bytes as "
+                f"rank {pool.actor.rank} cannot attach these {pool.storage.size} bytes as "
                 f"{pool.name}: they overlap {other.name} on rank {other.actor.rank}. Attach "
                 "separate memory.",
                 "ERR_BUFFER",
@@ -232,4 +232,6 @@ def _check_apart(pool: Pool) -> cython.int:
 
 @cython.cfunc
 def _extent(pool: Pool) -> str:
-    return "unlimited bytes" if pool.automatic else f"{pool.arena.size - pool.arena.charged} bytes"
+    return (
+        "unlimited bytes" if pool.automatic else f"{pool.storage.size - pool.storage.charged} bytes"
+    )

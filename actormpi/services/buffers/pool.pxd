@@ -7,7 +7,7 @@ from actormpi.actor.outbox cimport Send
 from actormpi.base.native cimport now
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.buffers.arena cimport Arena
+from actormpi.services.buffers.storage cimport Storage
 
 cdef Py_ssize_t OVERHEAD
 
@@ -16,7 +16,7 @@ cdef class Pool
 @cython.final
 cdef class Deposit(Operation):
     cdef Pool pool
-    cdef Arena arena
+    cdef Storage storage
     cdef Send send
     cdef long serial
     cdef list extents
@@ -41,7 +41,7 @@ cdef class Pool:
     cdef readonly str name
     cdef readonly object buffer
     cdef readonly bint automatic
-    cdef readonly Arena arena
+    cdef readonly Storage storage
     cdef Py_ssize_t charged
     cdef long serial
     cdef readonly object deposits

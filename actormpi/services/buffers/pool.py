@@ -22,7 +22,7 @@ from actormpi.actor.outbox import Send
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
-from actormpi.services.buffers.arena import Arena, fresh_memory
+from actormpi.services.buffers.storage import Storage, fresh_memory
 
 if not cython.compiled:
     from actormpi.base.native import now
@@ -42,7 +42,7 @@ class Deposit(Operation):
     """A message that could not leave at once. It finishes when the caller's data is free."""
 
     pool: Pool
-    arena: Arena
+    storage: Storage
     send: Send
     serial: cython.long
     extents: list[tuple[int, int]]
@@ -133,7 +133,7 @@ class Pool:
     name: str  # Such as "the session's buffer".
     buffer: object  # What detaching returns.
     automatic: cython.bint
-    arena: Arena  # An automatic pool's earlier ones last as long as their deposits.
+    storage: Storage  # An automatic pool's earlier ones last as long as their deposits.
     charged: cython.Py_ssize_t
     serial: cython.long
     deposits: OrderedDict[int, Deposit]  # By serial.
@@ -146,7 +146,7 @@ class Pool:
         self.name = name
         self.buffer = buffer
         self.automatic = memory is None
-        self.arena = _NO_ARENA if memory is None else Arena(memory)
+        self.storage = _NO_STORAGE if memory is None else Storage(memory)
         self.deposits = OrderedDict()
         self.flushes = deque()
         self.failures = []
@@ -161,7 +161,7 @@ class Pool:
     ) -> Operation:
         """Start a send. If `patient`, a long copy goes on after this returns."""
         cost: cython.Py_ssize_t = payload.nbytes + OVERHEAD
-        if cost > self.arena.size - self.arena.charged:
+        if cost > self.storage.size - self.storage.charged:
             self._make_room(cost)
         payload.quiet()  # No peer may come to rely on the caller's memory.
         started: Operation = self.actor.outbox.send(channel, dest, tag, payload, False, 0)
@@ -170,16 +170,16 @@ class Pool:
             return started
         deposit: Deposit = Deposit.__new__(Deposit)
         deposit.pool = self
-        deposit.arena = self.arena
+        deposit.storage = self.storage
         deposit.send = cython.cast(Send, started)
         deposit.serial = self.serial
         deposit.boundary = payload.nbytes if deposit.send.has_body else 0
-        deposit.extents = self.arena.take(payload.nbytes)
-        deposit.stored = self.arena.payload(deposit.extents)
+        deposit.extents = self.storage.take(payload.nbytes)
+        deposit.stored = self.storage.payload(deposit.extents)
         self.deposits[self.serial] = deposit
         self.serial += 1
         self.charged += cost
-        self.arena.charged += cost
+        self.storage.charged += cost
         started.ledger = channel.scope.unseen
         started.listen(deposit)
         deposit._store(now() + SLICE if patient else NEVER)
@@ -215,7 +215,7 @@ class Pool:
     def _make_room(self, cost: cython.Py_ssize_t) -> cython.int:
         if self.automatic:
             try:
-                self.arena = Arena(fresh_memory(max(2 * self.charged + cost, KEPT)))
+                self.storage = Storage(fresh_memory(max(2 * self.charged + cost, KEPT)))
             except OSError as error:
                 raise MPIError(
                     f"{self.name} cannot grow by the {cost} bytes that rank {self.actor.rank}'s "
@@ -225,12 +225,14 @@ class Pool:
             return 0
         node: Node = self.actor.node
         node.test(Operation())  # Room may have come free since the loop last ran.
-        free: cython.Py_ssize_t = self.arena.size - self.arena.charged
+        free: cython.Py_ssize_t = self.storage.size - self.storage.charged
         if cost > free:
-            cure = "Await flush_buffer() first, or attach" if cost <= self.arena.size else "Attach"
+            cure = (
+                "Await flush_buffer() first, or attach" if cost <= self.storage.size else "Attach"
+            )
             raise MPIError(
                 f"rank {self.actor.rank}'s bsend needs {cost} bytes ({cost - OVERHEAD} + "
-                f"BSEND_OVERHEAD), but {self.name} has {free} bytes free of {self.arena.size}. "
+                f"BSEND_OVERHEAD), but {self.name} has {free} bytes free of {self.storage.size}. "
                 f"{cure} a larger buffer or BUFFER_AUTOMATIC.",
                 "ERR_BUFFER",
             )
@@ -240,8 +242,8 @@ class Pool:
         """Take a message that has left or failed off the pool where it began."""
         cost: cython.Py_ssize_t = deposit.stored.nbytes + OVERHEAD
         self.charged -= cost
-        deposit.arena.charged -= cost
-        deposit.arena.give_back(deposit.extents)
+        deposit.storage.charged -= cost
+        deposit.storage.give_back(deposit.extents)
         del self.deposits[deposit.serial]
         self._shrink()
         flush: Flush
@@ -260,9 +262,9 @@ class Pool:
         return 0
 
     def _shrink(self) -> cython.int:
-        if self.automatic and not self.charged and self.arena.size > KEPT:
-            self.arena = _NO_ARENA
+        if self.automatic and not self.charged and self.storage.size > KEPT:
+            self.storage = _NO_STORAGE
         return 0
 
 
-_NO_ARENA = cython.declare(Arena, Arena(fresh_memory(0)))
+_NO_STORAGE = cython.declare(Storage, Storage(fresh_memory(0)))

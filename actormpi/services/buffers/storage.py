@@ -27,7 +27,7 @@ GRAIN = cython.declare(cython.Py_ssize_t, 64)
 Extent = tuple[int, int]  # Where it starts, and its size.
 
 
-class Arena:
+class Storage:
     memory: Any  # A contiguous array.
     address: cython.size_t
     size: cython.Py_ssize_t

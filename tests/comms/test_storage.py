@@ -5,19 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actormpi import BSEND_OVERHEAD
-from actormpi.services.buffers.arena import Arena
+from actormpi.services.buffers.storage import Storage
 
 
 class Model:
     def __init__(self, size):
-        self.arena = Arena(np.zeros(size, np.uint8))
-        self.empty = list(self.arena.holes)
+        self.storage = Storage(np.zeros(size, np.uint8))
+        self.empty = list(self.storage.holes)
         self.taken = np.zeros(size, bool)
         self.free = size
         self.messages = []
 
     def start(self, nbytes):
-        extents = self.arena.take(nbytes)
+        extents = self.storage.take(nbytes)
         assert sum(size for _, size in extents) == nbytes
         for start, size in extents:
             assert start >= 0 and start + size <= len(self.taken)
@@ -28,7 +28,7 @@ class Model:
 
     def finish(self, choice):
         nbytes, extents = self.messages.pop(choice % len(self.messages))
-        self.arena.give_back(extents)
+        self.storage.give_back(extents)
         for start, size in extents:
             self.taken[start : start + size] = False
         self.free += nbytes + BSEND_OVERHEAD
@@ -59,4 +59,4 @@ def test_whatever_fits_by_count_fits_without_overlap_and_nothing_leaks(size, ste
         model.start(nbytes)
     while model.messages:
         model.finish(steps[0][1])
-    assert model.arena.holes == model.empty
+    assert model.storage.holes == model.empty

@@ -4,7 +4,7 @@ from actormpi.base.arrays cimport array_address, array_nbytes
 from actormpi.base.payload cimport Payload, of_memory, of_parts
 
 @cython.final
-cdef class Arena:
+cdef class Storage:
     cdef readonly object memory
     cdef readonly size_t address
     cdef readonly Py_ssize_t size
