@@ -18,7 +18,7 @@ from actormpi.launcher import launch
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".peers"
-# With `acc_use_amo`, Open MPI 5.0.11 gets BXOR of 64-bit integers wrong in `Win.Create` windows.
+# With `acc_use_amo`, some 64-bit accumulates of Open MPI 5.0.11 differ from MPICH's and its own.
 OPTIONS = {
     "openmpi": "--allow-run-as-root --oversubscribe --bind-to none "
     "--mca pml ob1 --mca btl self,sm --mca osc sm,rdma --mca osc_rdma_acc_use_amo false",
