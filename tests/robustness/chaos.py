@@ -21,7 +21,7 @@ import numpy as np
 import actormpi as mpi
 from actormpi.launcher import launch
 
-DEADLINE = 100  # Seconds after which a job counts as hung.
+DEADLINE = 60  # Seconds after which a job counts as hung.
 LENGTHS = (1, 5000, 100_000, 700_000)
 LAYOUTS = [("shm", 1), ("zmq", 1), ("shm", 1), ("zmq", 1), ("shm", 2), ("zmq", 2)]
 
