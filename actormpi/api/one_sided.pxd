@@ -1,17 +1,19 @@
 cimport cython
+from cpython.ref cimport Py_REFCNT
 
-from actormpi.api.handle cimport as_request
-from actormpi.api.scalars cimport Scalars, clamped, is_scalar
+from actormpi.api.handle cimport Handle, as_request
+from actormpi.api.receives cimport null_receive
+from actormpi.api.scalars cimport Scalars, is_scalar
 from actormpi.base.arrays cimport (
     array_address, array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous,
     is_writable_array,
 )
-from actormpi.base.native cimport copy
+from actormpi.base.native cimport as_integer, copy
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.ops cimport Op, as_op
 from actormpi.base.payload cimport of_array
 from actormpi.services.windows.actions cimport ACCUMULATE, FETCH, GET, PUT, SWAP, Action
-from actormpi.services.windows.lanes cimport Lane, Transfer
+from actormpi.services.windows.lanes cimport Lane, Errand
 from actormpi.services.windows.member cimport Member
 
 cdef class OneSided:
@@ -24,8 +26,10 @@ cdef class OneSided:
     cdef Py_ssize_t _itemsize
     cdef Scalars _scalars
     cdef object _fetched
+    cdef Handle _spare
     cdef object __weakref__
 
+    cdef object _request(self, Operation operation, str call)
     cdef long _target_of(self, object value) except? -2
     cdef Action _action(self, int verb, object op)
     cdef object _array(self, object data, str name)

@@ -8,23 +8,27 @@ from typing import Any, SupportsIndex
 
 import cython
 import numpy as np
+from numpy.typing import NDArray
 
-from actormpi.api.group import integer
+from actormpi.api.handle import Handle
 from actormpi.api.request import Request
 from actormpi.api.scalars import Scalars
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.operation import Operation
-from actormpi.base.ops import SUM, Op
+from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.outs import as_out, fit
 from actormpi.base.status import PROC_NULL
 from actormpi.base.strided import slabs
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Lane, Transfer
+from actormpi.services.windows.lanes import Errand, Lane
 from actormpi.services.windows.member import Member
 
 if not cython.compiled:
+    from sys import getrefcount as Py_REFCNT
+
     from actormpi.api.handle import as_request
-    from actormpi.api.scalars import clamped, is_scalar
+    from actormpi.api.receives import null_receive
+    from actormpi.api.scalars import is_scalar
     from actormpi.base.arrays import (
         array_address,
         array_nbytes,
@@ -34,7 +38,7 @@ if not cython.compiled:
         is_contiguous,
         is_writable_array,
     )
-    from actormpi.base.native import copy
+    from actormpi.base.native import as_integer, copy
     from actormpi.base.operation import DONE
     from actormpi.base.ops import as_op
     from actormpi.base.payload import of_array
@@ -44,15 +48,16 @@ _ndarray = cython.declare(object, np.ndarray)
 
 
 class OneSided:
-    local: Any
-    rank: cython.long
-    size: cython.long
+    local: NDArray[Any]
+    rank: int
+    size: int
     _member: Member
     _dtype: Any
     _code: cython.int
     _itemsize: cython.Py_ssize_t
     _scalars: Scalars
     _fetched: Any  # Where a scalar that is fetched at once lands.
+    _spare: Handle | None
 
     def __init__(self, member: Member) -> None:
         self.local = member.region.array
@@ -68,7 +73,7 @@ class OneSided:
     def put(self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0) -> Request[None]:
         """Write an array or a scalar into the target's elements from `offset`, in C order."""
         operation = self._update("put", self._action(PUT, None), data, target, offset, None)
-        return as_request(self._member.scope, operation, "put")
+        return self._request(operation, "put")
 
     def get(
         self,
@@ -82,19 +87,19 @@ class OneSided:
         return as_request(self._member.scope, self._get(target, offset, count, out), "get")
 
     def accumulate(
-        self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0, op: Any = SUM
+        self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0, op: OpLike = SUM
     ) -> Request[None]:
         """Replace each element x at the target with x ∘ data, atomically for each element."""
         action: Action = self._action(ACCUMULATE, op)
         operation = self._update("accumulate", action, data, target, offset, None)
-        return as_request(self._member.scope, operation, "accumulate")
+        return self._request(operation, "accumulate")
 
     def get_accumulate(
         self,
         data: Any,
         target: SupportsIndex,
         offset: SupportsIndex = 0,
-        op: Any = SUM,
+        op: OpLike = SUM,
         *,
         out: Any = None,
     ) -> Request[Any]:
@@ -108,7 +113,7 @@ class OneSided:
         data: Any,
         target: SupportsIndex,
         offset: SupportsIndex = 0,
-        op: Any = SUM,
+        op: OpLike = SUM,
         *,
         out: Any = None,
     ) -> Request[Any]:
@@ -124,7 +129,7 @@ class OneSided:
         call = "compare_and_swap"
         action: Action = self._action(SWAP, None)
         rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = _index(offset, "offset")
+        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
         pair = self._vector(2)
         copy(array_address(pair), self._element(value, "value"), self._itemsize)
         copy(
@@ -141,11 +146,20 @@ class OneSided:
             operation = self._run(call, lane, action, start, 1, pair, result, False)
         return as_request(self._member.scope, operation, call)
 
+    def _request(self, operation: Operation, call: str) -> Request[None]:
+        """Most requests are done, and dropped at once. Such a one serves again."""
+        if operation is not DONE:
+            return as_request(self._member.scope, operation, call)
+        if self._spare is None or Py_REFCNT(self._spare) > 2:  # The attribute, and the argument.
+            self._spare = cython.cast(Handle, as_request(self._member.scope, DONE, call))
+        self._spare.call = call
+        return self._spare  # type: ignore[return-value]
+
     # Arguments.
 
     def _target_of(self, value: object) -> cython.long:
         """Return a rank of the window, or -1 for PROC_NULL."""
-        rank: cython.long = _index(value, "target")
+        rank: cython.long = as_integer(value, "target", "ERR_RANK")
         if 0 <= rank < self.size:
             return rank
         if rank == PROC_NULL:
@@ -209,7 +223,7 @@ class OneSided:
         self, call: str, action: Action, data: Any, target: object, offset: object, out: Any
     ) -> Operation:
         rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = _index(offset, "offset")
+        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
         if type(data) is not _ndarray:
             if data is None and not action.writes and out is None:
                 return self._update_one(call, action, None, 0, None, rank, start)
@@ -224,7 +238,7 @@ class OneSided:
         count: cython.Py_ssize_t = array_nbytes(data) // self._itemsize
         result = self._room(out, data, count) if action.fetches else None
         if rank < 0:
-            return _ready(out)
+            return null_receive(out, None)
         lane: Lane = self._member.access(rank, start, count, call)
         if not action.writes:
             data = None
@@ -250,25 +264,25 @@ class OneSided:
             return DONE
         plain: cython.bint = type(value) is int or not isinstance(value, np.generic)
         if action.fetches and lane.attempt(action, offset, 1, source, array_address(self._fetched)):
-            return _ready(self._fetched.item() if plain else self._fetched.copy()[0])
+            return null_receive(self._fetched.item() if plain else self._fetched.copy()[0], None)
         if operands is None and action.writes:
             operands = self._vector(1)
             copy(array_address(operands), source, self._itemsize)
         result = self._vector(1) if action.fetches else None
-        transfer: Transfer = _transfer(call, lane, action, offset, 1, operands, result, False)
-        transfer.unwrap = np.ndarray.item if plain else operator.itemgetter(0)
-        lane.submit(transfer)
-        return transfer
+        errand: Errand = _errand(call, lane, action, offset, 1, operands, result, False)
+        errand.unwrap = np.ndarray.item if plain else operator.itemgetter(0)
+        lane.submit(errand)
+        return errand
 
     def _get(self, target: object, offset: object, count: object, out: Any) -> Operation:
         action: Action = self._action(GET, None)
         rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = _index(offset, "offset")
+        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
         if rank < 0:
-            return _ready(out)
+            return null_receive(out, None)
         number: cython.Py_ssize_t
         if count is not None:
-            number = _index(count, "count")
+            number = as_integer(count, "count", "ERR_COUNT")
         elif out is not None:
             number = (
                 array_nbytes(out) // self._itemsize
@@ -302,21 +316,14 @@ class OneSided:
         source: cython.size_t = 0 if operands is None else array_address(operands)
         into: cython.size_t = 0 if result is None else array_address(result)
         if not count or (flat and lane.attempt(action, offset, count, source, into)):
-            return _ready(result)
-        transfer: Transfer = _transfer(call, lane, action, offset, count, operands, result, lent)
-        lane.submit(transfer)
-        return transfer
+            return DONE if result is None else null_receive(result, None)
+        errand: Errand = _errand(call, lane, action, offset, count, operands, result, lent)
+        lane.submit(errand)
+        return errand
 
 
 @cython.cfunc
-@cython.inline
-def _index(value: Any, name: str) -> cython.Py_ssize_t:
-    """Return an integer argument. One too large for any use comes back as another such."""
-    return clamped(value if type(value) is int else integer(value, name, "ERR_ARG"))
-
-
-@cython.cfunc
-def _transfer(
+def _errand(
     call: str,
     lane: Lane,
     action: Action,
@@ -325,16 +332,16 @@ def _transfer(
     operands: Any,
     result: Any,
     lent: cython.bint,
-) -> Transfer:
-    transfer: Transfer = Transfer.__new__(Transfer)
-    transfer.call = call
-    transfer.lane = lane
-    transfer.action = action
-    transfer.offset = offset
-    transfer.count = count
-    transfer.operands = None if operands is None else of_array(operands, True)
-    transfer.result = None if result is None else of_array(result, lent)
-    return transfer
+) -> Errand:
+    errand: Errand = Errand.__new__(Errand)
+    errand.call = call
+    errand.lane = lane
+    errand.action = action
+    errand.offset = offset
+    errand.count = count
+    errand.operands = None if operands is None else of_array(operands, True)
+    errand.result = None if result is None else of_array(result, lent)
+    return errand
 
 
 @cython.cfunc
@@ -362,22 +369,3 @@ def _share(a: Any, b: Any) -> cython.bint:
         first: cython.size_t = array_address(a)
         return first < array_address(b) + nbytes and array_address(b) < first + nbytes
     return bool(np.may_share_memory(a, b))
-
-
-@cython.cclass
-class _Ready(Operation):
-    value: Any
-
-    @cython.ccall
-    def outcome(self) -> Any:
-        return self.value
-
-
-@cython.cfunc
-def _ready(value: object) -> Operation:
-    if value is None:
-        return DONE
-    ready: _Ready = _Ready.__new__(_Ready)
-    ready.finished = True
-    ready.value = value
-    return ready

@@ -1,7 +1,7 @@
 cimport cython
-from cpython.long cimport PyLong_AsLongAndOverflow
 
 from actormpi.base.arrays cimport array_address
+from actormpi.base.native cimport as_integer
 
 @cython.final
 cdef class Scalars:
@@ -20,5 +20,4 @@ cdef class Scalars:
     cdef size_t _address_of_real(self, double real) noexcept
     cpdef object convert(self, object value)
 
-cdef long clamped(object number) except? -1
 cdef bint is_scalar(object value) except -1

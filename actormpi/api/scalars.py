@@ -11,22 +11,11 @@ import numpy as np
 from actormpi.base.errors import ArgumentTypeError
 
 if not cython.compiled:
-    from cython.cimports.cpython.long import (  # type: ignore[import-untyped]
-        PyLong_AsLongAndOverflow,
-    )
-
     from actormpi.base.arrays import array_address
+    from actormpi.base.native import as_integer
 
 EXACT = cython.declare(cython.long, 1 << 53)  # Every integer up to this is a float64.
-HUGE = cython.declare(cython.long, sys.maxsize)
 _SCALARS = cython.declare(tuple, (int, float, complex, str, tuple, np.generic))
-
-
-def clamped(number: object) -> cython.long:
-    """Return an `int` as a C integer, or HUGE if it is too large for one, either way."""
-    overflow: cython.int = 0
-    value: cython.long = PyLong_AsLongAndOverflow(number, cython.address(overflow))
-    return HUGE if overflow else value
 
 
 def is_scalar(value: object) -> cython.bint:
@@ -51,14 +40,14 @@ class Scalars:
         self.integral = dtype.kind in "iu" and dtype.isnative and sys.byteorder == "little"
         if self.integral:
             self.lowest = np.iinfo(dtype).min
-            self.highest = min(np.iinfo(dtype).max, HUGE - 1)
+            self.highest = min(np.iinfo(dtype).max, sys.maxsize - 1)  # That means overflow.
         self.real_size = dtype.itemsize if dtype in (np.float32, np.float64) else 0
 
     def address_of(self, value: Any) -> cython.size_t:
         """Return the address of the element, which is valid until the next call."""
         address: cython.size_t = 0
         if type(value) is int:
-            self.integer = clamped(value)
+            self.integer = as_integer(value, "data", "ERR_TYPE")
             if self.integral and self.lowest <= self.integer <= self.highest:
                 return cython.cast(cython.size_t, cython.address(self.integer))
             if -EXACT <= self.integer <= EXACT:

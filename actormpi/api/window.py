@@ -180,6 +180,10 @@ class Block:
         epoch.open()
         return as_call(epoch.member.scope, epoch, epoch.call)
 
+    def __await__(self) -> Any:
+        call = self.epoch.call
+        raise ArgumentTypeError(f"{call}() opens a block. Write `async with win.{call}(...):`.")
+
     def __aexit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         epoch: Epoch = self.epoch
         member: Member = epoch.member

@@ -1,5 +1,6 @@
 """Making windows, put and get, and the calls that are refused."""
 
+import asyncio
 import gc
 import weakref
 
@@ -146,6 +147,16 @@ async def test_scalars_convert_without_loss_or_not_at_all(comm, make):
                 with raises("ERR_TYPE", match="without loss"):
                     win.put(value, 1 - comm.rank)
         await win.free()
+
+
+@rule(2)
+async def test_each_request_is_an_object_of_its_own_that_asyncio_takes(comm, make):
+    win = await make(comm, 3)
+    async with win.lock_all():
+        requests = [win.put(1, 0), win.accumulate(1, 0, 1), win.put(1, 0), win.get(0, 2)]
+        assert len(set(map(id, requests))) == 4 and "accumulate" in repr(requests[1])
+        assert await asyncio.gather(*requests) == [None, None, None, [0]]
+    await win.free()
 
 
 @rule(2)

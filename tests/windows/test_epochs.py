@@ -164,6 +164,8 @@ async def test_calls_out_of_turn_are_refused_and_change_nothing(comm, make):
     await win.fence()
     await hold(win.lock(other))
     await refused(lambda: win.put(2, other))
+    with pytest.raises(TypeError, match="async with"):
+        await win.lock(0)
     for kind in ("shared", 2, None):
         with raises("ERR_LOCKTYPE", ValueError):
             win.lock(0, kind)

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.operation cimport DONE, Operation
-from actormpi.services.windows.flush cimport Flush, flush_lanes, is_quiet
+from actormpi.services.windows.flush cimport LaneFlush, flush_lanes, is_quiet
 from actormpi.services.windows.lanes cimport Lane
 from actormpi.services.windows.member cimport LOCKED, OPENING, SHUT, STARTED, Member
 from actormpi.services.windows.signals cimport COMPLETE, POST

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import cython
 
 from actormpi.base.operation import Operation
-from actormpi.services.windows.flush import Flush
+from actormpi.services.windows.flush import LaneFlush
 from actormpi.services.windows.lanes import Lane
 from actormpi.services.windows.member import Member
 
@@ -75,7 +75,7 @@ class Epoch(Operation):
             wait: Operation | None = self.awaiting
             if wait is not None and not wait.finished:
                 return wait.listen(self)
-            if wait is not None and wait.error is not None and type(wait) is not Flush:
+            if wait is not None and wait.error is not None and type(wait) is not LaneFlush:
                 self.withdraw()
                 return self.fail(wait.error)
             self.awaiting = self.next_wait()

@@ -2,11 +2,11 @@ cimport cython
 
 from actormpi.base.native cimport fence
 from actormpi.base.operation cimport Operation
-from actormpi.services.windows.lanes cimport Lane, Transfer
+from actormpi.services.windows.lanes cimport Lane, Errand
 from actormpi.services.windows.records cimport Batch
 
 @cython.final
-cdef class Flush(Operation):
+cdef class LaneFlush(Operation):
     cdef str call
     cdef list[Lane] lanes
     cdef list[Operation] entries
@@ -16,4 +16,4 @@ cdef class Flush(Operation):
     cdef int _conclude(self) except -1
 
 cdef bint is_quiet(list lanes) except -1
-cdef Flush flush_lanes(list lanes, str call, bint local, object then)
+cdef LaneFlush flush_lanes(list lanes, str call, bint local, object then)

@@ -9,14 +9,14 @@ import cython
 
 from actormpi.base.errors import name_ranks
 from actormpi.base.operation import Operation
-from actormpi.services.windows.lanes import Lane, Transfer
+from actormpi.services.windows.lanes import Errand, Lane
 from actormpi.services.windows.records import Batch
 
 if not cython.compiled:
     from actormpi.base.native import fence
 
 
-class Flush(Operation):
+class LaneFlush(Operation):
     """It raises for all that has failed on its lanes, so that closing need not."""
 
     call: str
@@ -72,9 +72,9 @@ def is_quiet(lanes: list[Any]) -> cython.bint:
     return quiet
 
 
-def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> Flush:
+def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> LaneFlush:
     """Start a flush. A `local` one waits only for what has a caller's arrays or results."""
-    flush: Flush = Flush.__new__(Flush)
+    flush: LaneFlush = LaneFlush.__new__(LaneFlush)
     flush.call = call
     flush.lanes = lanes
     flush.then = then
@@ -82,7 +82,7 @@ def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> F
     entry: Operation
     for lane in flush.lanes:
         for entry in lane.outstanding():
-            if local and type(entry) is not Transfer and not cython.cast(Batch, entry).riders:
+            if local and type(entry) is not Errand and not cython.cast(Batch, entry).riders:
                 continue
             flush.entries.append(entry)
             if not entry.finished:

@@ -11,7 +11,7 @@ from actormpi.services.windows.region cimport Region
 cdef class Lane
 
 @cython.final
-cdef class Transfer(Operation):
+cdef class Errand(Operation):
     cdef Lane lane
     cdef str call
     cdef Action action
@@ -44,7 +44,7 @@ cdef class Lane(Operation):
     cdef bint attempt(
         self, Action action, Py_ssize_t offset, Py_ssize_t count, size_t source,
         size_t result) except -1
-    cdef int submit(self, Transfer transfer) except -1
+    cdef int submit(self, Errand errand) except -1
     cdef list outstanding(self)
     cdef int work(self) except -1
     cdef object doom(self, str call)
@@ -60,7 +60,7 @@ cdef class Lane(Operation):
 
 @cython.final
 cdef class DirectLane(Lane):
-    cdef int _advance(self, Transfer transfer) except -1
+    cdef int _advance(self, Errand errand) except -1
 
 @cython.final
 cdef class Shift(Routine):

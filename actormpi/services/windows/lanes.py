@@ -30,7 +30,7 @@ WRITE = cython.declare(cython.int, ordering.WRITE)
 STEP = cython.declare(cython.Py_ssize_t, 2 << 20)  # Bytes that a direct lane moves at a time.
 
 
-class Transfer(Operation):
+class Errand(Operation):
     """An operation that could not finish inside its call."""
 
     lane: Lane
@@ -111,9 +111,9 @@ class Lane(Operation):
         """Complete an operation locally if that can be done now; else leave it for `submit`."""
         return False
 
-    def submit(self, transfer: Transfer) -> cython.int:
-        self.cover(transfer.action, transfer.offset, transfer.count)
-        return self.enqueue(transfer)
+    def submit(self, errand: Errand) -> cython.int:
+        self.cover(errand.action, errand.offset, errand.count)
+        return self.enqueue(errand)
 
     def outstanding(self) -> list[Any]:
         """Return the entries that have yet to complete at the target."""
@@ -127,10 +127,10 @@ class Lane(Operation):
 
     def doom(self, call: str) -> MPIError | None:
         """Return the error for a call on this lane, if the target cannot be reached."""
-        transfer: Transfer = Transfer.__new__(Transfer)
-        transfer.lane = self
-        transfer.call = call
-        return self.channel.doom(self.channel.world_rank(self.target), transfer)
+        errand: Errand = Errand.__new__(Errand)
+        errand.lane = self
+        errand.call = call
+        return self.channel.doom(self.channel.world_rank(self.target), errand)
 
     def hold(self, gate: Operation) -> cython.int:
         """Keep all later operations back until `gate`, which is unfinished, has finished."""
@@ -261,51 +261,51 @@ class DirectLane(Lane):
             and self.region.apply(action, offset, count, source, result)
         )
 
-    def submit(self, transfer: Transfer) -> cython.int:
-        small: cython.bint = transfer.count * self.itemsize <= STEP
-        if small and self.may_pass(transfer.action, transfer.offset, transfer.count):
-            self._advance(transfer)
-        return 0 if transfer.finished else Lane.submit(self, transfer)
+    def submit(self, errand: Errand) -> cython.int:
+        small: cython.bint = errand.count * self.itemsize <= STEP
+        if small and self.may_pass(errand.action, errand.offset, errand.count):
+            self._advance(errand)
+        return 0 if errand.finished else Lane.submit(self, errand)
 
     def work(self) -> cython.int:
         if self.channel.troubled() and (error := self.doom("window operations")) is not None:
             self.collapse(error)
         entry: Operation | None = self.head()
         if entry is not None:
-            self._advance(cython.cast(Transfer, entry))
+            self._advance(cython.cast(Errand, entry))
         if self.head() is not None:
             return self.wake()
         return 0 if self.queued else self.finish()
 
-    def _advance(self, transfer: Transfer) -> cython.int:
-        """Carry out up to a step of the transfer, or less if a latch is busy."""
+    def _advance(self, errand: Errand) -> cython.int:
+        """Carry out up to a step of the errand, or less if a latch is busy."""
         assert self.region is not None
         itemsize: cython.Py_ssize_t = self.itemsize
-        stop: cython.Py_ssize_t = min(transfer.count, transfer.started + STEP // itemsize + 1)
-        while transfer.started < stop:
-            offset: cython.Py_ssize_t = transfer.offset + transfer.started
-            at: cython.Py_ssize_t = transfer.started * itemsize
+        stop: cython.Py_ssize_t = min(errand.count, errand.started + STEP // itemsize + 1)
+        while errand.started < stop:
+            offset: cython.Py_ssize_t = errand.offset + errand.started
+            at: cython.Py_ssize_t = errand.started * itemsize
             count: cython.Py_ssize_t = self.region.reach(
-                transfer.action, offset, stop - transfer.started
+                errand.action, offset, stop - errand.started
             )
             source: cython.size_t = 0
             result: cython.size_t = 0
             stage: bytes | None = None
-            if transfer.operands is not None:
-                count = min(count, transfer.operands.run(at) // itemsize)
-                source = transfer.operands.locate(at)
-            if transfer.result is not None and transfer.result.indirect:
+            if errand.operands is not None:
+                count = min(count, errand.operands.run(at) // itemsize)
+                source = errand.operands.locate(at)
+            if errand.result is not None and errand.result.indirect:
                 stage = blank_bytes(count * itemsize)
                 result = bytes_address(stage)
-            elif transfer.result is not None:
-                result = transfer.result.locate(at)
-            if not self.region.apply(transfer.action, offset, count, source, result):
-                error = latch_failure(self.channel, self.region, offset, transfer)
-                return 0 if error is None else self.lose(transfer, error)
-            if stage is not None and transfer.result is not None:
-                transfer.result.write(at, result, count * itemsize)
-            transfer.started += count
-        return transfer.finish() if transfer.started == transfer.count else 0
+            elif errand.result is not None:
+                result = errand.result.locate(at)
+            if not self.region.apply(errand.action, offset, count, source, result):
+                error = latch_failure(self.channel, self.region, offset, errand)
+                return 0 if error is None else self.lose(errand, error)
+            if stage is not None and errand.result is not None:
+                errand.result.write(at, result, count * itemsize)
+            errand.started += count
+        return errand.finish() if errand.started == errand.count else 0
 
 
 def latch_failure(

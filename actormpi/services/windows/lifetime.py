@@ -31,7 +31,7 @@ from actormpi.transport.arena import alloc_array, open_shared, share
 Info = Mapping[str, object] | None
 
 
-class Card(NamedTuple):
+class Introduction(NamedTuple):
     """What a rank tells the others of its part."""
 
     context: int
@@ -79,7 +79,7 @@ class Creation(Routine):
 
     array: NDArray[Any]
     member: Member | None = None
-    copied = False
+    settled = False  # It is known which array the window keeps.
 
     def __init__(
         self,
@@ -92,8 +92,8 @@ class Creation(Routine):
     ) -> None:
         self.actor, self.parent, self.call = team.actor, parent, call
         self.shared = call == "win_allocate"
-        cards = begin(team, kind_of(call), self._introduce, (memory, info), None)
-        self.start(parent.scope, self._assemble(cards, wrap))
+        everyone = begin(team, kind_of(call), self._introduce, (memory, info), None)
+        self.start(parent.scope, self._assemble(everyone, wrap))
 
     def _introduce(self, collective: Collective, arguments: Any, out: None) -> Any:
         memory, info = arguments
@@ -108,46 +108,61 @@ class Creation(Routine):
         routes = self.actor.node.routes
         links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
         handles = share(self.control, links), share(self.array, links) if self.shared else None
-        card = Card(self.actor.new_context(), self.array.dtype, self.array.shape, *handles)
-        return allgather(collective, card, None)
+        introduction = Introduction(
+            self.actor.new_context(), self.array.dtype, self.array.shape, *handles
+        )
+        return allgather(collective, introduction, None)
 
     async def _assemble(self, gathering: Operation, wrap: Callable[[Member], object]) -> object:
-        cards: list[Card] = await _result(gathering)
-        for rank, card in enumerate(cards):
-            if card.dtype != cards[0].dtype:
+        everyone: list[Introduction] = await _result(gathering)
+        dtype = everyone[0].dtype
+        for rank, introduction in enumerate(everyone):
+            if introduction.dtype != dtype:
                 raise CollectiveMismatchError(
-                    f"{self.call}() has dtype {cards[0].dtype} on rank 0, but {card.dtype} on rank "
+                    f"{self.call}() has dtype {dtype} on rank 0, but {introduction.dtype} on rank "
                     f"{rank}. Give every rank the same dtype; the shapes may differ."
                 )
-        parts = [self._part(rank, card) for rank, card in enumerate(cards)]
-        member = self.member = Member(self.actor, self.parent, cards[0].context, parts, self.policy)
+        parts = [self._part(rank, introduction) for rank, introduction in enumerate(everyone)]
+        member = self.member = Member(
+            self.actor, self.parent, everyone[0].context, parts, self.policy
+        )
         windows_of(self.actor).add(member, self.parent)
         # No rank may be sent a control message before it knows the window.
         await begin(member.team, kind_of(self.call), barrier, None, None)
         return wrap(member)
 
-    def _part(self, rank: int, card: Card) -> Part:
-        size, world_rank = math.prod(card.shape), self.parent.world_rank(rank)
+    def _part(self, rank: int, introduction: Introduction) -> Part:
+        size, world_rank = math.prod(introduction.shape), self.parent.world_rank(rank)
         if rank == self.parent.rank:
             return Part(size, self.array, self.control)
         if not self._is_near(world_rank):
             return Part(size)
         link = self.actor.node.routes[world_rank]
-        control = open_shared(link, card.control)
+        control = open_shared(link, introduction.control)
         if not self.shared:
             return Part(size, None, control)
         return Part(
-            size, np.ndarray(card.shape, card.dtype, open_shared(link, card.array)), control
+            size,
+            np.ndarray(
+                introduction.shape, introduction.dtype, open_shared(link, introduction.array)
+            ),
+            control,
         )
 
     def _is_near(self, world_rank: int) -> bool:
         hosts = self.actor.node.hosts
         return hosts[world_rank] == hosts[self.actor.rank]
 
+    def outcome(self) -> Any:
+        if self.member is not None and not self.settled:
+            self.settled = True
+            self.member.region.publish()
+        return self.value
+
     def abandon(self, plain: bool) -> bool:
         """The window goes on, for the other ranks, on a copy of the caller's array."""
-        if not self.shared and not self.copied:
-            self.copied = True
+        if not self.shared and not self.settled:
+            self.settled = True
             self.array = self.array.copy()
             if self.member is not None:
                 self.member.region.adopt(self.array)

@@ -9,7 +9,7 @@ from actormpi.services.windows.lanes cimport Lane
 from actormpi.services.windows.region cimport Region
 
 @cython.final
-cdef class Claim(Operation):
+cdef class Bid(Operation):
     cdef Channel channel
     cdef long target
     cdef long origin
@@ -22,17 +22,17 @@ cdef class Locks:
     cdef Actor actor
     cdef Channel channel
     cdef size_t home
-    cdef dict claims
+    cdef dict bids
     cdef long serial
 
     cdef Operation acquire(self, Lane lane, bint exclusive)
     cpdef int release(self, Lane lane) except -1
     cdef int expose(self, bint exposed) noexcept
-    cdef Claim _claim(self, long target, long origin, bint exclusive, size_t table)
+    cdef Bid _bid(self, long target, long origin, bint exclusive, size_t table)
     cdef int _enter(self, size_t table, long target, long origin, bint exclusive) except -1
     cdef bint _admit(self, size_t table, long origin) noexcept
     cdef int _leave(self, size_t table, long target, long origin) except -1
     cdef int _wake(self, size_t table, long target, long but) except -1
-    cdef int _review(self, Claim claim) except -1
-    cdef object _obstacle(self, Claim claim)
-    cdef int _settle(self, Claim claim, object error) except -1
+    cdef int _review(self, Bid bid) except -1
+    cdef object _obstacle(self, Bid bid)
+    cdef int _settle(self, Bid bid, object error) except -1

@@ -6,8 +6,8 @@ the window is exposed, and a word for each origin:
     ticket (60 bits) | CHOOSING | PROXIED | EXCLUSIVE | HELD
 
 An origin that maps the table uses it without the target's help; for any other, the target
-acts as a proxy. A claim holds once no word that conflicts with it has a smaller ticket.
-Whoever changes a word wakes the claims that can then hold, so waiters sleep. The words
+acts as a proxy. A bid holds once no word that conflicts with it has a smaller ticket.
+Whoever changes a word wakes the bids that can then hold, so waiters sleep. The words
 name their origins: a dead waiter is struck out, and a dead holder is an error.
 """
 
@@ -62,7 +62,7 @@ def _blocks(theirs: cython.size_t, ours: cython.size_t) -> cython.bint:
     return theirs != 0 and theirs >> 4 < ours >> 4 and (theirs | ours) & EXCLUSIVE != 0
 
 
-class Claim(Operation):
+class Bid(Operation):
     """A request for a lock that could not be granted inside its call."""
 
     channel: Channel
@@ -90,19 +90,19 @@ class Claim(Operation):
 
 
 class Locks:
-    """One rank's claims in one window: its own, and those that it makes as a proxy."""
+    """One rank's bids in one window: its own, and those that it makes as a proxy."""
 
     actor: Actor
     channel: Channel
     home: cython.size_t  # This rank's table.
-    claims: dict[tuple[int, int], Claim]  # The waiting ones, by target and origin.
+    bids: dict[tuple[int, int], Bid]  # The waiting ones, by target and origin.
     serial: cython.long
 
     def __init__(self, actor: Actor, channel: Channel, region: Region) -> None:
         self.actor = actor
         self.channel = channel
         self.home = array_address(region.control)
-        self.claims = {}
+        self.bids = {}
 
     # This rank as an origin.
 
@@ -116,40 +116,40 @@ class Locks:
             calm: cython.bint = not self.channel.troubled() and not load(table + EXPOSED)
             if calm and self._admit(table, rank):
                 return DONE
-        claim: Claim = self._claim(lane.target, rank, exclusive, table)
+        bid: Bid = self._bid(lane.target, rank, exclusive, table)
         if not table:
-            claim.serial = self.serial = self.serial + 1
-            self._tell(lane.target, "window lock", exclusive, claim.serial)
-        self._review(claim)
-        return claim
+            bid.serial = self.serial = self.serial + 1
+            self._tell(lane.target, "window lock", exclusive, bid.serial)
+        self._review(bid)
+        return bid
 
     def release(self, lane: Lane) -> cython.int:
         """Give up the lock, or the place in its queue."""
         if not lane.claimed:
             return 0
         lane.claimed = False
-        if self.claims and (claim := self.claims.pop((lane.target, self.channel.rank), None)):
-            claim.fail(CancelledError())
+        if self.bids and (bid := self.bids.pop((lane.target, self.channel.rank), None)):
+            bid.fail(CancelledError())
         if lane.control:
             return self._leave(lane.control, lane.target, self.channel.rank)
         self._tell(lane.target, "window unlock")
         return 0
 
     def hear_answer(self, target: int, serial: int, refusal: bytes | None) -> None:
-        claim: Claim | None = self.claims.get((target, self.channel.rank))
-        if claim is not None and not claim.table and claim.serial == serial:
-            self._settle(claim, None if refusal is None else error_of(refusal))
+        bid: Bid | None = self.bids.get((target, self.channel.rank))
+        if bid is not None and not bid.table and bid.serial == serial:
+            self._settle(bid, None if refusal is None else error_of(refusal))
 
     # This rank as a target.
 
     def hear_lock(self, origin: int, exclusive: bool, serial: int) -> None:
         self._enter(self.home, self.channel.rank, origin, exclusive)
-        claim: Claim = self._claim(self.channel.rank, origin, exclusive, self.home)
-        claim.serial = serial
-        self._review(claim)
+        bid: Bid = self._bid(self.channel.rank, origin, exclusive, self.home)
+        bid.serial = serial
+        self._review(bid)
 
     def hear_unlock(self, origin: int) -> None:
-        self.claims.pop((self.channel.rank, origin), None)
+        self.bids.pop((self.channel.rank, origin), None)
         self._leave(self.home, self.channel.rank, origin)
 
     def expose(self, exposed: cython.bint) -> cython.int:
@@ -157,11 +157,11 @@ class Locks:
         return 0
 
     def review(self) -> None:
-        """Look again at each waiting claim, because a word has changed or a rank has left."""
-        claim: Claim
-        for claim in list(self.claims.values()):
-            if not claim.finished:
-                self._review(claim)
+        """Look again at each waiting bid, because a word has changed or a rank has left."""
+        bid: Bid
+        for bid in list(self.bids.values()):
+            if not bid.finished:
+                self._review(bid)
 
     # The table.
 
@@ -192,7 +192,7 @@ class Locks:
         return self._wake(table, target, -1)
 
     def _wake(self, table: cython.size_t, target: cython.long, but: cython.long) -> cython.int:
-        """Tell the waiting claims that can hold. One that is CHOOSING will do so itself."""
+        """Tell the waiting bids that can hold. One that is CHOOSING will do so itself."""
         first: cython.size_t = 0
         first_exclusive: cython.size_t = 0
         waiting: cython.bint = False
@@ -214,59 +214,59 @@ class Locks:
                 self._tell(target if word & PROXIED else rank, "window wake")
         return 0
 
-    # Claims that wait.
+    # Bids that wait.
 
-    def _claim(
+    def _bid(
         self, target: cython.long, origin: cython.long, exclusive: cython.bint, table: cython.size_t
-    ) -> Claim:
-        claim: Claim = Claim.__new__(Claim)
-        claim.channel = self.channel
-        claim.target = target
-        claim.origin = origin
-        claim.exclusive = exclusive
-        claim.table = table
-        self.claims[target, origin] = claim
-        return claim
+    ) -> Bid:
+        bid: Bid = Bid.__new__(Bid)
+        bid.channel = self.channel
+        bid.target = target
+        bid.origin = origin
+        bid.exclusive = exclusive
+        bid.table = table
+        self.bids[target, origin] = bid
+        return bid
 
-    def _review(self, claim: Claim) -> cython.int:
-        error = self._obstacle(claim) if self.channel.troubled() else None
-        if error is None and claim.table and load(claim.table + EXPOSED):
+    def _review(self, bid: Bid) -> cython.int:
+        error = self._obstacle(bid) if self.channel.troubled() else None
+        if error is None and bid.table and load(bid.table + EXPOSED):
             error = MPIError(
-                f"rank {claim.origin} cannot lock rank {claim.target}'s window, which is inside "
+                f"rank {bid.origin} cannot lock rank {bid.target}'s window, which is inside "
                 "expose(). Use access() instead, or wait until that epoch has ended.",
                 "ERR_RMA_SYNC",
             )
-        if claim.finished:
+        if bid.finished:
             return 0
-        if error is not None or (claim.table and self._admit(claim.table, claim.origin)):
-            return self._settle(claim, error)
+        if error is not None or (bid.table and self._admit(bid.table, bid.origin)):
+            return self._settle(bid, error)
         return 0
 
-    def _obstacle(self, claim: Claim) -> MPIError | None:
-        """Strike out dead waiters, and return the error if the claim can never hold."""
+    def _obstacle(self, bid: Bid) -> MPIError | None:
+        """Strike out dead waiters, and return the error if the bid can never hold."""
         channel: Channel = self.channel
-        for party in (claim.target, claim.origin):
-            if (error := channel.doom(channel.world_rank(party), claim)) is not None:
+        for party in (bid.target, bid.origin):
+            if (error := channel.doom(channel.world_rank(party), bid)) is not None:
                 return error
-        for rank in set(channel.failed()).intersection(claim.ahead()):
-            if load(_word(claim.table, rank)) & HELD:
-                error = channel.death([rank], claim)
+        for rank in set(channel.failed()).intersection(bid.ahead()):
+            if load(_word(bid.table, rank)) & HELD:
+                error = channel.death([rank], bid)
                 error.args = (f"{error} It still holds the lock.",)
                 return error
-            self._leave(claim.table, claim.target, rank)
+            self._leave(bid.table, bid.target, rank)
         return None
 
-    def _settle(self, claim: Claim, error: Any) -> cython.int:
-        self.claims.pop((claim.target, claim.origin), None)
+    def _settle(self, bid: Bid, error: Any) -> cython.int:
+        self.bids.pop((bid.target, bid.origin), None)
         if error is None:
-            claim.finish()
+            bid.finish()
         else:
-            claim.fail(error)
-            if claim.table:
-                self._leave(claim.table, claim.target, claim.origin)
-        if claim.origin != self.channel.rank:
+            bid.fail(error)
+            if bid.table:
+                self._leave(bid.table, bid.target, bid.origin)
+        if bid.origin != self.channel.rank:
             refusal = None if error is None else refusal_of(error)
-            self._tell(claim.origin, "window answer", claim.serial, refusal)
+            self._tell(bid.origin, "window answer", bid.serial, refusal)
         return 0
 
     def _tell(self, rank: int, topic: str, *values: object) -> None:

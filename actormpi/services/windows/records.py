@@ -4,7 +4,7 @@ An ORDER is a run of records, each a header and its operands, padded to 8 bytes:
 
     offset (64 bits) | count (56 bits), action code (8 bits) | operands
 
-A piece of a bulk transfer is one record whose header travels as the message's `meta`, so
+A piece of a bulk operation is one record whose header travels as the message's `meta`, so
 that its body can leave from the caller's array and land in the window. Every ORDER gets
 one REPLY, in order, once it has been carried out. That holds the fetched values, padded
 likewise in a batch; or else its `meta` describes an error.
@@ -18,7 +18,7 @@ import msgpack
 from actormpi.base.errors import MPIError, RankFailedError
 from actormpi.base.operation import Operation
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Transfer
+from actormpi.services.windows.lanes import Errand
 
 if not cython.compiled:
     from actormpi.base.native import blank_bytes, bytes_address, copy, store
@@ -27,7 +27,7 @@ ORDER, REPLY = 0, 1  # Tags.
 HEADER = 16
 SMALL = 64 << 10  # The bytes of the largest operation that joins a batch.
 CAPACITY = 128 << 10  # The bytes of records and results past which a batch takes no more.
-PIECE = 256 << 10  # The bytes of a bulk transfer that go in one message.
+PIECE = 256 << 10  # The bytes of a bulk operation that go in one message.
 
 
 def padded(nbytes: cython.Py_ssize_t) -> cython.Py_ssize_t:
@@ -67,7 +67,7 @@ class Batch(Operation):
     fetched: cython.Py_ssize_t  # The bytes of its reply.
     access: cython.int  # The kinds that its records have.
     serial: cython.size_t
-    riders: list[Transfer] | None  # The operations whose requests finish with it.
+    riders: list[Errand] | None  # The operations whose requests finish with it.
 
     def append(
         self,
@@ -95,7 +95,7 @@ class Batch(Operation):
 
     def deliver(self, results: cython.size_t) -> cython.int:
         """Hand out the reply, and finish."""
-        rider: Transfer
+        rider: Errand
         for rider in self.riders or ():
             if rider.result is not None:
                 rider.result.write(0, results, rider.result.nbytes)
@@ -104,14 +104,14 @@ class Batch(Operation):
         return self.finish()
 
     def fail(self, error: object) -> cython.int:
-        rider: Transfer
+        rider: Errand
         for rider in self.riders or ():
             rider.lane.lose(rider, error)
         return Operation.fail(self, error)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         free: cython.bint = True
-        rider: Transfer
+        rider: Errand
         for rider in self.riders or ():
             free &= rider.abandon(plain)
         return free

@@ -22,7 +22,8 @@ if not cython.compiled:
 
 BLOCK = 64 << 10  # Bytes. Blocks take turns at the latches.
 LATCHES = cython.declare(cython.Py_ssize_t, 16)  # A cache line each, at the start of `control`.
-LATCH_BYTES = 64 * LATCHES
+PUBLISHED = 64 * LATCHES  # The offset of a word that holds the array's address at its owner, or 0.
+LATCH_BYTES = PUBLISHED + 64
 GRAIN = cython.declare(cython.Py_ssize_t, 4096)
 SPINS = cython.declare(cython.int, 4096)  # Then the core is offered to the holder a few times.
 
@@ -59,6 +60,10 @@ class Region:
         self.array = array
         self.address = array_address(array) if is_contiguous(array) else 0
         return 0
+
+    def publish(self) -> None:
+        """Let origins on this host ask the kernel to copy. The array must then stay in place."""
+        store(self.latches + PUBLISHED, self.address)
 
     def reach(
         self, action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t

@@ -5,14 +5,15 @@ from actormpi.actor.channel cimport Channel
 from actormpi.actor.receive cimport Receive
 from actormpi.base.arrays cimport array_address
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport blank_bytes, copy, load, store
+from actormpi.base.native cimport blank_bytes, copy, copy_across, load, store
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload, of_bytes, of_memory
 from actormpi.services.windows.actions cimport ACCUMULATE, Action
-from actormpi.services.windows.lanes cimport Lane, Transfer
+from actormpi.services.windows.lanes cimport Lane, Errand
 from actormpi.services.windows.records cimport (
     CAPACITY, HEADER, ORDER, PIECE, REPLY, SMALL, Batch, header, label,
 )
+from actormpi.transport.direct cimport DirectLink
 
 @cython.final
 cdef class Flight(Receive):
@@ -23,6 +24,7 @@ cdef class Flight(Receive):
 @cython.final
 cdef class RemoteLane(Lane):
     cdef Actor actor
+    cdef DirectLink neighbour
     cdef object express
     cdef Batch express_tail
     cdef Batch queue_tail
@@ -38,5 +40,5 @@ cdef class RemoteLane(Lane):
     cdef Batch _batch_for(self, Action action, Py_ssize_t offset, Py_ssize_t count)
     cdef int _land(self) except -1
     cdef bint _launch_next(self) except -1
-    cdef int _launch_piece(self, Transfer transfer) except -1
+    cdef int _launch_piece(self, Errand errand) except -1
     cdef int _launch(self, Operation entry, Payload order, Payload reply, bint last) except -1

@@ -1,10 +1,12 @@
 """The lane to a target whose memory is not mapped here: everything goes through its actor.
 
 The target carries out orders as they come, so all reordering is done here. Small
-operations gather in batches until the rank next waits; a bulk transfer leaves in pieces,
+operations gather in batches until the rank next waits; a bulk operation leaves in pieces,
 a few at a time. A small operation that may pass the queue joins an express batch, which
 leaves before the next piece. An update that may pass the rest of its batch is merged into
 an earlier one on the same elements.
+
+On one host, a small put or get that has nothing to wait for is one copy by the kernel.
 """
 
 from __future__ import annotations
@@ -22,12 +24,14 @@ from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Lane, Transfer
+from actormpi.services.windows.lanes import Errand, Lane
 from actormpi.services.windows.records import Batch, error_of
+from actormpi.services.windows.region import PUBLISHED
+from actormpi.transport.direct import DirectLink
 
 if not cython.compiled:
     from actormpi.base.arrays import array_address
-    from actormpi.base.native import blank_bytes, copy, load, store
+    from actormpi.base.native import blank_bytes, copy, copy_across, load, store
     from actormpi.base.payload import of_bytes, of_memory
     from actormpi.services.windows.actions import ACCUMULATE
     from actormpi.services.windows.records import (
@@ -43,13 +47,14 @@ if not cython.compiled:
 
 FLIGHTS = cython.declare(cython.Py_ssize_t, 4)  # Unanswered orders; an express one may be extra.
 BACKLOG = cython.declare(cython.Py_ssize_t, 16)  # Unsent entries past which requests wait.
+_PUBLISHED = cython.declare(cython.size_t, PUBLISHED)
 INDEX = cython.declare(cython.size_t, 8192)  # Slots in the table of records to merge into.
 
 
 class Flight(Receive):
     """An order that has left, as the receive of its reply."""
 
-    entry: Operation  # The batch or transfer.
+    entry: Operation  # The batch or errand.
     send: Operation
     last: cython.bint  # It ends the entry.
 
@@ -67,6 +72,7 @@ class Flight(Receive):
 
 class RemoteLane(Lane):
     actor: Actor
+    neighbour: DirectLink | None  # The link to the target, if that is on this host.
     express: deque[Batch]  # These come before all that is in the queue.
     express_tail: Batch | None  # The last of either, while it can take more.
     queue_tail: Batch | None
@@ -81,6 +87,8 @@ class RemoteLane(Lane):
     ) -> None:
         super().__init__(channel, target, count, itemsize, busy)
         self.actor = actor
+        link = actor.node.routes[channel.world_rank(target)]
+        self.neighbour = cython.cast(DirectLink, link) if type(link) is DirectLink else None
         self.express = deque()
         self.flights = deque()
         actor.tell(channel.world_rank(target), "window origin", (channel.context,))
@@ -93,7 +101,17 @@ class RemoteLane(Lane):
         source: cython.size_t,
         result: cython.size_t,
     ) -> cython.bint:
-        if action.fetches or count * self.itemsize > SMALL:
+        nbytes: cython.Py_ssize_t = count * self.itemsize
+        if nbytes > SMALL:
+            return False
+        if self.finished and action.verb < ACCUMULATE and self.neighbour is not None:
+            there: cython.size_t = load(self.control + _PUBLISHED)
+            here: cython.size_t = result if action.fetches else source
+            if there and self.neighbour.reachable():
+                there += offset * self.itemsize
+                if copy_across(self.neighbour.pid, here, there, nbytes, action.writes):
+                    return True
+        if action.fetches:
             return False
         merges: cython.bint = action.verb == ACCUMULATE and not action.behind & action.access
         if merges and self._merge(action, offset, count, source):
@@ -103,24 +121,24 @@ class RemoteLane(Lane):
         batch: Batch = self._batch_for(action, offset, count)
         if merges:
             store(self._index_slot(offset), batch.serial << 24 | batch.used)
-        copy(batch.append(action, offset, count, self.itemsize), source, count * self.itemsize)
+        copy(batch.append(action, offset, count, self.itemsize), source, nbytes)
         return True
 
-    def submit(self, transfer: Transfer) -> cython.int:
-        if transfer.count * self.itemsize > SMALL:
+    def submit(self, errand: Errand) -> cython.int:
+        if errand.count * self.itemsize > SMALL:
             self.queue_tail = None
-            return Lane.submit(self, transfer)
-        action: Action = transfer.action
-        batch: Batch = self._batch_for(action, transfer.offset, transfer.count)
-        room: cython.size_t = batch.append(action, transfer.offset, transfer.count, self.itemsize)
-        if transfer.operands is not None:
-            transfer.operands.read(room)
-            transfer.operands = None
+            return Lane.submit(self, errand)
+        action: Action = errand.action
+        batch: Batch = self._batch_for(action, errand.offset, errand.count)
+        room: cython.size_t = batch.append(action, errand.offset, errand.count, self.itemsize)
+        if errand.operands is not None:
+            errand.operands.read(room)
+            errand.operands = None
         if not action.fetches and not self.congested:
-            return transfer.finish()
+            return errand.finish()
         if batch.riders is None:
             batch.riders = []
-        batch.riders.append(transfer)
+        batch.riders.append(errand)
         return 0
 
     def hold(self, gate: Operation) -> cython.int:
@@ -225,8 +243,8 @@ class RemoteLane(Lane):
             entry = self.head()
             if entry is None:
                 return False
-            if type(entry) is Transfer:
-                self._launch_piece(cython.cast(Transfer, entry))
+            if type(entry) is Errand:
+                self._launch_piece(cython.cast(Errand, entry))
                 return True
             self.dequeue()
         batch: Batch = cython.cast(Batch, entry)
@@ -239,19 +257,19 @@ class RemoteLane(Lane):
             self._launch(batch, order, of_bytes(blank_bytes(batch.fetched)), True)
         return True
 
-    def _launch_piece(self, transfer: Transfer) -> cython.int:
+    def _launch_piece(self, errand: Errand) -> cython.int:
         count: cython.Py_ssize_t = min(
-            transfer.count - transfer.started, max(PIECE // self.itemsize, 1)
+            errand.count - errand.started, max(PIECE // self.itemsize, 1)
         )
-        at: cython.Py_ssize_t = transfer.started * self.itemsize
-        order: Payload = _segment(transfer.operands, at, count * self.itemsize)
-        order.meta = header(transfer.action, transfer.offset + transfer.started, count)
-        transfer.started += count
-        last: cython.bint = transfer.started == transfer.count
+        at: cython.Py_ssize_t = errand.started * self.itemsize
+        order: Payload = _segment(errand.operands, at, count * self.itemsize)
+        order.meta = header(errand.action, errand.offset + errand.started, count)
+        errand.started += count
+        last: cython.bint = errand.started == errand.count
         if last:
             self.dequeue()
-        reply: Payload = _segment(transfer.result, at, count * self.itemsize)
-        return self._launch(transfer, order, reply, last)
+        reply: Payload = _segment(errand.result, at, count * self.itemsize)
+        return self._launch(errand, order, reply, last)
 
     def _launch(
         self, entry: Operation, order: Payload, reply: Payload, last: cython.bint
