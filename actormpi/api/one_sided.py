@@ -150,7 +150,8 @@ class OneSided:
         """Most requests are done, and dropped at once. Such a one serves again."""
         if operation is not DONE:
             return as_request(self._member.scope, operation, call)
-        if self._spare is None or Py_REFCNT(self._spare) > 2:  # The attribute, and the argument.
+        # Two references are the attribute's and the argument's.
+        if self._spare is None or Py_REFCNT(self._spare) > 2 or self._spare.task is not None:
             self._spare = cython.cast(Handle, as_request(self._member.scope, DONE, call))
         self._spare.call = call
         return self._spare  # type: ignore[return-value]

@@ -34,7 +34,7 @@ Info = Mapping[str, object] | None
 class Introduction(NamedTuple):
     """What a rank tells the others of its part."""
 
-    context: int
+    contexts: list[int]
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     control: Any  # Handles, by which peers on its host map the memory.
@@ -108,9 +108,9 @@ class Creation(Routine):
         routes = self.actor.node.routes
         links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
         handles = share(self.control, links), share(self.array, links) if self.shared else None
-        introduction = Introduction(
-            self.actor.new_context(), self.array.dtype, self.array.shape, *handles
-        )
+        # Odd ones, so that closing never takes what is left on them for the user's messages.
+        contexts = [self.actor.new_context() + 1 for _ in range(2)]
+        introduction = Introduction(contexts, self.array.dtype, self.array.shape, *handles)
         return allgather(collective, introduction, None)
 
     async def _assemble(self, gathering: Operation, wrap: Callable[[Member], object]) -> object:
@@ -124,7 +124,7 @@ class Creation(Routine):
                 )
         parts = [self._part(rank, introduction) for rank, introduction in enumerate(everyone)]
         member = self.member = Member(
-            self.actor, self.parent, everyone[0].context, parts, self.policy
+            self.actor, self.parent, everyone[0].contexts, parts, self.policy
         )
         windows_of(self.actor).add(member, self.parent)
         # No rank may be sent a control message before it knows the window.

@@ -72,15 +72,15 @@ class Member:
     freed: cython.bint
 
     def __init__(
-        self, actor: Actor, parent: Channel, context: int, parts: list[Part], policy: Policy
+        self, actor: Actor, parent: Channel, contexts: Any, parts: list[Part], policy: Policy
     ) -> None:
         scope, members, rank = parent.scope, parent.members, parent.rank
         self.actor = actor
         self.scope = scope
-        self.channel = Channel(scope, context, members, rank, "window")
+        self.channel = Channel(scope, contexts[0], members, rank, "window")
         self.channel.lingers = True
-        collectives = Channel(scope, context + 1, members, rank, "collectives")
-        self.signals = Signals(actor, collectives, [part.control for part in parts])
+        collectives = Channel(scope, contexts[1], members, rank, "collectives")
+        self.signals = Signals(actor, collectives, contexts[0], [part.control for part in parts])
         self.team = Team(actor, collectives, actor.settings)
         self.region = Region(parts[rank].array, parts[rank].control, rank)
         self.actions = Actions(parts[rank].array.dtype, policy)

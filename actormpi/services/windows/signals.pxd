@@ -25,6 +25,7 @@ cdef class Watch(Operation):
 cdef class Signals:
     cdef Actor actor
     cdef Channel channel
+    cdef object window
     cdef list controls
     cdef list areas
     cdef size_t home

@@ -96,7 +96,8 @@ class Watch(Operation):
 
 class Signals:
     actor: Actor
-    channel: Channel  # That of the window's collectives, whose context follows the window's.
+    channel: Channel  # That of the window's collectives.
+    window: int  # The context by which control messages name the window.
     controls: list[Any]
     areas: list[int]  # By rank: the address of its `asleep`, or 0 if that is not mapped here.
     home: cython.size_t
@@ -109,11 +110,12 @@ class Signals:
     polling: cython.bint
     asleep: dict[Watch, None]
 
-    def __init__(self, actor: Actor, channel: Channel, controls: list[Any]) -> None:
+    def __init__(self, actor: Actor, channel: Channel, window: int, controls: list[Any]) -> None:
         node: Node = actor.node
         start = _lines(table_end(channel.size))
         self.actor = actor
         self.channel = channel
+        self.window = window
         self.controls = controls
         self.areas = [0 if memory is None else array_address(memory) + start for memory in controls]
         self.home = self.areas[channel.rank]
@@ -136,7 +138,7 @@ class Signals:
                 add(area + 64 + kind * self.span + 8 * self.channel.rank, 1)
                 self._wake(rank)
             else:
-                value = self.channel.context - 1, kind
+                value = self.window, kind
                 self.actor.tell(self.channel.world_rank(rank), "window signal", value)
         return 0
 
@@ -239,5 +241,5 @@ class Signals:
             return 0
         if rank == self.channel.rank:
             return self.review()
-        self.actor.tell(self.channel.world_rank(rank), "window wake", (self.channel.context - 1,))
+        self.actor.tell(self.channel.world_rank(rank), "window wake", (self.window,))
         return 0
