@@ -25,7 +25,7 @@ examples:
   actormpi inspect                         what is each rank waiting for?
 """
 # Variables that place a process in a job. A job inside a job must not inherit them.
-_PLACING = ("COORDINATOR", "SIZE", "RANK", "RANKS_PER_PROCESS", "LAUNCHER")
+_PLACING = ("COORDINATOR", "SIZE", "RANK", "RANKS_PER_PROCESS", "LAUNCHER", "JOINED")
 
 
 def parse_arguments(arguments: list[str]) -> argparse.Namespace:
@@ -202,7 +202,9 @@ def _place_on_hosts(job: Job, options: argparse.Namespace) -> None:
     elif options.n:
         slots = {"localhost": options.n}
     else:
-        raise ArgumentError("say how many ranks to run, as in: actormpi run -n 4 app.py")
+        raise ArgumentError(
+            "say how many ranks to run, before the program's name: actormpi run -n 4 app.py"
+        )
     job.size = options.n or sum(slots.values())
     if job.size > MAX_RANKS:
         raise ArgumentError(f"the hosts have {job.size} slots; a job has at most {MAX_RANKS} ranks")

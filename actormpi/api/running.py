@@ -5,6 +5,7 @@ Invariant: the first rank to fail stops its siblings, and its error is the one r
 
 import asyncio
 import copy
+import inspect
 import operator
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar, cast
@@ -111,7 +112,7 @@ class _Ranks(Generic[T]):
             async with Session() as session:
                 try:
                     args = copy.deepcopy(self._args) if self._copy_args else self._args
-                    return await self._main(session.world, *args)
+                    return await _awaitable(self._main(session.world, *args))
                 except BaseException as error:
                     # Leaving the session tells the peers, so the launcher must hear of it now.
                     self._tell(actor, error)
@@ -146,6 +147,14 @@ class _Ranks(Generic[T]):
             for task in self._tasks:
                 if task is not spared:
                     task.cancel()
+
+
+def _awaitable(returned: Awaitable[T]) -> Awaitable[T]:
+    if not inspect.isawaitable(returned):
+        raise ArgumentTypeError(
+            f"main returned {returned!r:.100}, which cannot be awaited. Define it with `async def`."
+        )
+    return returned
 
 
 def _being_cancelled() -> bool:

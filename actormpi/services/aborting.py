@@ -1,19 +1,20 @@
 """End the whole job at once, at the word of one rank."""
 
-import operator
 import os
 import sys
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, SupportsIndex
 
 from actormpi.actor.actor import Actor
-from actormpi.base.errors import MPIError
+from actormpi.base.errors import ArgumentTypeError, MPIError
 from actormpi.services.supervision import tell
 
 
 def abort(actor: Actor, code: int) -> NoReturn:
     """Exit without any cleanup. Ranks of `run_inprocess` end that call, and not the process."""
-    code = operator.index(code)
+    if not isinstance(code, SupportsIndex):
+        raise ArgumentTypeError(f"the exit code must be an integer, not {code!r}.", "ERR_ARG")
+    code = int(code)
     error = MPIError(f"rank {actor.rank} called abort({code})", "ERR_PROC_ABORTED")
     if stop := actor.services.get(abort):
         stop(error)

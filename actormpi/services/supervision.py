@@ -19,9 +19,10 @@ from typing import Any
 import msgpack
 
 from actormpi.base.credentials import peer_credentials
-from actormpi.base.errors import DeadlockError, RankFailedError, RevokedError
+from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, RevokedError
 
 LAUNCHER = "ACTORMPI_LAUNCHER"
+_JOINED = "ACTORMPI_JOINED"  # A process id and a coordinator, for that process's children.
 PIECE = 1 << 20
 # Every PULSE seconds, a process says so if it has waited for STALL seconds with no traffic.
 PULSE = 1.0
@@ -77,6 +78,7 @@ def tell(kind: str, *fields: object, payload: bytes = b"") -> bool:
 
 def tell_joining() -> None:
     """Report that this process now waits for all others."""
+    _refuse_child_of_rank()
     tell_uncaught()
     tell("joining")
 
@@ -93,7 +95,7 @@ def tell_failure(error: BaseException, rank: int | None = None) -> None:
         return
     if not isinstance(error, KeyboardInterrupt):
         headline = f"{type(error).__name__}: {error}".strip(": ").splitlines()[0]
-        details = "".join(traceback.format_exception(type(error), error, _users_part(error)))
+        details = _users_traceback(error)
         texts = [text.encode(errors="backslashreplace").decode() for text in (headline, details)]
         if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
             return
@@ -113,12 +115,31 @@ def tell_uncaught() -> None:
         sys.excepthook = hook
 
 
-def _users_part(error: BaseException) -> TracebackType | None:
-    """Return the traceback from the user's first frame on; all of it for an error of our own."""
-    trace = error.__traceback__
-    while trace and not is_users_code(trace.tb_frame.f_code.co_filename):
-        trace = trace.tb_next
-    return trace if trace or isinstance(error, SyntaxError) else error.__traceback__
+def _refuse_child_of_rank() -> None:
+    """A program that a rank has started inherits its place, and would wait for ever to take it."""
+    coordinator, own = os.environ.get("ACTORMPI_COORDINATOR"), str(os.getpid())
+    pid, _, joined = os.environ.get(_JOINED, "").partition(" ")
+    if coordinator and joined == coordinator and pid != own:
+        os.environ.pop(LAUNCHER, None)
+        raise MPIError(
+            f"this program was started by a rank (process {pid}), and cannot join that rank's job. "
+            "Give it a job of its own with `actormpi run -n 1 ...`, or use `launch`."
+        )
+    if coordinator:
+        os.environ[_JOINED] = f"{own} {coordinator}"
+
+
+def _users_traceback(error: BaseException) -> str:
+    """Begin at the user's first frame. An `MPIError` explains itself, so end it at their last."""
+    shown = traceback.TracebackException.from_exception(error)
+    theirs = [at for at, frame in enumerate(shown.stack) if is_users_code(frame.filename)]
+    if theirs:
+        shown.stack[:] = shown.stack[
+            theirs[0] : theirs[-1] + 1 if isinstance(error, MPIError) else None
+        ]
+    elif isinstance(error, MPIError | SyntaxError):
+        shown.stack.clear()
+    return "".join(shown.format())
 
 
 def _is_knock_on(error: BaseException) -> bool:

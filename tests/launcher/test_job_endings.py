@@ -77,6 +77,28 @@ def test_the_end_of_a_child_of_a_rank_is_not_the_end_of_the_job(cli):
     assert cli.lines("run", "-n", 2, app) == []
 
 
+def test_a_program_that_a_rank_starts_is_refused_the_job_and_may_have_its_own(cli):
+    cli.ranks("print('alone of', comm.size)", name="tool.py")
+    app = cli.ranks(
+        """
+        if comm.rank == 0:
+            refused = subprocess.run([sys.executable, "tool.py"], capture_output=True, text=True)
+            print(refused.returncode, "started by a rank" in refused.stderr)
+            subprocess.run([sys.executable, "-m", "actormpi", "run", "-n", "1", "tool.py"])
+        await comm.barrier()
+        """,
+        top="import subprocess",
+    )
+    assert cli.lines("run", "-n", 2, app) == ["1 True", "alone of 1"]
+
+
+def test_an_error_of_the_library_is_shown_with_only_the_users_frames(cli):
+    result = cli("run", "-n", 1, cli.ranks("await comm.recv(7)"))
+    (frame,) = [line for line in result.stderr.splitlines() if line.startswith("  File")]
+    assert "app.py" in frame
+    assert "source is 7" in result.stderr
+
+
 def test_an_error_on_import_is_shown_once_with_its_line(cli):
     result = cli("run", "-n", 4, cli.script("pass\nimport no_such_module"))
     assert result.returncode == 1

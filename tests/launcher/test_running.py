@@ -42,6 +42,7 @@ def raise_cancelled(comm):
         (fail_the_test, pytest.fail.Exception, "boom"),
         (swallow_abort, mpi.MPIError, r"rank 1 called abort\(3\)"),
         (lambda comm: sys.exit(3), mpi.RankFailedError, "rank 1 exited with 3"),
+        (lambda comm: comm.abort("bad"), mpi.ArgumentTypeError, "exit code must be an integer"),
         (raise_cancelled, mpi.MPIError, "was not cancelled"),
     ],
 )
@@ -69,6 +70,11 @@ async def test_cancelling_stops_all_ranks():
         async with asyncio.timeout(0.01):
             await mpi.run_inprocess(lambda comm: comm.recv(1 - comm.rank), 2)
     assert asyncio.all_tasks() == before
+
+
+async def test_a_main_that_is_not_async_is_explained():
+    with pytest.raises(mpi.ArgumentTypeError, match="async def"):
+        await mpi.run_inprocess(lambda comm: comm.rank, 2)
 
 
 async def test_run_inside_a_loop_names_the_alternatives():
