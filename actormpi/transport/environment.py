@@ -114,7 +114,13 @@ def split_address(coordinator: str) -> tuple[str, int]:
             f"the coordinator {coordinator!r} is no address. Write it as host:port, such as "
             "node1:29400 or [fd00::1]:29400."
         )
-    return match[1] or match[2], int(match[3])
+    host = match[1] or match[2]
+    if host in ("0.0.0.0", "::"):
+        raise ArgumentError(
+            f"the coordinator {coordinator!r} names no host. Give every process, rank 0 too, the "
+            "address at which the others reach rank 0."
+        )
+    return host, int(match[3])
 
 
 def allow_descriptors(count: int) -> None:

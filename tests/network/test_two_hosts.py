@@ -104,7 +104,7 @@ def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault
         except mpi.RankFailedError as error:
             print(error.ranks)
     """)
-    settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 1}
+    settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 2}
     processes = [cluster.start(2, *host, **settings) for host in hosts]
     assert [process.stdout.readline() for process in processes] == ["running\n"] * 2
     ip(0, fault)

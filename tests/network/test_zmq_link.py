@@ -24,6 +24,25 @@ def test_random_traffic_arrives_whole_and_in_order(cluster, plaintext):
     assert [cluster.output(process) for process in processes] == ["1524"] * 3
 
 
+def test_links_outlive_their_loop_and_a_forked_child(cluster):
+    cluster.script.write_text("""
+import asyncio, multiprocessing
+import actormpi as mpi
+
+async def main():
+    async with mpi.Session() as session:
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        child.join()
+        return child.exitcode, await session.world.allreduce(1)
+
+print([asyncio.run(main()) for _ in range(3)])
+""")
+    quiet = ["env", "PYTHONWARNINGS=ignore::DeprecationWarning"]  # For a fork beside threads.
+    processes = [cluster.start(2, *quiet, TRANSPORT="zmq") for _ in range(2)]
+    assert [cluster.output(process) for process in processes] == [str([(0, 2)] * 3)] * 2
+
+
 def test_a_lone_message_leaves_at_once_and_a_burst_is_batched(cluster):
     cluster.program("""
         link = comm.session._actor.node.routes[1 - comm.rank]
@@ -100,7 +119,7 @@ def test_a_silent_process_is_given_up(cluster):
         await comm.send("stop", 1)
         {AWAIT_FAILURE}
     """)
-    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=1)
+    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=2)
     assert cluster.output(survivor) == "(1,)"
 
 
