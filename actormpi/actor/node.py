@@ -24,6 +24,8 @@ if not cython.compiled:
 
 SOON = 2_000_000  # Nanoseconds until a tick that has work to do.
 
+_pack = msgpack.Packer(unicode_errors="replace").pack
+
 Handler = TypeVar("Handler", bound=Callable[[Any, int, Any], object])
 _handlers: dict[str, Callable[[Any, int, Any], object]] = {}
 
@@ -146,7 +148,7 @@ class Node(Progress):
     ) -> cython.int:
         """Send a control message, which needs no credit and keeps its place among envelopes."""
         frame: Frame = new_frame(CONTROL, source, dest)
-        frame.meta = msgpack.packb((topic, value), unicode_errors="replace")
+        frame.meta = _pack((topic, value))
         if len(frame.meta) > META_LIMIT:
             raise MPIError(f"a {topic} message exceeds {META_LIMIT} bytes", "ERR_INTERN")
         link.queue(frame, None)

@@ -24,7 +24,6 @@ cdef class Handle:
     cdef object step(self)
     cdef Handle _of_this_task(self)
     cdef int _own(self) except -1
-    cdef object _take_result(self)
     cdef object _yield_turn(self)
     cdef bint _resume(self) except -1
 

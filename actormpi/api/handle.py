@@ -92,14 +92,6 @@ class Handle:
             self.others[task] = _new_handle(self.scope, self.operation, self.call, False)
         return self.others[task]
 
-    def _take_result(self) -> Any:
-        operation: Operation = self.operation
-        if operation.error is not None:
-            if operation.ledger is not None:
-                operation.ledger.pop(operation, None)
-            raise operation.error
-        return operation.outcome()
-
     def _yield_turn(self) -> Any:
         assert self.scope is not None
         self._own()
@@ -166,9 +158,10 @@ class Handle:
         state = "done" if self.operation.finished else f"waiting: {self.operation.describe()}"
         return f"<Request {self.call}(), {state}>"
 
-    # `Request`, which documents these.
+    # `Request`.
 
     def done(self) -> bool:
+        """Advance a little, and say whether the operation is over."""
         if not self.operation.finished and self.scope is not None:
             self.scope.node.test(self.operation)
         if self.operation.error is not None and self.operation.held():
@@ -176,17 +169,20 @@ class Handle:
         return self.operation.finished
 
     def result(self) -> Any:
+        """Return the result of a finished operation, or raise its error."""
         if not self.done():
             raise InvalidStateError(f"{self.call}() has not finished. Await it, or check done().")
         self.awaited = True
-        return self._take_result()
+        return self.operation.collect()
 
     def cancel(self) -> bool:
+        """Try to withdraw an unmatched send or receive. See `Request.cancel`."""
         if self.scope is not None:
             self.scope.node.check_thread()
         return self.operation.cancel()
 
     def cancelled(self) -> bool:
+        """Say whether the operation has been withdrawn."""
         return isinstance(self.operation.error, CancelledError)
 
     @property
@@ -201,7 +197,7 @@ def _step(handle: object) -> object:
 
 @cython.cfunc
 def _collect(handle: object) -> object:
-    return cython.cast(Handle, handle)._take_result()
+    return cython.cast(Handle, handle).operation.collect()
 
 
 install_slots(Handle, _step, _collect)

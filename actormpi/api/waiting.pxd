@@ -8,4 +8,3 @@ cdef class Wait(Operation):
 
     cdef object begin(self, object requests, bint every, str call)
     cdef int _stop_listening(self) except -1
-    cdef object _result_at(self, Py_ssize_t index)

@@ -38,7 +38,13 @@ class Wait(Operation):
                     "ERR_REQUEST",
                 )
             handle: Handle = request
-            handle.awaited = True
+            if handle.plain:
+                handle.close()
+                raise ArgumentTypeError(
+                    f"{call}() takes requests, which keep their results if it is cancelled. "
+                    f"Use i{handle.call}() and not {handle.call}(), or asyncio.gather.",
+                    "ERR_REQUEST",
+                )
             scope = scope if handle.scope is None else handle.scope
             self.operations.append(handle.operation)
             self.missing += not handle.operation.finished
@@ -78,22 +84,14 @@ class Wait(Operation):
                 operation.unlisten(self)
         return 0
 
-    def _result_at(self, index: cython.Py_ssize_t) -> Any:
-        operation: Operation = self.operations[index]
-        if operation.error is None:
-            return operation.outcome()
-        if operation.ledger is not None:
-            operation.ledger.pop(operation, None)
-        raise operation.error
-
     def raise_failures(self) -> None:
         """Raise an error of the first failure's type, which lists them all by index."""
         errors = {}
+        operation: Operation
         for index, operation in enumerate(self.operations):
             if operation.error is not None:
                 errors[index] = operation.error
-                if operation.ledger is not None:
-                    operation.ledger.pop(operation, None)
+                operation.mark_seen()
         first = errors[min(errors)]
         if not isinstance(first, MPIError):
             raise first
@@ -121,7 +119,7 @@ class _Any(Wait):
         index: cython.Py_ssize_t
         for index in range(len(self.operations)):
             if self.operations[index].finished:
-                return index, self._result_at(index)
+                return index, self.operations[index].collect()
         raise ArgumentError("waitany() needs at least one request.", "ERR_REQUEST")
 
 

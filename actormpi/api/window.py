@@ -15,13 +15,13 @@ from actormpi.api.collective import Collectives
 from actormpi.api.group import Group, integers
 from actormpi.api.one_sided import OneSided
 from actormpi.api.waiting import settled
+from actormpi.base.arena import alloc
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, name_ranks
 from actormpi.base.operation import Operation
 from actormpi.base.outs import as_out
 from actormpi.services.windows import lifetime
 from actormpi.services.windows.epochs import Access, Epoch, Exposure, Locking
 from actormpi.services.windows.member import Member
-from actormpi.transport.arena import alloc_array
 
 if not cython.compiled:
     from actormpi.api.handle import as_call
@@ -213,7 +213,7 @@ async def _unwind(scope: Any, closing: Operation, patient: bool) -> None:
 
 
 def allocate(comm: Collectives, shape: Any, dtype: Any, info: Any) -> Coroutine[Any, Any, Any]:
-    return _make(comm, "win_allocate", partial(alloc_array, shape, dtype), info)
+    return _make(comm, "win_allocate", partial(alloc, shape, dtype), info)
 
 
 def create(comm: Collectives, array: Any, info: Any) -> Coroutine[Any, Any, Any]:

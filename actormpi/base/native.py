@@ -45,7 +45,7 @@ from cython.cimports.actormpi.base.c_api import (
 )
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cython.cimports.cpython.long import PyLong_AsLongAndOverflow, PyLong_CheckExact
-from cython.cimports.cpython.number import PyIndex_Check
+from cython.cimports.cpython.number import PyNumber_Index
 from cython.cimports.libc import errno
 from cython.cimports.libc.limits import LONG_MAX
 from cython.cimports.libc.stdint import uint32_t, uint64_t
@@ -149,8 +149,12 @@ def current_thread() -> cython.size_t:
 
 def as_integer(value: object, name: str, error_class: str) -> cython.long:
     """Return an integer argument. One too large for a C long comes back as the largest."""
-    if not PyLong_CheckExact(value) and not PyIndex_Check(value):
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.", error_class)
+    if not PyLong_CheckExact(value):
+        try:
+            value = PyNumber_Index(value)
+        except TypeError:
+            message = f"{name} must be an integer, not {value!r}."
+            raise ArgumentTypeError(message, error_class) from None
     overflow: cython.int = 0
     number: cython.long = PyLong_AsLongAndOverflow(value, cython.address(overflow))
     return LONG_MAX if overflow else number

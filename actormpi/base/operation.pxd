@@ -17,6 +17,8 @@ cdef class Operation:
     cpdef int notify(self, Operation operation) except -1
     cdef object step(self)
     cpdef object outcome(self)
+    cdef object collect(self)
+    cdef int mark_seen(self) except -1
     cpdef bint abandon(self, bint plain) except -1
     cpdef bint held(self) except -1
 

@@ -81,6 +81,18 @@ class Operation:
         """Return the result of an operation that finished without an error."""
         return None
 
+    def collect(self) -> Any:
+        """Return the result of a finished operation, or raise its error."""
+        if self.error is None:
+            return self.outcome()
+        self.mark_seen()
+        raise self.error
+
+    def mark_seen(self) -> cython.int:
+        if self.ledger is not None:
+            self.ledger.pop(self, None)
+        return 0
+
     def abandon(self, plain: cython.bint) -> cython.bint:
         """Let go of the caller's arrays, because a wait was cancelled.
 

@@ -1,6 +1,7 @@
 """The rules for `out=`: what may serve as one, and how a value fits into it."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,15 +60,7 @@ def fit(out: NDArray[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDAr
 def fill(out: Any, value: Any) -> Any:
     """Copy `value` into what `as_out` returned, and return the filled views."""
     if isinstance(out, np.ndarray):
-        if isinstance(value, bytes | bytearray):
-            value = np.frombuffer(value, np.uint8)
-        elif not isinstance(value, np.ndarray | np.generic) and not hasattr(value, "__dlpack__"):
-            raise ArgumentTypeError(
-                f"the data is a {type(value).__name__}, which cannot be received into an array. "
-                "Leave out unset."
-            )
-        is_numpy = isinstance(value, np.ndarray | np.generic)
-        array = np.asarray(value) if is_numpy else np.from_dlpack(value)
+        array = _as_array(value)
         view = fit(out, array.dtype, array.shape)
         view[...] = array.reshape(view.shape)
         return view
@@ -79,6 +72,21 @@ def fill(out: Any, value: Any) -> Any:
     raise ArgumentTypeError(
         f"the data, a {type(value).__name__}, does not have the structure of out, a "
         f"{type(out).__name__} of {len(out)}. Give out the same keys or length, or leave it unset."
+    )
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    """Return an array of all that `value` holds, or raise."""
+    if not hasattr(value, "mask"):
+        if isinstance(value, np.ndarray | np.generic | int | float | complex):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        with suppress(TypeError):
+            return np.asarray(memoryview(value))
+    raise ArgumentTypeError(
+        f"the data is a {type(value).__name__}, which cannot be received into an array. "
+        "Leave out unset."
     )
 
 

@@ -30,6 +30,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is _ndarray:
             return NotImplemented if value.dtype.hasobject else self._reduce_array(value)
+        if type(value) is memoryview:
+            return memoryview, (np.array(value),)
         if isinstance(value, type) and _came_by_value(value):
             import cloudpickle
 

@@ -7,10 +7,11 @@ ANY_SOURCE: Final = -1_000_000_001
 ANY_TAG: Final = -1_000_000_002
 PROC_NULL: Final = -1_000_000_003
 TAG_UB: Final = 2**31 - 1
+_NAMES = {ANY_SOURCE: "ANY_SOURCE", ANY_TAG: "ANY_TAG", PROC_NULL: "PROC_NULL"}
 
 
 class Status:
-    """Where a message came from, and how large it is.
+    """Status(source=ANY_SOURCE, tag=ANY_TAG, count=0, nbytes=0)\n--\n\nWhere a message came from.
 
     `count` is the number of elements of an array, the length of `bytes`, and 1 for any
     other value. `nbytes` is the size of the data as it travelled.
@@ -33,4 +34,5 @@ class Status:
         return isinstance(other, Status) and self.__reduce__() == other.__reduce__()
 
     def __repr__(self) -> str:
-        return f"Status(source={self.source}, tag={self.tag}, count={self.count}, nbytes={self.nbytes})"
+        source, tag = _NAMES.get(self.source, self.source), _NAMES.get(self.tag, self.tag)
+        return f"Status(source={source}, tag={tag}, count={self.count}, nbytes={self.nbytes})"

@@ -40,6 +40,7 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
         index, cards = await meet(job, make_card)
         mine, others = cards[index], cards[:index] + cards[index + 1 :]
         node = new_node(job.size, mine.ranks)
+        _place_ranks(node, job, cards)
         near = [card for card in others if card.host == mine.host and job.transport != "zmq"]
         far = [card for card in others if card.host != mine.host or job.transport == "zmq"]
         if far and sockets is None:
@@ -50,7 +51,8 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
         neighbours = [Neighbour(c.ranks, c.endpoints["door"], c.endpoints["token"]) for c in near]
         try:
             async with asyncio.timeout(job.join_timeout):
-                for link in await doorstep.link(node, mine.ranks, neighbours):
+                crowded = node.hosts[mine.ranks.start] in node.crowded_hosts
+                for link in await doorstep.link(node, mine.ranks, neighbours, crowded):
                     node.add_link(link)
         except TimeoutError:
             raise JoinError(
@@ -60,11 +62,6 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
         if far and sockets is not None:
             await _link_far(node, sockets, mine, far)
             unused.pop_all()
-    hosts: dict[object, int] = {}
-    places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
-    node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
-    node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
-    node.crowded_hosts = _crowded_hosts(node.hosts, cards)
     _weigh_crowding(node, mine, cards)
     return node
 
@@ -82,6 +79,14 @@ async def _link_far(node: Any, sockets: Sockets, mine: Card, far: list[Card]) ->
         host, port, salt = card.endpoints["zmq"]
         node.add_link(switchboard.add(card.ranks, Address(numbers[host], port, salt)))
     node.batching = True
+
+
+def _place_ranks(node: Any, job: Job, cards: list[Card]) -> None:
+    hosts: dict[object, int] = {}
+    places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
+    node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
+    node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
+    node.crowded_hosts = _crowded_hosts(node.hosts, cards)
 
 
 def _crowded_hosts(hosts: list[int], cards: list[Card]) -> frozenset[int]:

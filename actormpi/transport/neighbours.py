@@ -21,6 +21,7 @@ from actormpi.transport.link import Hub
 # A ring larger than a core's own cache moves bulk data twice as fast: by the time a line is
 # written again it has left the reader's cache, and need not be taken from there.
 LARGEST_RING = 2 << 20
+CROWDED_RING = 256 << 10  # Processes that take turns on a core do best if it all stays cached.
 SMALLEST_RING = 64 << 10
 RING_BUDGET = 128 << 20  # For all rings of a host, as far as the smallest size allows.
 _GREETING = struct.Struct("Q16s")
@@ -32,9 +33,11 @@ class Neighbour(NamedTuple):
     token: bytes  # Known only to the job, through the rendezvous.
 
 
-def ring_capacity(processes: int) -> int:
+def ring_capacity(processes: int, crowded: bool) -> int:
     share = RING_BUDGET // processes**2
-    return min(max(1 << share.bit_length() >> 1, SMALLEST_RING), LARGEST_RING)
+    return min(
+        max(1 << share.bit_length() >> 1, SMALLEST_RING), CROWDED_RING if crowded else LARGEST_RING
+    )
 
 
 class Doorstep:
@@ -50,9 +53,11 @@ class Doorstep:
     def close(self) -> None:
         self._listener.close()
 
-    async def link(self, hub: Hub, mine: range, others: Sequence[Neighbour]) -> list[DirectLink]:
+    async def link(
+        self, hub: Hub, mine: range, others: Sequence[Neighbour], crowded: bool
+    ) -> list[DirectLink]:
         """Call on each process with lower ranks, and let in those with higher ones."""
-        capacity = ring_capacity(len(others) + 1)
+        capacity = ring_capacity(len(others) + 1, crowded)
         links = [_call(hub, mine, n, capacity) for n in others if n.ranks.start < mine.start]
         expected = {n.ranks.start: n.ranks for n in others if n.ranks.start > mine.start}
         while expected:

@@ -116,7 +116,8 @@ class Progress(Hub):
         where = "a forked child" if self.disowned else "another thread"
         raise MPIError(
             f"actormpi was called from {where}. A rank belongs to the process and thread of its "
-            "event loop; from a thread, use asyncio.run_coroutine_threadsafe."
+            "event loop. From a thread, put the call in an `async def`, and give that to "
+            "asyncio.run_coroutine_threadsafe."
         )
 
     def receive(self, link: Link, frame: Frame) -> cython.int:

@@ -95,9 +95,9 @@ def test_a_sleeper_is_woken_once_and_a_blocked_writer_when_room_frees(ends):
 
 
 def test_the_rings_of_a_host_shrink_as_processes_multiply():
-    assert ring_capacity(2) == LARGEST_RING
-    assert ring_capacity(64) == ring_capacity(1000) == SMALLEST_RING
-    assert all(ring_capacity(n).bit_count() == 1 for n in range(1, 100))
+    assert ring_capacity(2, False) == LARGEST_RING > ring_capacity(2, True)
+    assert ring_capacity(64, False) == ring_capacity(1000, True) == SMALLEST_RING
+    assert all(ring_capacity(n, False).bit_count() == 1 for n in range(1, 100))
 
 
 async def test_no_wake_up_is_lost_when_a_message_races_the_fall_asleep():

@@ -16,6 +16,7 @@ from actormpi.actor.actor import Actor
 from actormpi.actor.channel import Channel, Scope
 from actormpi.actor.node import handles
 from actormpi.actor.routine import Routine
+from actormpi.base.arena import alloc
 from actormpi.base.errors import ArgumentTypeError, CollectiveMismatchError, name_ranks
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.allreduce import barrier
@@ -26,7 +27,7 @@ from actormpi.services.collectives.team import Team
 from actormpi.services.windows.member import Member, Part
 from actormpi.services.windows.ordering import Policy
 from actormpi.services.windows.signals import control_size
-from actormpi.transport.arena import alloc_array, open_shared, share
+from actormpi.transport.sharing import open_shared, share
 
 Info = Mapping[str, object] | None
 
@@ -104,7 +105,7 @@ class Creation(Routine):
                 f"a window cannot hold the dtype {self.array.dtype}. Use one of a fixed size, "
                 "without Python objects."
             )
-        self.control = alloc_array(control_size(self.parent.size), np.uint8)
+        self.control = alloc(control_size(self.parent.size), np.uint8)
         routes = self.actor.node.routes
         links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
         handles = share(self.control, links), share(self.array, links) if self.shared else None

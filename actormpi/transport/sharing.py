@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from actormpi.base.arena import alloc as alloc_array
 from actormpi.base.arrays import array_address, array_at
 from actormpi.base.errors import ProtocolError
 from actormpi.transport.direct import DirectLink
 from actormpi.transport.link import Link
-
-__all__ = ["alloc_array", "open_shared", "share"]
 
 
 def share(array: NDArray[Any], links: Iterable[Link]) -> tuple[int, int]:
