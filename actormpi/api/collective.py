@@ -95,6 +95,7 @@ class Collectives(Messaging):
         """Return the root's `data` on every rank, in `out` if given.
 
         Only the root's `data` counts. Elsewhere pass `None`, or the same array as `out`.
+        Without `out`, the root gets its own `data` back, uncopied.
         """
         return as_call(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "bcast")
 

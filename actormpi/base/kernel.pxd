@@ -3,6 +3,7 @@ cimport numpy as cnp
 
 from actormpi.base.arrays cimport array_address, array_at
 from actormpi.base.native cimport copy
+from actormpi.base.nests cimport DEEPEST
 
 @cython.final
 cdef class Kernel:
@@ -26,7 +27,8 @@ cdef class Kernel:
 
 
 cdef bint touches(object a, object b) except -1
-cdef bint _any_touches(object value, object nest) except -1
+cdef bint _touches(object a, object b, int room) except -1
+cdef bint _any_touches(object value, object nest, int room) except -1
 @cython.locals(axis=int)
 cdef size_t _bound(object array, int direction) noexcept
 cdef bint overlaps_partly(object a, object b) except -1

@@ -15,6 +15,7 @@ if not cython.compiled:
 
     from actormpi.base.arrays import array_address, array_at
     from actormpi.base.native import copy
+    from actormpi.base.nests import DEEPEST
 
 cnp.import_array()
 
@@ -131,20 +132,22 @@ def fingerprint(array: object) -> cython.size_t:
 
 def touches(a: object, b: object) -> cython.bint:
     """Whether two values may hold arrays that share memory. Only bounds are compared."""
-    if isinstance(b, cnp.ndarray):
-        a, b = b, a
+    return _touches(a, b, DEEPEST)
+
+
+def _touches(a: object, b: object, room: cython.int) -> cython.bint:
     if not isinstance(a, cnp.ndarray):
-        return _any_touches(b, a)
+        return _any_touches(b, a, room)
     if not isinstance(b, cnp.ndarray):
-        return _any_touches(a, b)
+        return _any_touches(a, b, room)
     return _bound(a, -1) < _bound(b, 1) and _bound(b, -1) < _bound(a, 1)
 
 
-def _any_touches(value: object, nest: object) -> cython.bint:
+def _any_touches(value: object, nest: object, room: cython.int) -> cython.bint:
     if not isinstance(nest, (dict, list, tuple)):
         return not (nest is None or isinstance(nest, (int, float, str, bytes, cnp.generic)))
     for entry in nest.values() if isinstance(nest, dict) else nest:
-        if touches(value, entry):
+        if not room or _touches(value, entry, room - 1):
             return True
     return False
 

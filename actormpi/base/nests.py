@@ -9,6 +9,21 @@ import numpy as np
 from actormpi.base.errors import ArgumentTypeError
 
 
+DEEPEST = 100  # Compiled code recurses on the C stack, which nothing else guards.
+
+
+def check_depth(value: object, room: cython.int) -> cython.int:
+    """Refuse a nest that has more than `room` levels."""
+    if isinstance(value, (dict, list, tuple)):
+        if not room:
+            raise ArgumentTypeError(
+                f"the value is nested more than {DEEPEST} deep, or holds itself. Flatten it."
+            )
+        for entry in value.values() if isinstance(value, dict) else value:
+            check_depth(entry, room - 1)
+    return 0
+
+
 def children(value: object) -> Any:
     """Return a nest's entries by key or index, or `None` for a leaf."""
     if isinstance(value, dict):
@@ -50,4 +65,4 @@ def describe(value: object) -> str:
     if isinstance(value, dict):
         keys = [repr(key)[:40] for key, _ in zip(value, range(9), strict=False)]
         return f"a {kind} with the keys [{', '.join(keys[:8] + ['...'] * (len(keys) > 8))}]"
-    return f"a {kind} of {len(value)}" if isinstance(value, (list, tuple)) else f"the type {kind}"
+    return f"a {kind} of {len(value)}" if isinstance(value, (list, tuple)) else f"one {kind}"

@@ -2,7 +2,7 @@ from numpy cimport ndarray
 
 from actormpi.base.arrays cimport copy_elements, is_writable_array
 from actormpi.base.kernel cimport Kernel, alike, dtype_of, overlaps_partly
-from actormpi.base.nests cimport children, outs_of, rebuild
+from actormpi.base.nests cimport DEEPEST, check_depth, children, outs_of, rebuild
 
 
 cdef class Op:
@@ -18,7 +18,8 @@ cdef class Op:
 
     cpdef Kernel kernel(self, object dtype)
     cpdef object combine(self, object a, object b, object out=*)
-    cpdef int check(self, object value) except -1
+    cdef int admit(self, object value, object out) except -1
+    cdef int check(self, object value) except -1
     cdef int _check_leaf(self, object leaf) except -1
     cdef Kernel _make_kernel(self, object dtype)
     cdef bint _is_leaf(self, object value) except -1
@@ -39,6 +40,6 @@ cdef class _Locating(Op):
 
 cpdef Op as_op(object op)
 cpdef Op as_reduction(object op)
-cpdef object room_for(object out, object like)
-cpdef object store(object value, object out)
+cpdef object view_for(object out, object like)
+cpdef object put_into(object value, object out)
 cdef int _refuse_overlap(object a, object b, object out) except -1

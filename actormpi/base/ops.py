@@ -24,15 +24,16 @@ if not cython.compiled:
 
     from actormpi.base.arrays import copy_elements, is_writable_array
     from actormpi.base.kernel import alike, dtype_of, overlaps_partly
-    from actormpi.base.nests import children, outs_of, rebuild
+    from actormpi.base.nests import DEEPEST, check_depth, children, outs_of, rebuild
 
 T = TypeVar("T")
 _generic, _floating, _void = np.generic, np.floating, np.void
 
 
 class Op:
-    """A user's reduction: `fn(a, b)` returns a ∘ b, with `a` from the lower ranks.
+    """Op(fn, commute=False, elementwise=False, inplace=False)\n--\n\nA user's reduction.
 
+    `fn(a, b)` returns a ∘ b, with `a` from the lower ranks.
     `fn` must be associative. Say `commute=True` if operands may also change places. With
     `elementwise=True`, it is called on pieces of arrays, and on each leaf of a dict, list or
     tuple. With `inplace=True`, it has MPI's form and writes a ∘ b into `b`.
@@ -70,6 +71,7 @@ class Op:
         self._kernels: dict[Any, Kernel] = {}
 
     def __call__(self, a: Any, b: Any) -> Any:
+        self.admit(a, None)
         return self.combine(a, b, None)
 
     def __repr__(self) -> str:
@@ -103,6 +105,10 @@ class Op:
         outs: Any = None if out is None else outs_of(out, a)
         return rebuild(a, [self.combine(left[key], right[key], outs and outs[key]) for key in left])
 
+    def admit(self, value: Any, out: Any) -> cython.int:
+        """Refuse what would send `check`, `combine` or `put_into` into endless recursion."""
+        return check_depth(value if self.code or self.elementwise else out, DEEPEST)
+
     def check(self, value: Any) -> cython.int:
         """Raise `ERR_OP` if this is a predefined operation that is not defined for `value`."""
         if not self.code:
@@ -133,14 +139,14 @@ class Op:
             return result
         if isinstance(out, ndarray):
             _refuse_overlap(a, b, out)
-        return store(result, out)
+        return put_into(result, out)
 
     def _combine_arrays(self, a: Any, b: Any, out: Any) -> Any:
         if not alike(a, b):
             raise _mismatch(self, a, b)
         kernel = self.kernel(dtype_of(a))
         if out is not None:
-            view = room_for(out, a)
+            view = view_for(out, a)
             out = view if alike(view, a) else view.reshape(a.shape)
             _refuse_overlap(a, b, out)
             kernel.combine(a, b, out)
@@ -255,12 +261,12 @@ class _Locating(Op):
         tie = (left == right) | (left_nan & right_nan)
         wins = self.fn(right, left) | (right_nan > left_nan) | (tie & (right_index < left_index))
         if isinstance(a, (ndarray, _void)):
-            return store(np.where(wins, b, a)[()], out)
+            return put_into(np.where(wins, b, a)[()], out)
         if arrays:
             pair = [np.where(wins, right, left), np.where(wins, right_index, left_index)]
         else:
             pair = [right, right_index] if wins else [left, left_index]
-        return store(rebuild(a, pair), out)
+        return put_into(rebuild(a, pair), out)
 
     def _pair(self, leaf: Any) -> tuple[Any, Any]:
         if isinstance(leaf, (ndarray, _void)) and len(leaf.dtype.names or ()) == 2:
@@ -310,11 +316,12 @@ def op_of_code(code: int) -> Op:
 def reduce_local(a: T, b: T, op: OpLike, *, out: Any = None) -> T:
     """Return a ∘ b, in `out` if given, which may be `a` or `b`. Nothing else is changed."""
     reduction: Op = as_reduction(op)
+    reduction.admit(a, out)
     result: T = reduction.combine(a, b, out)
     return result
 
 
-def room_for(out: Any, like: Any) -> Any:
+def view_for(out: Any, like: Any) -> Any:
     """Return the view of `out` that a result such as the array `like` fills."""
     if alike(out, like) and is_writable_array(out):
         return out
@@ -325,7 +332,7 @@ def room_for(out: Any, like: Any) -> Any:
     return fit(as_out(out), like.dtype, like.shape)
 
 
-def store(value: Any, out: Any) -> Any:
+def put_into(value: Any, out: Any) -> Any:
     """Return `value`, with its arrays copied into their places in `out`."""
     if out is None or out is value:
         return value
@@ -335,11 +342,11 @@ def store(value: Any, out: Any) -> Any:
     parts = children(value)
     if parts is not None:
         outs = outs_of(out, value)
-        return rebuild(value, [store(parts[key], outs[key]) for key in parts])
+        return rebuild(value, [put_into(parts[key], outs[key]) for key in parts])
     if not isinstance(value, ndarray) and not isinstance(out, ndarray):
         return value
     value = np.asarray(value)
-    out = room_for(out, value)
+    out = view_for(out, value)
     out[...] = value.reshape(out.shape)  # numpy skips this if the value is already there.
     return out
 

@@ -7,8 +7,10 @@ variable that gives its default. A `Settings` is always valid: bad text is refus
 import difflib
 import os
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, report
@@ -60,7 +62,7 @@ def _setting(default: object, parse: Callable[[str], object], *, info: bool = Tr
     return field(default=default, metadata={"parse": parse, "info": info})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Settings:
     """The settings of one communicator, or the defaults of one actor."""
 
@@ -86,22 +88,20 @@ class Settings:
 
     def with_info(self, info: Mapping[str, object] | None) -> Self:
         """Return these settings changed by `info`. As in MPI, unknown keys are ignored."""
-        if info is None:
-            return self
-        if not isinstance(info, Mapping) or not all(isinstance(key, str) for key in info):
-            raise ArgumentTypeError(
-                f"info must be a mapping with strings as keys, not {info!r}.", "ERR_INFO"
-            )
         changes = {}
-        for given, value in info.items():
-            key = given.strip().lower()
+        for key, value in info_items(info):
             if key in _INFO_KEYS:
-                changes[key] = _parse(key, str(value), f"the info key {key}")
+                changes[key] = _parse(key, value, f"the info key {key}")
             elif key in _TABLE:
                 report(f"{key} is not an info key and is ignored. Set ACTORMPI_{key.upper()}.")
             elif near := difflib.get_close_matches(key, _INFO_KEYS, n=1, cutoff=0.8):
-                report(f"the unknown info key {given!r} is ignored. Did you mean {near[0]!r}?")
+                report(f"the unknown info key {key!r} is ignored. Did you mean {near[0]!r}?")
         return replace(self, **changes) if changes else self
+
+    @cached_property
+    def digest(self) -> int:
+        """A hash of `info()` that is the same in every process."""
+        return zlib.crc32(repr(self.info()).encode())
 
     def info(self) -> dict[str, str]:
         """Return every info key with its value, as text that `with_info` accepts."""
@@ -111,6 +111,17 @@ class Settings:
 
 _TABLE = {setting.name: setting.metadata for setting in fields(Settings)}
 _INFO_KEYS = [key for key, row in _TABLE.items() if row["info"]]
+
+
+def info_items(info: Mapping[str, object] | None) -> list[tuple[str, str]]:
+    """Return an info's keys, without case or blanks, and its values as text."""
+    if info is None:
+        return []
+    if not isinstance(info, Mapping) or not all(isinstance(key, str) for key in info):
+        raise ArgumentTypeError(
+            f"info must be a mapping with strings as keys, not {info!r}.", "ERR_INFO"
+        )
+    return [(key.strip().lower(), str(value)) for key, value in info.items()]
 
 
 def _parse(key: str, text: str, origin: str) -> Any:

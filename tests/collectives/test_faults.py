@@ -63,6 +63,11 @@ async def bad_arguments(comm):
             assert (await outcome(comm.allreduce, 1, op)).error_class == "ERR_OP"
     assert (await outcome(comm.allreduce, "text")).error_class == "ERR_OP"
     assert (await outcome(comm.scan, np.array([True]))).error_class == "ERR_OP"
+    endless = [np.ones(1)]
+    endless.append(endless)
+    assert "holds itself" in str(await outcome(comm.allreduce, endless))
+    assert "holds itself" in str(await outcome(mpi.reduce_local, endless, endless, mpi.SUM))
+    assert (await outcome(comm.allgather, endless, out=np.zeros(9))).error_class == "ERR_TYPE"
     assert "pickled" in str(await outcome(comm.bcast, (x for x in ()) if first else None))
     assert "2 entries" in str(await outcome(comm.scatter, [1, 2] if first else None))
     assert "one entry" in str(await outcome(comm.alltoall, "abcd" if first else range(4)))

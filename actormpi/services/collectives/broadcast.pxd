@@ -11,4 +11,4 @@ cdef class Opening(Driver):
 
 cdef Opening expect(Collective collective, Plan plan, object out)
 cdef object checked(object out)
-cdef Py_ssize_t announce(Collective collective, Plan plan, Payload payload) except -1
+cdef Py_ssize_t send_opening(Collective collective, Plan plan, Payload payload) except -1

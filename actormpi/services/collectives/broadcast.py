@@ -62,7 +62,7 @@ def checked(out: Any) -> Any:
 async def originate(
     collective: Collective, plan: Plan, payload: Payload, data: Any, copy: Piece | None
 ) -> Any:
-    size: cython.Py_ssize_t = announce(collective, plan, payload)
+    size: cython.Py_ssize_t = send_opening(collective, plan, payload)
     if size:
         await spread(collective, plan, payload, size)
     if copy is not None:
@@ -85,7 +85,7 @@ async def relay(collective: Collective, plan: Plan, opening: Opening, last: cyth
     assert opening.payload is not None
     if opening.is_header():
         opening.unfold()
-    size: cython.Py_ssize_t = announce(collective, plan, opening.payload)
+    size: cython.Py_ssize_t = send_opening(collective, plan, opening.payload)
     if size:
         await spread(collective, plan, opening.payload, size)
     if not last:
@@ -110,7 +110,7 @@ class Opening(Driver):
         return self.land(form, self.payload.meta, nbytes, None)
 
 
-def announce(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
+def send_opening(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
     """Send the children a small value, or else a header and return the size of a segment."""
     team: Team = collective.team
     size: cython.Py_ssize_t = team.segment_size

@@ -327,6 +327,9 @@ def begin(
     collective.signature = extended(extended(kind << SHIFT, team.seed), facts)
     questions = team.watch.catch_up(collective) if team.early else None
     try:
+        if channel.revoked:
+            collective.verdict = channel.doom(-1, collective)
+            raise collective.verdict
         coroutine = algorithm(collective, data, out)
     except BaseException as error:
         collective.fail(error)

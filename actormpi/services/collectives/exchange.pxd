@@ -4,7 +4,7 @@ from actormpi.base.kernel cimport touches
 from actormpi.base.native cimport blank_bytes, bytes_address
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.broadcast cimport announce, checked, expect
+from actormpi.services.collectives.broadcast cimport send_opening, checked, expect
 from actormpi.services.collectives.collective cimport Collective, Driver, Piece
 from actormpi.services.collectives.partial cimport value_partial
 from actormpi.services.collectives.team cimport BROADCAST, Plan

@@ -26,7 +26,7 @@ if not cython.compiled:
     from actormpi.base.kernel import touches
     from actormpi.base.native import blank_bytes, bytes_address
     from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.broadcast import announce, checked, expect
+    from actormpi.services.collectives.broadcast import send_opening, checked, expect
     from actormpi.services.collectives.partial import value_partial
     from actormpi.services.collectives.team import BROADCAST
 
@@ -155,7 +155,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
             await relay(collective, plan, piece, False)
         else:
             plan = collective.team.plan(BROADCAST, source)
-            size: cython.Py_ssize_t = announce(collective, plan, own)
+            size: cython.Py_ssize_t = send_opening(collective, plan, own)
             if size:
                 await spread(collective, plan, own, size)
             piece = collective.copy(own, slots.next_out())
@@ -236,7 +236,8 @@ def one_each(items: Any, count: cython.Py_ssize_t) -> Any:
         )
     if len(items) != count:
         raise ArgumentError(
-            f"items has {len(items)} entries, but {count} are needed: one for each rank.",
+            f"items has {len(items)} entries, but {count} are needed: one for each rank. "
+            f"To deal out an array, pass np.array_split(array, {count}).",
             "ERR_COUNT",
         )
     return items

@@ -65,8 +65,6 @@ class Watch:
         """Withdraw a failing collective from the ranks that it deals with."""
         channel, key = collective.channel, (collective.context, collective.tag)
         all_told = self._told.pop(collective, False)
-        if error is collective.verdict:
-            error.args = (f"rank {channel.rank} cannot finish {collective.describe()}: {error}",)
         notice = _notice(collective, error)
         for receive in collective.pieces():
             receive.cancel()
@@ -205,9 +203,7 @@ class _Sink(Receive):
 
 
 def watch_of(actor: Actor) -> Watch:
-    if Watch not in actor.services:
-        actor.services[Watch] = Watch(actor)
-    watch: Watch = actor.services[Watch]
+    watch: Watch = actor.services.get(Watch) or actor.services.setdefault(Watch, Watch(actor))
     return watch
 
 
@@ -256,7 +252,10 @@ def _notice(collective: Collective, error: BaseException) -> Notice:
     dead = error.ranks if isinstance(error, RankFailedError) else ()
     call = f"rank {collective.channel.rank} cannot finish {collective.describe()}"
     if error is collective.verdict:
-        text = str(error).removeprefix(f"{call}: ")
+        text = str(error)
+        if not isinstance(error, RevokedError):
+            cause = text.replace(f" cannot finish {collective.describe()}:", " could not:", 1)
+            error.args = (f"{call}, because {cause}",)
     elif isinstance(error, MPIError):
         # A transfer's error begins by naming the transfer, which the caller never made.
         cause = str(error).partition(" (collectives): ")[2] or str(error)

@@ -7,7 +7,7 @@ from actormpi.base.codec cimport allocate, decode, encode
 from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint, touches
 from actormpi.base.native cimport copy as copy_bytes
 from actormpi.base.nests cimport outs_of, rebuild
-from actormpi.base.ops cimport Op, room_for, store
+from actormpi.base.ops cimport Op, view_for, put_into
 from actormpi.base.payload cimport Payload, of_array, of_parts
 from actormpi.services.collectives.collective cimport Collective, transcribe
 from actormpi.services.collectives.partial cimport (

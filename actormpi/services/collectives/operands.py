@@ -35,7 +35,7 @@ if not cython.compiled:
     from actormpi.base.kernel import alike, dtype_of, fingerprint, touches
     from actormpi.base.native import copy as copy_bytes
     from actormpi.base.nests import outs_of, rebuild
-    from actormpi.base.ops import room_for, store
+    from actormpi.base.ops import view_for, put_into
     from actormpi.base.payload import of_array, of_parts
     from actormpi.services.collectives.collective import transcribe
     from actormpi.services.collectives.partial import array_partial, value_partial
@@ -52,6 +52,7 @@ def operand(collective: Collective, data: Any, out: Any, wanted: cython.bint) ->
     assert op is not None
     if op.elementwise and _has_kernel(data):
         return _of_array(collective, op, data, out, wanted)
+    op.admit(data, out)
     if op.elementwise and isinstance(data, (dict, list, tuple)):
         bundle: Bundle = Bundle.__new__(Bundle)
         bundle.collective = collective
@@ -115,7 +116,7 @@ class Bundle(Partial):
             leaf: Leaf = Leaf.__new__(Leaf)
             leaf.value = value
             leaf.is_array = _has_kernel(value)
-            leaf.out = room_for(out, value) if leaf.is_array and out is not None else out
+            leaf.out = view_for(out, value) if leaf.is_array and out is not None else out
             collective.sign(_hash_of(value) if leaf.is_array else 0)
             self.leaves.append(leaf)
             return leaf
@@ -171,12 +172,12 @@ class Bundle(Partial):
         out = None if self.collective.released else leaf.out
         if leaf.home is None:
             assert self.rest is not None
-            return store(self.rest.value[leaf.offset], out)
+            return put_into(self.rest.value[leaf.offset], out)
         if not leaf.packed:
-            return store(leaf.home.owner, out)
+            return put_into(leaf.home.owner, out)
         array = out if out is not None and is_contiguous(out) else empty_like(leaf.value)
         copy_bytes(array_address(array), leaf.home.locate(leaf.offset), array_nbytes(array))
-        return store(array, out)
+        return put_into(array, out)
 
 
 class Leaf:
@@ -234,7 +235,7 @@ def _of_array(
         return array_partial(collective, kernel, own, None)
     later = None
     if out is not None and not _fits_straight(own.owner, out):
-        view = room_for(out, array)
+        view = view_for(out, array)
         straight: cython.bint = is_contiguous(view) and not touches(view, own.owner)
         later, out = view, view.reshape(array.shape) if straight else None
     spare: cython.bint = out is None and not own.borrowed
@@ -291,7 +292,7 @@ def _captured(value: Any) -> Any:
         return value.copy("K")
     if isinstance(value, _generic) and kind is not np.void:
         return value
-    if kind is tuple:
+    if kind is tuple and tuple not in map(type, value):
         return tuple([_captured(entry) for entry in value])
     payload: Payload = encode(value)
     own: Payload = allocate(payload.form, payload.meta, payload.nbytes)

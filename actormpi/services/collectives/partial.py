@@ -20,7 +20,7 @@ from actormpi.services.collectives.collective import Collective, Piece
 if not cython.compiled:
     from actormpi.base.codec import encode
     from actormpi.base.operation import DONE
-    from actormpi.base.ops import store
+    from actormpi.base.ops import put_into
     from actormpi.base.payload import of_bytes
     from actormpi.services.collectives.collective import INLINE, transcribe
     from actormpi.services.collectives.scratch import scratch
@@ -86,7 +86,7 @@ class ValuePartial(Partial):
     def result(self) -> Any:
         if self.out is None or self.collective.released:
             return self.value
-        return store(self.value, self.out)
+        return put_into(self.value, self.out)
 
 
 class Combine(Piece):
@@ -162,7 +162,7 @@ class ArrayPartial(Partial):
         assert self.home is not None
         if self.out is None or self.collective.released:
             return self.home.owner
-        return store(self.home.owner, self.out)
+        return put_into(self.home.owner, self.out)
 
     def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> ArrayPartial:
         """Return the same reduction of at most `nbytes` from `start` on."""

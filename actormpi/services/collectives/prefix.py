@@ -10,7 +10,7 @@ from typing import Any
 
 import cython
 
-from actormpi.base.ops import store
+from actormpi.base.ops import put_into
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.exchange import own_row
 from actormpi.services.collectives.operands import Bundle
@@ -102,4 +102,4 @@ async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
             await partial.take(source)
         await partial.keep()
     await collective.drain()
-    return whole.result() if collective.released else store(whole.result(), out)
+    return whole.result() if collective.released else put_into(whole.result(), out)

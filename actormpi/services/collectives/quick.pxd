@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.arrays cimport (
-    array_address, array_nbytes, dtype_code, empty_like, is_contiguous, is_writable_array,
+    array_address, array_nbytes, copy_elements, dtype_code, empty_like, is_contiguous, is_writable_array,
 )
 from actormpi.base.codec cimport encode
 from actormpi.base.frame cimport Frame
@@ -9,7 +9,7 @@ from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint
 from actormpi.base.native cimport blank_bytes, copy
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.broadcast cimport Opening, announce
+from actormpi.services.collectives.broadcast cimport Opening, send_opening
 from actormpi.services.collectives.collective cimport Collective, Driver
 from actormpi.services.collectives.team cimport (
     BROADCAST, DOUBLING, EXSCAN, REDUCTION, SCAN, TAKE, Plan, Team,

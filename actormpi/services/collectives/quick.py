@@ -25,6 +25,7 @@ if not cython.compiled:
     from actormpi.base.arrays import (
         array_address,
         array_nbytes,
+        copy_elements,
         dtype_code,
         empty_like,
         is_contiguous,
@@ -34,7 +35,7 @@ if not cython.compiled:
     from actormpi.base.kernel import alike, dtype_of, fingerprint
     from actormpi.base.native import blank_bytes, copy
     from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.broadcast import announce
+    from actormpi.services.collectives.broadcast import send_opening
     from actormpi.services.collectives.team import (
         BROADCAST,
         DOUBLING,
@@ -65,7 +66,10 @@ class Script(Driver):
                 result = self.out
                 self.out = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
                 if result is not None:
-                    copy(array_address(result), self.buffer.address, self.buffer.nbytes)
+                    flat = result if is_contiguous(result) else empty_like(result)
+                    copy(array_address(flat), self.buffer.address, self.buffer.nbytes)
+                    if flat is not result:
+                        copy_elements(result, flat)
                 _spare = self
                 return collective.conclude(result)
             step: cython.long = self.steps[self.position]
@@ -129,9 +133,9 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     if op is None or not op.code or not op.elementwise or dtype_code(data) < 0:
         return False
     nbytes: cython.Py_ssize_t = array_nbytes(data)
-    if nbytes > team.script_limit or not is_contiguous(data):
+    if nbytes > team.script_limit:
         return False
-    if out is not None and not (is_writable_array(out) and is_contiguous(out) and alike(data, out)):
+    if out is not None and not (is_writable_array(out) and alike(data, out)):
         return False
     kernel: Kernel = op.kernel(dtype_of(data))
     if not kernel.portable:
@@ -140,7 +144,8 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     plan: Plan = team.plan(purpose, max(collective.root, 0))
     script: Script = _script(collective, plan, nbytes)
     script.kernel = kernel
-    copy(script.buffer.address, array_address(data), nbytes)
+    flat = data if is_contiguous(data) else data.copy()
+    copy(script.buffer.address, array_address(flat), nbytes)
     if plan.yields:
         script.out = empty_like(data) if out is None else out
     return True
@@ -176,7 +181,7 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
         payload: Payload = encode(data)
         if payload.nbytes > collective.team.segment_size:
             return broadcast.originate(collective, plan, collective.borrow(payload), data, None)
-        announce(collective, plan, payload)
+        send_opening(collective, plan, payload)
         if collective.sends is not None:
             collective.borrow(payload)
         collective.conclude(data)

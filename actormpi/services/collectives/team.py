@@ -7,7 +7,6 @@ that is under way keeps the algorithm that it began with.
 from __future__ import annotations
 
 import sys
-import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -70,9 +69,9 @@ class Team:
         self.actor = actor
         self.channel = channel
         self.settings = settings
-        self.watch = watch_of(actor)
+        self.watch = actor.services.get(Watch) or watch_of(actor)
         self.early = self.watch.early
-        self.seed = _digest(settings)
+        self.seed = settings.digest
         crowded: cython.bint = len(actor.node.crowded_hosts) > 0  # Each wait costs a turn there.
         size = SEGMENT << crowded if settings.segment_size is None else settings.segment_size
         self.segment_size = size or sys.maxsize
@@ -155,8 +154,3 @@ def _layouts(hosts: Sequence[int], processes: Sequence[int], crowded: frozenset[
         )
 
     return layout
-
-
-@lru_cache(16)
-def _digest(settings: Settings) -> int:
-    return zlib.crc32(repr(settings.info()).encode())
