@@ -8,7 +8,6 @@ import numpy as np
 
 from actormpi.base.errors import ArgumentTypeError
 
-
 DEEPEST = 100  # Compiled code recurses on the C stack, which nothing else guards.
 
 

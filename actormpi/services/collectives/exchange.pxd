@@ -1,5 +1,5 @@
 from actormpi.base.arrays cimport array_ndim
-from actormpi.base.codec cimport PICKLED
+from actormpi.base.codec cimport PACKED, PICKLED
 from actormpi.base.kernel cimport touches
 from actormpi.base.native cimport blank_bytes, bytes_address
 from actormpi.base.ops cimport Op

@@ -6,12 +6,13 @@ A rank's own value arrives by the same rules as all others: as a copy, in `out` 
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 import cython
 import numpy as np
 
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, TruncationError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, TruncationError
 from actormpi.base.nests import describe
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
@@ -22,11 +23,11 @@ from actormpi.services.collectives.team import Plan
 
 if not cython.compiled:
     from actormpi.base.arrays import array_ndim
-    from actormpi.base.codec import PICKLED
+    from actormpi.base.codec import PACKED, PICKLED
     from actormpi.base.kernel import touches
     from actormpi.base.native import blank_bytes, bytes_address
     from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.broadcast import send_opening, checked, expect
+    from actormpi.services.collectives.broadcast import checked, expect, send_opening
     from actormpi.services.collectives.partial import value_partial
     from actormpi.services.collectives.team import BROADCAST
 
@@ -186,8 +187,10 @@ class Slots:
         """Note the piece that was given `next_out()`. For a flat `out`, it has finished."""
         self.pieces.append(piece)
         if self.flat and piece is not None and piece.payload is not None:
-            if piece.payload.form == PICKLED:
-                self.filled += np.size(piece.outcome())
+            if piece.payload.form in (PACKED, PICKLED):
+                with suppress(MPIError):  # `results` raises it, when no rank waits any more.
+                    value = piece.outcome()
+                    self.filled += value.size if isinstance(value, _ndarray) else 1
             else:
                 self.filled += piece.payload.nbytes // max(self.out.itemsize, 1)
         return 0

@@ -35,7 +35,7 @@ if not cython.compiled:
     from actormpi.base.kernel import alike, dtype_of, fingerprint, touches
     from actormpi.base.native import copy as copy_bytes
     from actormpi.base.nests import outs_of, rebuild
-    from actormpi.base.ops import view_for, put_into
+    from actormpi.base.ops import put_into, view_for
     from actormpi.base.payload import of_array, of_parts
     from actormpi.services.collectives.collective import transcribe
     from actormpi.services.collectives.partial import array_partial, value_partial
