@@ -8,11 +8,13 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
+
+import msgpack
 
 from actormpi.base.version import VERSION
 from actormpi.services.doors import Answer
@@ -44,7 +46,7 @@ class Supervisor:
         self._tag_output = tag_output
         self._hosted = {host: self._divide(host) for host in job.placement}
         self.verdict = Verdict([p for hosted in self._hosted.values() for p in hosted], job.survive)
-        self.on_trace: Callable[[list[list[Any]]], None] | None = None
+        self.on_trace: Callable[[Iterable[Sequence[Any]]], None] | None = None
         self._connections: list[Connection] = []
         self._hellos: dict[Connection, tuple[list[str], int | None]] = {}
         self._timers: list[asyncio.TimerHandle] = []
@@ -182,8 +184,8 @@ class Supervisor:
                 process.payload += data
             case ["returned"]:
                 process.results, process.payload = process.payload, bytearray()
-            case "trace", events if self.on_trace:
-                self.on_trace(events)
+            case "trace", batch if self.on_trace:
+                self.on_trace(msgpack.unpackb(batch, use_list=False))
             case ["stalled"]:
                 process.stalled_at = time.monotonic()
             case ["joining"]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from actormpi.actor.channel import Scope
 from actormpi.base.frame import Frame
-from actormpi.services.supervision import tell
+from actormpi.services.supervision import pack, tell
 
 TRACE = "ACTORMPI_TRACE"
 _BATCH = 2048
@@ -37,7 +37,7 @@ class Tracer:
     def flush(self) -> None:
         if self._events:
             events, self._events = self._events, []
-            tell("trace", events)
+            tell("trace", pack(*events))  # As bytes, which the keeper relays without decoding.
 
     def _record(self, *event: object) -> None:
         self._events.append((self._epoch + time.monotonic_ns(), *event))
