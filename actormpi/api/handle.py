@@ -97,7 +97,8 @@ class Handle:
         self._own()
         self.turning = True
         self.scope.node.runnable += 1
-        self.scope.node.stir()
+        if now() > self.scope.node.slice_end:  # The next turn starts a new slice.
+            self.scope.node.stir()
         return None
 
     def _own(self) -> cython.int:
@@ -162,7 +163,8 @@ class Handle:
 
     def done(self) -> bool:
         """Advance a little, and say whether the operation is over."""
-        if not self.operation.finished and self.scope is not None:
+        # A finished send may still lie in a batch.
+        if self.scope is not None and (not self.operation.finished or self.scope.node.batching):
             self.scope.node.test(self.operation)
         if self.operation.error is not None and self.operation.held():
             return False

@@ -34,7 +34,8 @@ def stale(package: Path, current: dict[str, int]) -> list[str]:
 def refuse_stale_build(package: Path) -> None:
     """Raise `ImportError` unless every compiled module was built from today's source."""
     if names := stale(package, digests(package)):
+        some = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
         raise ImportError(
             f"actormpi's compiled modules in {package} are missing or older than their sources "
-            f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}). Rebuild them with `make build` or `pip install -e .`."
+            f"({some}). Rebuild them with `make build` or `pip install -e .`."
         )

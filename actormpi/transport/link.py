@@ -31,7 +31,7 @@ class Hub:
     scheduled: cython.bint
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
-        """Take an arriving frame, whose body must be aligned to 16 bytes."""
+        """Take an arriving frame, whose body is aligned to 16 bytes (that of DATA, to 8)."""
         return 0
 
     def lose(self, link: Link, reason: str) -> cython.int:

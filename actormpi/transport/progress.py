@@ -281,7 +281,7 @@ class Progress(Hub):
         self.slice_end = time + SLICE
         if moved:
             self.keep_polling(time)
-        elif self.runnable > 0:
+        elif self.runnable > 0 and len(self.links) > 1:
             self.stir()
         elif (
             (time < self.poll_until or self.polls > 0)
