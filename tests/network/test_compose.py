@@ -111,9 +111,12 @@ def demo(tmp_path_factory):
     make_wheels(context / "wheels")
     demo = Demo(context)
     demo.compose("build")
+    # The first stage gets a name too, so that it can be removed.
+    stage = ["--target=build", "--build-arg=BASE", "--build-arg=WHEELS", f"--tag={PROJECT}:build"]
+    output("docker", "build", *stage, context, env=demo.environment)
     yield demo
     demo.compose("down", "--timeout=0")
-    output("docker", "image", "rm", PROJECT)
+    output("docker", "image", "rm", PROJECT, f"{PROJECT}:build")
 
 
 @pytest.fixture
