@@ -69,7 +69,8 @@ def definition(thing: Any) -> Any:
 
 def docstring(node: Any) -> str:
     """Return a docstring, less the signature with which that of a compiled class may begin."""
-    return (ast.get_docstring(node) or "").rpartition("\n--\n\n")[2]
+    text = ast.get_docstring(node, clean=False) or ""
+    return inspect.cleandoc(text.rpartition("\n--\n\n")[2]).strip()
 
 
 def call(name: str, function: Function) -> str:
