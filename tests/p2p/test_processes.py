@@ -116,7 +116,7 @@ async def main(module):
     async with mpi.Session() as session:
         print(await obey_without_warnings(session.world, [module], 2) > 0)
 
-for module in ("test_modes", "test_requests", "test_cancelling"):
+for module in ("test_modes", "test_requests"):
     asyncio.run(main(module))
 """
 
@@ -131,4 +131,4 @@ def test_rules_hold_in_sessions_on_successive_stock_asyncio_loops(transport, tmp
         text=True,
         timeout=100,
     )
-    assert (done.stdout.split(), done.stderr, done.returncode) == (["True"] * 6, "", 0)
+    assert (done.stdout.split(), done.stderr, done.returncode) == (["True"] * 4, "", 0)

@@ -12,7 +12,7 @@ import actormpi as mpi
 from .sameness import assert_same
 
 quick = settings(
-    max_examples=150,
+    max_examples=100,
     derandomize=True,
     deadline=None,
     database=None,

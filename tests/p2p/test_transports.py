@@ -56,7 +56,7 @@ async def test_rules_hold_between_processes(module, size, transport):
 
 
 @pytest.mark.parametrize(
-    ("transport", "size", "ranks_per_process"), [("zmq", 2, 2), ("shm", 3, 3)], ids=str
+    ("transport", "size", "ranks_per_process"), [("shm", 2, 2), ("zmq", 3, 3)], ids=str
 )
 async def test_rules_hold_among_ranks_that_share_processes(transport, size, ranks_per_process):
     options = {"transport": transport, "ranks_per_process": ranks_per_process}

@@ -7,6 +7,11 @@ NBYTES = 2**31 + 4099
 MARKS = np.r_[0:NBYTES:16_777_259, 2**31 - 1, 2**31, NBYTES - 1]
 
 
+@pytest.fixture(autouse=True)
+def without_the_cost_of_encryption(monkeypatch):
+    monkeypatch.setenv("ACTORMPI_PLAINTEXT", "1")
+
+
 @pytest.mark.ranks(2)
 async def test_a_message_past_two_gibibytes_arrives_intact(comm):
     values = np.arange(len(MARKS)) % 255 + 1
