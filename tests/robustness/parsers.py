@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import ctypes
 import mmap
+import os
 import pickle
 import random
 import re
@@ -43,6 +44,7 @@ from actormpi.transport import zmq_link  # noqa: E402
 from actormpi.transport.link import Link  # noqa: E402
 
 ROOM = 1 << 16
+ALWAYS_READABLE = os.eventfd(1)
 LOOP = asyncio.new_event_loop()
 warnings.simplefilter("ignore", mpi.MPIWarning)
 
@@ -201,6 +203,9 @@ class Quiet:
 
     def __getattr__(self, name):
         return lambda *arguments, **options: self
+
+    def fileno(self):
+        return ALWAYS_READABLE
 
     def get(self, option):
         return len(self.parts) > 0
