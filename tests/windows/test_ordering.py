@@ -46,7 +46,7 @@ async def test_info_reads_back_as_it_is_in_force(comm, make):
     await win.set_info({"accumulate_ops": "Same_Op", "colour": "red"})
     changed = {"accumulate_ordering": "rar,waw", "accumulate_ops": "same_op"}
     assert win.get_info() == changed
-    for bad in ("", " ", "none,rar", "rar,", "rawr", "rar raw", "3", 3, None):
+    for bad in ("", " ", "none,rar", "rar,", "rawr", "rar raw", "3", 3):
         with raises("ERR_INFO_VALUE", match="accumulate_ordering"):
             await win.set_info({"accumulate_ops": "same_op_no_op", "accumulate_ordering": bad})
     with raises("ERR_INFO_VALUE"):

@@ -10,7 +10,7 @@ from actormpi.actor.receive import new_receive
 from actormpi.api.handle import as_call
 from actormpi.base.payload import of_bytes
 from actormpi.services.windows.lifetime import windows_of
-from actormpi.services.windows.records import error_of
+from actormpi.services.windows.records import error_of, refusal_of
 
 PUT, GET, ACCUMULATE, SWAP = 0, 1, 2, 4
 
@@ -37,6 +37,17 @@ MALFORMED = [  # Pairs of meta and body.
     (record(0, 1, PUT), b"\1" * 64),
     *((b"", GOOD + random.Random(seed).randbytes(16 + seed)) for seed in range(40)),
 ]
+
+
+def test_an_error_at_the_target_keeps_its_type_at_the_origin():
+    for error in (
+        mpi.RevokedError("a"),
+        mpi.RankFailedError("b", [2]),
+        mpi.MPIError("c", "ERR_OP"),
+    ):
+        told = error_of(refusal_of(error))
+        assert (type(told), told.args) == (type(error), error.args)
+        assert told.error_class == error.error_class
 
 
 async def test_a_malformed_order_touches_nothing():

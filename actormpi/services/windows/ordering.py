@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, report
+from actormpi.base.errors import ArgumentError, report
+from actormpi.base.settings import info_items
 
 READ, WRITE = 1, 2
 
@@ -32,21 +33,14 @@ class Policy:
 
     def with_info(self, info: Mapping[str, object] | None) -> Self:
         """Return this policy changed by `info`. As in MPI, unknown keys are ignored."""
-        if info is None:
-            return self
-        if not isinstance(info, Mapping) or not all(isinstance(key, str) for key in info):
-            raise ArgumentTypeError(
-                f"info must be a mapping with strings as keys, not {info!r}.", "ERR_INFO"
-            )
         policy = self
-        for given, value in info.items():
-            key = given.strip().lower()
+        for key, text in info_items(info):
             if key == "accumulate_ordering":
-                policy = replace(policy, accumulate_ordering=_flags(value))
+                policy = replace(policy, accumulate_ordering=_flags(text))
             elif key == "accumulate_ops":
-                policy = replace(policy, accumulate_ops=_promise(value))
+                policy = replace(policy, accumulate_ops=_promise(text))
             elif near := difflib.get_close_matches(key, self.info(), n=1, cutoff=0.8):
-                report(f"the unknown info key {given!r} is ignored. Did you mean {near[0]!r}?")
+                report(f"the unknown info key {key!r} is ignored. Did you mean {near[0]!r}?")
         return policy
 
     def info(self) -> dict[str, str]:
@@ -57,22 +51,22 @@ class Policy:
         }
 
 
-def _flags(value: object) -> tuple[str, ...]:
-    words = {word.strip() for word in value.lower().split(",")} if isinstance(value, str) else {""}
+def _flags(text: str) -> tuple[str, ...]:
+    words = {word.strip() for word in text.lower().split(",")}
     if words != {"none"} and not words <= FLAGS.keys():
         raise ArgumentError(
-            f"the info key accumulate_ordering is {value!r}. Give the text none, or some of "
+            f"the info key accumulate_ordering is {text!r}. Give the text none, or some of "
             f"{', '.join(FLAGS)} with commas between them.",
             "ERR_INFO_VALUE",
         )
     return tuple(flag for flag in FLAGS if flag in words)
 
 
-def _promise(value: object) -> str:
-    word = str(value).strip().lower()
+def _promise(text: str) -> str:
+    word = text.strip().lower()
     if word not in _PROMISES:
         raise ArgumentError(
-            f"the info key accumulate_ops is {value!r}. Give {' or '.join(_PROMISES)}.",
+            f"the info key accumulate_ops is {text!r}. Give {' or '.join(_PROMISES)}.",
             "ERR_INFO_VALUE",
         )
     return word

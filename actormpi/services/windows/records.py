@@ -15,7 +15,7 @@ from __future__ import annotations
 import cython
 import msgpack
 
-from actormpi.base.errors import MPIError, RankFailedError
+from actormpi.base.errors import MPIError, RankFailedError, RevokedError
 from actormpi.base.operation import Operation
 from actormpi.services.windows.actions import Action
 from actormpi.services.windows.lanes import Errand
@@ -55,7 +55,11 @@ def refusal_of(error: BaseException) -> bytes:
 
 def error_of(refusal: bytes) -> MPIError:
     text, error_class, dead = msgpack.unpackb(refusal)
-    return RankFailedError(text, dead) if dead else MPIError(text, error_class)
+    if dead:
+        return RankFailedError(text, dead)
+    return (RevokedError if error_class == RevokedError.error_class else MPIError)(
+        text, error_class
+    )
 
 
 class Batch(Operation):
