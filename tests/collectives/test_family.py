@@ -91,9 +91,8 @@ async def test_trees_segments_and_layouts_do_not_change_results(size):
     await mpi.run_inprocess(random_cases, size, size, 90)
 
 
-@pytest.mark.parametrize("size", [2, 5])
-async def test_results_are_the_same_on_every_transport(run, size):
-    await run(random_cases, size, 100 + size, 40)
+async def test_results_are_the_same_on_every_transport(run):
+    await run(random_cases, 5, 105, 40)
 
 
 async def large_arrays(comm):
@@ -156,9 +155,29 @@ async def moved_values(comm):
     same(await comm.reduce_scatter(ragged), np.full(rank, sum(ranks)))
 
 
-@pytest.mark.parametrize("size", [1, 3, 10])
-async def test_values_of_any_kind_and_ragged_sizes_are_moved(run, size):
-    await run(moved_values, size)
+async def test_values_of_any_kind_and_ragged_sizes_are_moved(run):
+    await run(moved_values, 3)
+
+
+@pytest.mark.parametrize("size", [1, 2, 10])
+async def test_values_are_moved_among_few_ranks_and_among_many(size):
+    await mpi.run_inprocess(moved_values, size)
+
+
+def add_into_left(a, b):
+    a += b
+    return a
+
+
+async def careless_operation(comm):
+    data = np.ones(100_000)
+    same(await comm.scan(data, add_into_left), data * (comm.rank + 1))
+    same(await comm.allreduce(data, add_into_left), data * comm.size)
+    same(data, np.ones(100_000))
+
+
+async def test_an_operation_that_changes_its_operand_harms_no_caller():
+    await mpi.run_inprocess(careless_operation, 5)
 
 
 async def outs(comm, width):

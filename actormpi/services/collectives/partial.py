@@ -6,6 +6,7 @@ algorithms see only this interface, so each serves arrays, other values and the 
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
 import cython
@@ -98,8 +99,9 @@ class Combine(Piece):
         partial: ValuePartial | None = self.partial
         assert partial is not None
         self.partial = None
-        if partial.encoded is not None and partial.collective.sends is not None:
-            partial.encoded.release()  # A send may yet read the value that the op is given.
+        if partial.encoded is not None and partial.encoded.borrowed and partial.collective.sends:
+            # A send may yet read this value's arrays, which a user's function may change.
+            partial.value = partial.value if partial.portable else deepcopy(partial.value)
         partial.encoded = None
         if self.replaces:
             partial.value = self.outcome()
