@@ -1,5 +1,6 @@
 cimport cython
 
+from actormpi.base.arrays cimport array_address
 from actormpi.base.frame cimport DATA, Frame, new_frame
 from actormpi.base.native cimport (
     Mapping, add, bytes_address, compare_swap, copy, copy_across, load, now, store,
@@ -56,7 +57,7 @@ cdef class DirectLink(ShmLink):
     cpdef bint share(self, size_t address) except -1
     cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
     cpdef bint reachable(self) except -1
-    cdef bint _prefers_kernel(self, Py_ssize_t nbytes) except -1
+    cdef bint _prefers_kernel(self, Py_ssize_t nbytes, bint shared) except -1
     cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cdef int start(self, Copy transfer) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

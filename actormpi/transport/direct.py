@@ -22,6 +22,7 @@ import struct
 from typing import Any
 
 import cython
+import numpy as np
 
 from actormpi.base.arena import arena_of, arenas
 from actormpi.base.frame import Frame
@@ -31,6 +32,7 @@ from actormpi.transport.link import Hub, Stream, Transfer
 from actormpi.transport.shm import ShmLink, rings_size
 
 if not cython.compiled:
+    from actormpi.base.arrays import array_address
     from actormpi.base.frame import DATA, new_frame
     from actormpi.base.native import (
         add,
@@ -67,6 +69,8 @@ SHUT = cython.declare(cython.size_t, 0x20000000000)
 # depends on how far apart the two cores are, which changes; so both are timed as they run.
 KERNEL_FROM = cython.declare(cython.Py_ssize_t, 4 << 20)
 TRIAL = cython.declare(cython.long, 64)  # One message in so many takes the slower way, to time it.
+LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
+_bounce = np.empty(LARGEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
 _ARENA = struct.Struct("QQ")
 
 
@@ -103,7 +107,7 @@ class Copy(Transfer):
     payload: Payload | None  # This end's pinned memory. None: the other end does not touch it.
     stream: Stream | None  # At the sender.
     offer: Frame | None  # At the receiver.
-    here: cython.size_t
+    here: cython.size_t  # Its address, or 0.
     there: cython.size_t  # The other end's address; 0 if this end cannot reach it.
     mapped: cython.size_t  # The same memory in this process, or 0.
     from_front: cython.bint
@@ -172,10 +176,14 @@ class Copy(Transfer):
             copy(self.mapped + offset, self.here + offset, size)
         elif self.mapped:
             self._deliver(offset, self.mapped + offset, size)
-        elif not self.link.copy_by_kernel(self.here + offset, self.there + offset, size, sending):
-            _change(self.slot, SHUT, step)
-            self.link.wake_sleeper()
-            return False
+        else:
+            here: cython.size_t = self.here + offset if self.here else array_address(_bounce)
+            if not self.link.copy_by_kernel(here, self.there + offset, size, sending):
+                _change(self.slot, SHUT, step)
+                self.link.wake_sleeper()
+                return False
+            if not self.here:
+                self._deliver(offset, here, size)
         add(self.slot + DONE, 1)
         return True
 
@@ -283,15 +291,13 @@ class DirectLink(ShmLink):
         transfer.mapped = self.mapped(transfer.there, offer.nbytes)
         if target is not None and target.run(0) < offer.nbytes:
             target = None
-        if not transfer.mapped and (target is None or not self._prefers_kernel(offer.nbytes)):
+        if not transfer.mapped and not self._prefers_kernel(offer.nbytes, target is not None):
             return None
         if target is not None and target.pin(0, transfer) is not None:
             transfer.payload, transfer.here = target, target.locate(0)
             self.share(transfer.here)
-        elif transfer.mapped:
-            transfer.from_front = True  # Alone, and in order.
         else:
-            return None
+            transfer.from_front = True  # Alone, and in order.
         # The generation makes this fail if the sender has shut the slot and used it again.
         if not compare_swap(transfer.slot, word, word | ENGAGED):
             if transfer.payload is not None:
@@ -371,12 +377,12 @@ class DirectLink(ShmLink):
                 self.pid = 0
         return self.pid != 0
 
-    def _prefers_kernel(self, nbytes: cython.Py_ssize_t) -> cython.bint:
-        if nbytes >= KERNEL_FROM:
+    def _prefers_kernel(self, nbytes: cython.Py_ssize_t, shared: cython.bint) -> cython.bint:
+        if shared and nbytes >= KERNEL_FROM:
             return self.reachable()
         self.choices += 1
-        # Both ends share the kernel's copy, while each makes a whole one through the ring.
-        faster: cython.bint = self.kernel_cost < 2 * self.ring_cost
+        # Two ends can share the kernel's copy, while each makes a whole one through the ring.
+        faster: cython.bint = self.kernel_cost < (2 if shared else 1) * self.ring_cost
         return faster != (self.choices % TRIAL == 0) and self.reachable()
 
     def copy_by_kernel(
@@ -406,7 +412,7 @@ class DirectLink(ShmLink):
         transfer.index = (ticket + 16 * origin) % SLOTS
         transfer.slot = board + 64 * (transfer.index + 1)
         transfer.nbytes = nbytes
-        transfer.chunk = min(max((nbytes >> 3) & ~4095, 64 << 10), 512 << 10)
+        transfer.chunk = min(max((nbytes >> 3) & ~4095, 64 << 10), LARGEST_CHUNK)
         transfer.total = (nbytes - 1) // transfer.chunk + 1
         # Each process keeps to its half of a buffer, which may then stay in its cache.
         transfer.from_front = self.lower
