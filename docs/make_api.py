@@ -49,7 +49,8 @@ CONSTANTS = {
 }
 PUBLIC: dict[str, Any] = {name: getattr(api, name) for name in api.__all__} | {"launch": launch}
 CONSTRUCTED = ("Group", "Op", "Status")  # The library makes the instances of the other classes.
-INTERNAL = ("Op.check", "Op.code", "Op.combine", "Op.kernel")  # For the layers below the API.
+# For the layers below the API.
+INTERNAL = ("Op.admit", "Op.check", "Op.code", "Op.combine", "Op.kernel")
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
