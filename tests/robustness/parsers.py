@@ -16,9 +16,9 @@ import re
 import struct
 import sys
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
+import zmq
 
 import actormpi as mpi
 
@@ -45,6 +45,7 @@ from actormpi.transport.link import Link  # noqa: E402
 
 ROOM = 1 << 16
 ALWAYS_READABLE = os.eventfd(1)
+SINK = zmq.Context().socket(zmq.PUB)  # With no subscriber, it drops all that it is sent.
 LOOP = asyncio.new_event_loop()
 warnings.simplefilter("ignore", mpi.MPIWarning)
 
@@ -200,9 +201,13 @@ class Quiet:
 
     def __init__(self, *arguments):
         self.ending, self.parts = {}, []
+        self.listener = self.sockets = self.job = self
 
     def __getattr__(self, name):
         return lambda *arguments, **options: self
+
+    def dial(self, peer):
+        return SINK
 
     def fileno(self):
         return ALWAYS_READABLE
@@ -224,7 +229,7 @@ def batches(data):
     listener, zmq_link.Watch = Quiet(), Quiet
 
     def make_link(node, ranks):
-        return zmq_link.Switchboard(node, 0, SimpleNamespace(listener=listener)).add(ranks, None)
+        return zmq_link.Switchboard(node, 0, listener).add(ranks, None)
 
     def feed(node, link):
         listener.parts += records(data)
