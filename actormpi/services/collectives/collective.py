@@ -329,6 +329,7 @@ def begin(
     try:
         if channel.revoked:
             collective.verdict = channel.doom(-1, collective)
+            assert collective.verdict is not None
             raise collective.verdict
         coroutine = algorithm(collective, data, out)
     except BaseException as error:
