@@ -20,14 +20,13 @@ from programs import run_programs
 import actormpi as mpi
 from actormpi.launcher import launch
 
-LIBC = ctypes.CDLL(None)
 # How far the last third of a run may lie above the middle one.
 SLACK = {"descriptors": 0, "mappings": 16, "objects": 200, "blocks": 2000, "resident MiB": 8}
 
 
 def sample():
     gc.collect()
-    LIBC.malloc_trim(0)  # Freed memory that malloc keeps would count as resident.
+    ctypes.pythonapi.malloc_trim(0)  # Freed memory that malloc keeps would count as resident.
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "descriptors": len(os.listdir("/proc/self/fd")),
