@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from actormpi.base.descriptors import process_descriptor
 from benchmarks.rows import Layout
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -88,7 +89,7 @@ class Job:
     def ended(self, seconds: float) -> bool:
         """Wait for the command's end. `Popen.wait` would poll, which blurs its timing."""
         if self.process.poll() is None:
-            descriptor = os.pidfd_open(self.process.pid)
+            descriptor = process_descriptor(self.process.pid)
             select.select([descriptor], [], [], seconds)
             os.close(descriptor)
         return self.process.poll() is not None

@@ -1,13 +1,13 @@
 """`launch`: run a function as a job of processes, and bring back its results or its error."""
 
 import codecs
-import os
 import pickle
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from actormpi.base.descriptors import memory_file
 from actormpi.base.errors import ArgumentError, MPIError, RankFailedError
 from actormpi.transport.environment import TRANSPORTS
 
@@ -59,7 +59,7 @@ async def launch(
         exports={"ACTORMPI_TRANSPORT": transport, "ACTORMPI_TRACE": "", **new_secret()},
         survive=survive,
     )
-    with open(os.memfd_create("actormpi-call"), "wb") as file:
+    with open(memory_file("actormpi-call"), "wb") as file:
         pickle.dump(sys.path, file)
         ship((main, args), file)
         file.flush()

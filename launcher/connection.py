@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from actormpi.base.descriptors import process_descriptor
 from actormpi.services.supervision import PIECE, pack, unpacker
 
 from .hosts import is_local
@@ -117,7 +118,7 @@ class Connection:
         loop = asyncio.get_running_loop()
         self.hang_up()
         ended = asyncio.Event()
-        pidfd = os.pidfd_open(self._process.pid)
+        pidfd = process_descriptor(self._process.pid)
         loop.add_reader(pidfd, ended.set)
         try:
             with suppress(TimeoutError):

@@ -20,6 +20,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from actormpi.base.credentials import peer_credentials
+from actormpi.base.descriptors import process_descriptor
 from actormpi.base.version import VERSION
 from actormpi.services.doors import survey
 from actormpi.services.supervision import PIECE, pack, unpacker
@@ -43,7 +44,7 @@ def main() -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    parent = os.pidfd_open(os.getppid())
+    parent = process_descriptor(os.getppid())
     port = _free_port() if _read_one(inward) else None
     hello = pack("hello", VERSION, os.environ.get("SSH_CONNECTION", "").split(), port)
     _write(outward, GREETING + hello)
@@ -144,7 +145,7 @@ class Keeper:
             for number, pipe in child.outputs.items():
                 os.set_blocking(pipe, False)
                 self._watch(pipe, partial(self._copy_output, child, number))
-            pidfd = os.pidfd_open(child.pid)
+            pidfd = process_descriptor(child.pid)
             self._watch(pidfd, partial(self._note_exit, child, pidfd))
         while any(child.running for child in self._children):
             if not self._turn():

@@ -4,7 +4,6 @@ Blocks are carved from a few sparse memfds, so a peer maps each arena once and n
 array. A freed block's pages go back to the kernel at once, and read as zero again.
 """
 
-import fcntl
 import math
 import mmap
 import os
@@ -18,17 +17,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from actormpi.base.descriptors import sealed_memory
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 
 FIRST_ARENA = 256 << 20  # Address space, not memory. Each later arena is twice the last.
-
-
-def sealed_memory(nbytes: int) -> int:
-    """Return a memfd that no holder can shrink under another's mapping."""
-    fd = os.memfd_create("actormpi", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(fd, nbytes)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-    return fd
 
 
 class Arena:

@@ -17,7 +17,6 @@ cdef class Kernel:
     cdef cnp.PyUFuncGenericFunction _loop
     cdef void* _loop_data
 
-    @cython.locals(ufunc=cnp.ufunc, number=int, index=int)
     cdef void _find_loop(self, object function)
     @cython.locals(length=cnp.npy_intp)
     cpdef int apply(self, size_t a, size_t b, size_t out, Py_ssize_t count) except -1

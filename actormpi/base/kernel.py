@@ -9,6 +9,7 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.ufunc_api import Loops
 
 if not cython.compiled:
     import numpy as cnp
@@ -59,8 +60,9 @@ class Kernel:
             self._find_loop(function)
 
     def _find_loop(self, function: object) -> None:
-        ufunc = function
-        number = self.dtype.num
+        ufunc = cython.cast(cython.pointer[Loops], cython.cast(cython.p_void, function))
+        number: cython.int = self.dtype.num
+        index: cython.int
         for index in range(ufunc.ntypes):
             if (
                 number

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actormpi.base.credentials import peer_credentials
+from actormpi.base.descriptors import memory_file
 from actormpi.services.supervision import PIECE, pack, unpacker
 
 # Its default action is to do nothing, so it cannot harm a process that is past answering.
@@ -71,7 +72,7 @@ class Door:
     def __init__(self, job: str, first: int | None, count: int) -> None:
         Door.close()
         Door.current = self
-        self._stacks = os.memfd_create("actormpi-stacks")
+        self._stacks = memory_file("actormpi-stacks")
         faulthandler.register(_STACK_SIGNAL, self._stacks, chain=True)
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         parts = (job, os.getpid(), first, count, self._stacks, os.urandom(4).hex())

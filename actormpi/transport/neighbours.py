@@ -12,8 +12,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from actormpi.base.arena import sealed_memory
 from actormpi.base.credentials import peer_credentials
+from actormpi.base.descriptors import sealed_memory
 from actormpi.base.errors import RankFailedError, name_ranks
 from actormpi.transport.direct import DirectLink, shared_size
 from actormpi.transport.link import Hub

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from actormpi.base.arena import sealed_memory
+from actormpi.base.descriptors import sealed_memory
 from actormpi.base.frame import new_frame
 from actormpi.base.native import Mapping, bytes_address, bytes_at, copy
 from actormpi.launcher import launch
