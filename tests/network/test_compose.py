@@ -155,6 +155,11 @@ def test_the_image_does_not_run_as_root(demo):
     assert output("docker", "run", "--rm", "--network=none", PROJECT, "id", "-u") == "10001\n"
 
 
+def test_64_processes_run_in_a_default_container(demo):
+    command = ["actormpi", "run", "-n", "64", "examples/sample_sort.py"]
+    assert "Sorted" in output("docker", "run", "--rm", "--network=none", PROJECT, *command)
+
+
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 def test_a_lost_container_fails_the_others_and_is_named(running, fault):
     assert sorted(running) == [0, 2, 4]
