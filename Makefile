@@ -12,7 +12,7 @@ demo: build
 	$(BIN)/actormpi run -n 4 examples/heat.py
 
 test: build peers
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # mpi4py on Open MPI and on MPICH, for the benchmarks and the differential tests.
 peers: build

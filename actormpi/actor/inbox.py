@@ -395,7 +395,7 @@ class Inbox:
                 arrival.receive, receive.arrival = receive, arrival
                 self.unfinished[_key(arrival.frame)] = arrival
                 return self.node.schedule(_NextStep(self, arrival, receive))
-            receive.arrival = None
+            receive.arrival = arrival.transfer = None  # A transfer has nothing left to stop.
             self.discard(arrival)
             return receive.complete()
         except Exception as error:

@@ -268,7 +268,8 @@ class Progress(Hub):
         try:
             while self.advance():
                 moved = True
-                if now() > start + SLICE // 2:
+                # Tasks that are about to run take their messages faster than the mailbox would.
+                if now() > start + SLICE // 2 or (self.runnable > 0 and self.frames > frames + 64):
                     break
             self.flush()
         finally:
