@@ -3,6 +3,7 @@
 Invariant: a host's ranks are consecutive, and no host name can pass for an option of ssh.
 """
 
+import ipaddress
 import re
 import socket
 from collections import Counter
@@ -16,7 +17,7 @@ LARGEST_HOSTFILE = 1 << 22
 
 _HOST = re.compile(
     r"(?:(?P<user>\w[\w.-]*)@)?"
-    r"(?:\[(?P<address>[0-9a-f:.]+(?:%\w+)?)\]|(?P<bare>[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)"
+    r"(?:\[(?P<address>[0-9a-f:.]{1,45}(?:%\w{1,32})?)\]|(?P<bare>[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*)"
     r"|(?P<name>\w[\w.-]*))(?::(?P<slots>\S*))?",
     re.ASCII | re.IGNORECASE,
 )
@@ -90,6 +91,8 @@ def _parse_entry(entry: str) -> tuple[str, int]:
         slots = 1 if most is None else most
     if most is not None and slots > most:
         raise ValueError(f"{slots} slots exceed max_slots={most}")
+    if not match["name"]:
+        ipaddress.ip_address((match["address"] or match["bare"])[:80])  # Raises ValueError.
     host = (match["name"] or match["address"] or match["bare"]).lower()
     return (f"{user}@{host}" if user else host), slots
 

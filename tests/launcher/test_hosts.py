@@ -28,7 +28,7 @@ def test_hostfiles_are_read_as_people_type_them(content, tmp_path):
 @pytest.mark.parametrize(
     "line",
     ["b slots=many", "b:-1", "b:", "b 4", "b c", "-oX=y", "b;c", "b:2 slots=3", "b slot=2", "=",
-     "b slots=4 max_slots=2", "b:" + "9" * 5000, "b user=-x"],
+     "b slots=4 max_slots=2", "b:" + "9" * 5000, "b user=-x", "[.80]", "[1.2.3]:2", "1:2:3"],
 )  # fmt: skip
 def test_a_bad_line_is_named(line):
     with pytest.raises(ArgumentError, match=r"hosts\.txt, line 3: "):

@@ -295,7 +295,7 @@ def hostfiles(data):
         assert str(error).startswith("hostfile") and len(str(error)) < 1000
         return
     for host, count in slots.items():
-        assert count > 0 and re.fullmatch(r"(?!-)[\w.:@%-]+", host, re.ASCII), host
+        assert count > 0 and re.fullmatch(r"(\w[\w.-]*@)?[\w:][\w.:%-]*", host, re.ASCII), host
     for size in (1, 7, 100):
         assert [rank for ranks in place(size, slots).values() for rank in ranks] == [*range(size)]
 
