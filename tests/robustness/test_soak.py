@@ -1,7 +1,10 @@
+import numpy as np
 from soak import one_round, sample
 
 
 async def repeat(comm):
+    # pyzmq opens seven descriptors of its own, once, when it is first lent a large buffer.
+    await comm.sendrecv(np.zeros(1 << 20), (comm.rank + 1) % comm.size)
     samples = []
     for _ in range(3):
         for seed in range(2):
