@@ -26,6 +26,7 @@ from actormpi.services.doors import survey
 from actormpi.services.supervision import PIECE, pack, unpacker
 
 from .forking import Child, Plan, fork_children
+from .leaving import Inheritance
 from .program import run_program
 
 # Ends whatever a login shell prints ahead of our messages.
@@ -56,7 +57,9 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"actormpi: cannot start {len(plan.processes)} processes: {error}")
     if children is None:
+        inheritance = Inheritance()
         run_program(plan.kind, plan.argv, plan.call)
+        inheritance.leave()
         return
     if stdin is not None:
         os.close(stdin)

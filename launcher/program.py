@@ -24,7 +24,7 @@ def preload(kind: Kind) -> None:
 
 
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
-    """Run to the end. The interpreter then shuts down as usual: threads, `atexit`, open files."""
+    """Run to the end of the main thread."""
     if kind == "command":
         _become(argv)
     if random := sys.modules.get("numpy.random"):

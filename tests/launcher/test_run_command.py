@@ -36,6 +36,29 @@ def test_a_script_ends_as_under_python_with_its_threads_and_files(cli):
     assert (cli.folder / "result").read_text() == "kept"
 
 
+# The library's own `logging` module keeps the program's globals alive.
+HELD = "import logging\nclass Quiet(logging.Filter):\n    def f(self): pass\nlogging.kept = Quiet\n"
+
+
+@pytest.mark.parametrize(
+    "last_words",
+    [
+        "import atexit; atexit.register(print, 'kept')",
+        "import threading; threading.Timer(0.1, print, ['kept']).start()",
+        "file = open(1, 'w', closefd=False); file.write('kept')",
+        "file = open(1, 'w', closefd=False); file.write('kept'); import gc; gc.freeze()",
+        "import sys; sys.stdout = open(1, 'w', closefd=False); print('kept')",
+        "import os\nclass Last:\n    def __del__(self, w=os.write): w(1, b'kept')\nlast = Last()",
+        "import ctypes; c = ctypes.CDLL(None); c.fdopen.restype = ctypes.c_void_p\n"
+        "c.fputs(b'kept', ctypes.c_void_p(c.fdopen(1, b'w')))",
+    ],
+)
+def test_nothing_that_a_script_leaves_for_the_end_is_lost(cli, last_words):
+    app = cli.script(HELD + last_words)
+    alone = subprocess.check_output([sys.executable, app], cwd=cli.folder, text=True).split()
+    assert cli.lines("run", "-n", 1, app) == alone
+
+
 def test_forked_ranks_share_no_random_state_and_no_descriptor(cli):
     app = cli.script("""
         import os, random, numpy
