@@ -1,7 +1,8 @@
 """Arrays in memory that the other processes of this host can map.
 
 Blocks are carved from a few sparse memfds, so a peer maps each arena once and not each
-array. A freed block's pages go back to the kernel at once, and read as zero again.
+array. A freed block's pages go back to the kernel at once, and read as zero again. Only a
+few blocks of one page are wiped instead, which costs a tenth as much.
 """
 
 import math
@@ -20,6 +21,9 @@ from numpy.typing import DTypeLike, NDArray
 from actormpi.base.descriptors import sealed_memory
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 
+WIPED = 64  # Pages at the start of an arena.
+_NOTHING = np.dtype([])  # An array of these has a shape and no bytes.
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 FIRST_ARENA = 256 << 20  # Address space, not memory. Each later arena is twice the last.
 
 
@@ -45,7 +49,7 @@ class Arena:
             if high < len(gaps) and gaps[high][0] == stop:
                 high, stop = high + 1, gaps[high][1]
             gaps[low:high] = [(start, stop)]
-        for index in reversed(range(len(gaps))):
+        for index in range(len(gaps))[:: 1 if nbytes == mmap.PAGESIZE else -1]:
             start, stop = gaps[index]
             if stop - start >= nbytes:
                 gaps[index : index + 1] = [(start + nbytes, stop)] if stop - start > nbytes else []
@@ -55,7 +59,10 @@ class Arena:
     def give_back(self, offset: int, nbytes: int) -> None:
         # A forked child does not own the pages. At exit, peers may still be reading them.
         if self.pid == os.getpid() and not sys.is_finalizing():
-            self.memory.madvise(mmap.MADV_REMOVE, offset, nbytes)
+            if nbytes == mmap.PAGESIZE and offset < WIPED * mmap.PAGESIZE:
+                self.memory[offset : offset + nbytes] = bytes(nbytes)
+            else:
+                self.memory.madvise(mmap.MADV_REMOVE, offset, nbytes)
             self._freed.append((offset, offset + nbytes))
 
 
@@ -95,19 +102,21 @@ def alloc(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
     view. A forked child shares it, and does not get a copy.
     """
     try:
-        like = np.broadcast_to(np.empty((), dtype), shape)
+        element, grid = np.empty((), dtype), np.empty(shape, _NOTHING)
     except TypeError as error:
         raise ArgumentTypeError(f"cannot allocate {shape!r} of {dtype!r}: {error}") from error
     except ValueError as error:
         raise ArgumentError(f"cannot allocate shape {shape!r}: {error}", "ERR_SIZE") from error
-    if like.dtype.hasobject:
-        raise ArgumentTypeError(f"dtype {like.dtype} holds Python objects, which cannot be shared.")
-    if like.nbytes > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
-        raise MemoryError(f"{like.nbytes} bytes are more than this machine's memory.")
-    nbytes = max(math.ceil(like.nbytes / mmap.PAGESIZE), 1) * mmap.PAGESIZE
+    if element.dtype.hasobject:
+        raise ArgumentTypeError(
+            f"dtype {element.dtype} holds Python objects, which cannot be shared."
+        )
+    nbytes = math.prod(grid.shape) * element.nbytes
+    if nbytes > _MEMORY:
+        raise MemoryError(f"{nbytes} bytes are more than this machine's memory.")
     with _lock:
-        block = _carve(nbytes)
-    return np.ndarray(like.shape, like.dtype, np.asarray(block))
+        block = _carve(max(math.ceil(nbytes / mmap.PAGESIZE), 1) * mmap.PAGESIZE)
+    return np.ndarray(grid.shape + element.shape, element.dtype, np.asarray(block))
 
 
 def _carve(nbytes: int) -> _Block:
