@@ -13,10 +13,14 @@ cdef class Scope:
     cdef readonly dict departed
     cdef readonly dict channels
     cdef readonly dict unseen
-    cdef readonly list[Operation] running
+    cdef readonly list routines
+    cdef readonly Py_ssize_t busy
     cdef readonly list on_close
     cdef readonly dict services
     cdef public bint closed
+
+    cdef int enlist(self, Operation routine) except -1
+    cdef int discharge(self, Operation routine) except -1
 
 @cython.final
 cdef class Channel:

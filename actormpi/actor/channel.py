@@ -33,7 +33,9 @@ class Scope:
     departed: dict[int, str | None]
     channels: dict[int, Channel]  # By context.
     unseen: dict[Operation, None]  # Failed, and nobody has been told.
-    running: list[Operation]  # Routines that closing waits for.
+    # Routines that closing waits for. The list never shrinks, which would cost a `realloc`.
+    routines: list[Any]
+    busy: cython.Py_ssize_t  # How many there are.
     on_close: list[Callable[[], Awaitable[object]]]  # Awaited once peers have been told.
     services: dict[object, Any]  # What a service keeps for this session, under its own key.
     closed: cython.bint
@@ -45,9 +47,28 @@ class Scope:
         self.departed = node.departed(index)
         self.channels = {}
         self.unseen = {}
-        self.running = []
+        self.routines = []
         self.on_close = []
         self.services = {}
+
+    def running(self) -> list[Operation]:
+        return self.routines[: self.busy]
+
+    def enlist(self, routine: Operation) -> cython.int:
+        if self.busy == len(self.routines):
+            self.routines.append(None)
+        routine.slot = self.busy
+        self.routines[self.busy] = routine
+        self.busy += 1
+        return 0
+
+    def discharge(self, routine: Operation) -> cython.int:
+        self.busy -= 1
+        last: Operation = self.routines[self.busy]
+        last.slot = routine.slot
+        self.routines[routine.slot] = last
+        self.routines[self.busy] = None
+        return 0
 
 
 class Channel:
@@ -98,7 +119,7 @@ class Channel:
 
     def troubled(self) -> cython.bint:
         """Say whether `doom` could return anything."""
-        return self.revoked or bool(self.scope.departed)
+        return self.revoked or len(self.scope.departed) > 0
 
     def failed(self) -> tuple[int, ...]:
         """Return the ranks that are known to have died."""

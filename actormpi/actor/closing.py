@@ -83,7 +83,7 @@ def transfers(actor: Actor, scope: Scope) -> list[Any]:
 
 def stop_everything(actor: Actor, scope: Scope) -> None:
     """End all operations of the session at once, as cancelled."""
-    for routine in list(scope.running):
+    for routine in scope.running():
         routine.fail(CancelledError())
     for receive in posted_receives(actor, scope):
         receive.cancel()

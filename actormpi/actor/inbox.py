@@ -142,7 +142,7 @@ class Inbox:
         arrival.receive = receive
         receive.arrival = arrival
         self.flowing = True
-        if not arrival.received and arrival.transfer is None:
+        if not arrival.received and (arrival.transfer is None or not arrival.transfer.direct):
             arrival.payload = None
         if not arrival.asked:
             link: Link = self.node.routes[frame.source]
@@ -366,7 +366,8 @@ class Inbox:
         arrival.asked = True
         if arrival.finished:
             self.unfinished.pop(_key(arrival.frame), None)
-        self._reply(ACCEPT, arrival.frame, wanted, arrival.transfer is not None)
+        direct: cython.bint = arrival.transfer is not None and arrival.transfer.direct
+        self._reply(ACCEPT, arrival.frame, wanted, direct)
         if wanted and not arrival.frame.nbytes:
             if arrival.receive is None:
                 self._hold(arrival)
@@ -378,6 +379,8 @@ class Inbox:
         if arrival.received < arrival.frame.nbytes:
             return 0
         self.unfinished.pop(_key(arrival.frame), None)
+        if arrival.transfer is not None:
+            arrival.transfer.arrived()
         arrival.finish()
         receive: Receive | None = arrival.receive
         return 0 if receive is None else self._hand_over(arrival, receive)

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.actor.channel cimport ANY, Channel
-from actormpi.base.codec cimport aim, allocate, decode, element_count, exact_room
+from actormpi.base.codec cimport aim, allocate, decode, element_count, encode, exact_room, read_simple
 from actormpi.base.native cimport copy
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation

@@ -24,7 +24,15 @@ from actormpi.transport.link import Transfer
 
 if not cython.compiled:
     from actormpi.actor.channel import ANY
-    from actormpi.base.codec import aim, allocate, decode, element_count, exact_room
+    from actormpi.base.codec import (
+        aim,
+        allocate,
+        decode,
+        element_count,
+        encode,
+        exact_room,
+        read_simple,
+    )
     from actormpi.base.native import copy
 
 
@@ -72,14 +80,18 @@ class Receive(Operation):
         return 0
 
     def take(self, frame: Frame) -> cython.int:
-        """Take a message that has come whole. Most need no payload on their way into `out`."""
-        room: cython.size_t = 0
-        if type(self) is Receive and frame.signature == self.signature:
-            room = exact_room(frame.form, frame.meta, frame.nbytes, self.out)
-        if room:
-            copy(room, frame.body, frame.nbytes)
-            self.value, self.decoded, self.out = self.out, True, None
-            return self.finish() if self.report_to is None else self.complete()
+        """Take a message that has come whole. Most need no payload on their way."""
+        if (self.stores or type(self) is Receive) and frame.signature == self.signature:
+            value: Any = ...
+            room: cython.size_t = exact_room(frame.form, frame.meta, frame.nbytes, self.out)
+            if room:
+                copy(room, frame.body, frame.nbytes)
+                value, self.out = self.out, None
+            elif self.out is None and self.payload is None:
+                value = read_simple(frame.form, frame.body, frame.nbytes)
+            if value is not ...:
+                self.value, self.decoded = value, True
+                return self.finish() if self.report_to is None else self.complete()
         try:
             self.prepare(frame, None)
             self.absorb(0, frame.body, frame.nbytes)
@@ -154,7 +166,7 @@ class Receive(Operation):
             return True
         self.out = self.report_to = None
         if self.payload is None and self.decoded and self.frame is not None:
-            self.payload = aim(self.frame.form, self.frame.meta, self.frame.nbytes, self.value)
+            self.payload = encode(self.value)
         if self.payload is not None and not self.payload.release():
             return False
         if plain and not self.peeks:

@@ -8,7 +8,7 @@ cdef class Routine(Operation):
     cdef readonly Operation awaiting
     cdef public object value
     cdef object coroutine
-    cdef list[Payload] borrowed
+    cdef object borrowed
     cdef bint counted
     cdef readonly bint released
 

@@ -24,7 +24,7 @@ class Routine(Operation):
     awaiting: Operation | None
     value: Any
     coroutine: Any
-    borrowed: list[Payload] | None
+    borrowed: Any  # None, a payload, or a list of several.
     counted: cython.bint
     released: cython.bint  # The caller's arrays have been given back.
 
@@ -35,8 +35,7 @@ class Routine(Operation):
         self.step()
         if not self.finished and not background:
             self.counted = True
-            self.slot = len(scope.running)
-            scope.running.append(self)
+            scope.enlist(self)
         return self
 
     def borrow(self, payload: Payload) -> Payload:
@@ -44,7 +43,9 @@ class Routine(Operation):
         if self.released:
             payload.release()
         elif self.borrowed is None:
-            self.borrowed = [payload]
+            self.borrowed = payload
+        elif type(self.borrowed) is Payload:
+            self.borrowed = [self.borrowed, payload]
         else:
             self.borrowed.append(payload)
         return payload
@@ -87,10 +88,7 @@ class Routine(Operation):
         self.coroutine = None
         if self.counted:
             self.counted = False
-            last: Operation = self.scope.running.pop()
-            if last is not self:
-                last.slot = self.slot
-                self.scope.running[self.slot] = last
+            self.scope.discharge(self)
         return Operation.finish(self)
 
     def outcome(self) -> Any:
@@ -102,7 +100,8 @@ class Routine(Operation):
         self.released = True
         done: cython.bint = True
         if self.borrowed is not None:
-            for payload in self.borrowed:
+            payload: Payload
+            for payload in [self.borrowed] if type(self.borrowed) is Payload else self.borrowed:
                 done &= payload.release()
         return done
 

@@ -20,8 +20,15 @@ from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
 from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.prefix import reduce_scatter
-from actormpi.services.collectives.quick import allreduce, barrier, bcast, exscan, reduce, scan
+from actormpi.services.collectives.quick import (
+    allreduce,
+    barrier,
+    bcast,
+    exscan,
+    reduce,
+    reduce_scatter,
+    scan,
+)
 from actormpi.services.collectives.team import Team
 
 if not cython.compiled:
@@ -219,6 +226,7 @@ class Collectives(Messaging):
 @cython.cfunc
 def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any) -> Operation:
     """A bad root or op is bad on every rank, so it is refused before a tag is spent."""
+    comm._scope.node.prepare_send()
     comm._check_usable()
     rank: cython.long = -1
     if root is not ABSENT:

@@ -253,6 +253,7 @@ class Messaging(Buffering):
         )
 
     def _send(self, mode: cython.int, data: object, dest: object, tag: object) -> Operation:
+        self._scope.node.prepare_send()
         self._check_usable()
         rank: cython.long = self._rank_of(dest, "dest", False)
         number: cython.long = self._tag_of(tag, False)
@@ -367,7 +368,7 @@ class _Messages:
         if self.empty:
             raise StopAsyncIteration
         receive: Receive = Streamed.__new__(Streamed)
-        receive.others_only = True
+        receive.others_only = receive.stores = True
         self.comm._receive(receive, self.source, self.tag, None, None, True)
         return as_call(self.comm._scope, receive, "messages")
 

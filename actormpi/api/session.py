@@ -181,8 +181,8 @@ class Session(Buffering):
         for receive in closing.posted_receives(actor, scope):
             if receive.channel.purpose == "messages":
                 receive.cancel()
-        while scope.running:
-            await settled(scope, scope.running[-1], "close")
+        while scope.busy:
+            await settled(scope, scope.routines[scope.busy - 1], "close")
         await settled(scope, closing.Farewell(actor, scope), "close")
         for finish in list(scope.on_close):
             await finish()

@@ -9,6 +9,7 @@ cdef class Neighbourhood(Comm):
     cdef readonly tuple destinations
     cdef long _swap
     cdef list _targets
+    cdef list _origins
 
     cdef object _connect(self, object sources, object destinations, long swap)
 

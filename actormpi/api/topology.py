@@ -43,6 +43,7 @@ class Neighbourhood(Comm):
     destinations: tuple[int, ...]
     _swap: cython.long  # The entry of `items` that leaves i-th is `i ^ _swap`,
     _targets: list[Any]  # and goes to `_targets[i]`.
+    _origins: list[Any]
 
     def neighbor_allgather(self, data: Any, *, out: Any = None) -> Coroutine[Any, Any, list[Any]]:
         """Send `data` to each of `destinations`, and return a list of what `sources` sent.
@@ -71,6 +72,7 @@ class Neighbourhood(Comm):
         self.sources = sources
         self.destinations = destinations
         self._swap = swap
+        self._origins = list(sources)
         self._targets = [destinations[index ^ swap] for index in range(len(destinations))]
         return self
 
@@ -273,7 +275,7 @@ def _check_edges(collective: Collective, entries: list[Any]) -> list[int]:
 
 def _allgather(collective: Collective, comm: Neighbourhood, arguments: tuple[Any, Any]) -> Any:
     data, out = arguments
-    return exchange(collective, data, comm._targets, comm.sources, out, True)
+    return exchange(collective, data, comm._targets, comm._origins, out, True)
 
 
 def _alltoall(collective: Collective, comm: Neighbourhood, arguments: tuple[Any, Any]) -> Any:
@@ -281,4 +283,4 @@ def _alltoall(collective: Collective, comm: Neighbourhood, arguments: tuple[Any,
     if comm._swap:
         count: cython.Py_ssize_t = len(one_each(items, len(comm._targets)))
         items = [items[index ^ 1] for index in range(count)]
-    return exchange(collective, items, comm._targets, comm.sources, out)
+    return exchange(collective, items, comm._targets, comm._origins, out)

@@ -8,8 +8,11 @@ cdef int array_ndim(object array) noexcept
 cpdef size_t array_address(object array) noexcept
 cpdef Py_ssize_t array_nbytes(object array) noexcept
 cdef bytes packed_shape(object array)
+cdef object item_at(object values, Py_ssize_t index)
 cdef object empty_vector(int code, Py_ssize_t count)
 cpdef object array_at(size_t address, Py_ssize_t count, object dtype, object owner)
 cdef bint is_fortran(object array) noexcept
 cdef object empty_like(object array)
+cdef object numbers_in(list values)
+cdef list list_of(object array)
 cdef int copy_elements(object target, object source) except -1

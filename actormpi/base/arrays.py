@@ -16,7 +16,9 @@ from cython.cimports.actormpi.base.numpy_api import (
     PyDataType_METADATA,
 )
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
 from cython.cimports.cpython.ref import Py_INCREF
+from cython.cimports.cpython.sequence import PySequence_GetItem
 from cython.cimports.libc.string import memcmp
 
 api.import_array()
@@ -99,6 +101,11 @@ def packed_shape(array: object) -> bytes:
     return PyBytes_FromStringAndSize(cython.cast(cython.p_char, dims), 8 * array_ndim(array))
 
 
+def item_at(values: Any, index: cython.Py_ssize_t) -> Any:
+    """Return `values[index]`, by the shortest way for an array."""
+    return PySequence_GetItem(values, index) if api.PyArray_CheckExact(values) else values[index]
+
+
 def empty_vector(code: cython.int, count: cython.Py_ssize_t) -> Any:
     length: api.npy_intp = count
     return api.PyArray_SimpleNew(1, cython.address(length), code)
@@ -106,6 +113,42 @@ def empty_vector(code: cython.int, count: cython.Py_ssize_t) -> Any:
 
 def empty_like(array: object) -> Any:
     return PyArray_NewLikeArray(cython.cast(api.ndarray, array), api.NPY_CORDER, cython.NULL, 0)
+
+
+def numbers_in(values: list[Any]) -> Any:
+    """Return an array of a list of floats, or of one of 64-bit integers. Else return None."""
+    floats: cython.bint = type(values[0]) is float
+    if not floats and type(values[0]) is not int:
+        return None
+    array = empty_vector(api.NPY_DOUBLE if floats else api.NPY_LONG, len(values))
+    start = api.PyArray_DATA(cython.cast(api.ndarray, array))
+    overflow: cython.int = 0
+    index: cython.Py_ssize_t
+    for index in range(min(len(values), api.PyArray_SIZE(array))):
+        value = values[index]
+        if floats and type(value) is float:
+            cython.cast(cython.p_double, start)[index] = value
+        elif not floats and type(value) is int and not overflow:
+            number = PyLong_AsLongAndOverflow(value, cython.address(overflow))
+            cython.cast(cython.p_long, start)[index] = number
+        else:
+            return None
+    return None if overflow else array
+
+
+def list_of(array: object) -> list[Any]:
+    """Return the list that `numbers_in` made an array of."""
+    start = api.PyArray_DATA(cython.cast(api.ndarray, array))
+    count: cython.Py_ssize_t = api.PyArray_SIZE(array)
+    values: list[Any] = [None] * count
+    index: cython.Py_ssize_t
+    if api.PyArray_TYPE(array) == api.NPY_DOUBLE:
+        for index in range(count):
+            values[index] = cython.cast(cython.p_double, start)[index]
+    else:
+        for index in range(count):
+            values[index] = cython.cast(cython.p_long, start)[index]
+    return values
 
 
 def copy_elements(target: object, source: object) -> cython.int:

@@ -1,17 +1,23 @@
 from actormpi.base.arrays cimport (
     array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous, is_fortran,
-    array_address, is_like, packed_shape, room_for, vector_code,
+    array_address, is_like, list_of, numbers_in, packed_shape, room_for, vector_code,
 )
 from actormpi.base.frame cimport META_LIMIT
-from actormpi.base.native cimport blank_bytes
+from actormpi.base.native cimport blank_bytes, bytes_at, copy
 from actormpi.base.payload cimport RAW, Payload, of_array, of_bytes, of_memory, of_parts
 from actormpi.base.pickling cimport dump
 
-cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES
+cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, INTEGERS, FLOATS, BYTES
+cdef int _INTEGER, _FLOAT
+cdef object _pack, _unpack, _loads, _ndarray
+cdef dict _ITEMSIZES
 
 cpdef Payload encode(object value)
+cdef bint has_rows(object value) noexcept
+cdef Payload encode_row(Payload whole, Py_ssize_t index)
 cpdef Payload allocate(int form, bytes meta, Py_ssize_t nbytes)
 cdef size_t exact_room(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
+cdef object read_simple(int form, size_t body, Py_ssize_t nbytes)
 cpdef Payload aim(int form, bytes meta, Py_ssize_t nbytes, object out)
 cpdef object decode(Payload payload)
 cpdef Py_ssize_t element_count(int form, bytes meta, Py_ssize_t nbytes) except -1

@@ -8,6 +8,7 @@ A payload's `form` says how:
     SCALAR + code  a numpy scalar
     BYTES          `bytes`
     PACKED         small plain data, as msgpack
+    INTEGERS       a longer list of 64-bit integers, as an array; FLOATS, one of floats
     PICKLED        anything else; its large arrays follow the pickle, their sizes in `meta`
 """
 
@@ -37,20 +38,24 @@ if not cython.compiled:
         is_contiguous,
         is_fortran,
         is_like,
+        list_of,
+        numbers_in,
         packed_shape,
         room_for,
         vector_code,
     )
     from actormpi.base.frame import META_LIMIT
-    from actormpi.base.native import blank_bytes
+    from actormpi.base.native import blank_bytes, bytes_at, copy
     from actormpi.base.payload import RAW, of_array, of_bytes, of_memory, of_parts
     from actormpi.base.pickling import dump
 
-SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, BYTES = 32, 63, 64, 96, 97, 98
+SHAPED, DESCRIBED, SCALAR = 32, 63, 64
+PACKED, PICKLED, INTEGERS, FLOATS, BYTES = range(96, 101)
 
 _DTYPES: dict[int, Any] = {np.dtype(char).num: np.dtype(char) for char in "?bBhHiIlLqQefdFD"}
-_ITEMSIZES: dict[int, int] = {code: dtype.itemsize for code, dtype in _DTYPES.items()}
+_ITEMSIZES = {code: dtype.itemsize for code, dtype in _DTYPES.items()}
 _SCALAR_CODES: dict[type, int] = {dtype.type: code for code, dtype in _DTYPES.items()}
+_INTEGER, _FLOAT = np.dtype("l").num, np.dtype("d").num
 _pack = msgpack.Packer().pack
 _unpack = msgpack.unpackb
 _load_descriptor = lru_cache(256)(pickle.loads)
@@ -76,12 +81,31 @@ def encode(value: Any) -> Payload:
             return _labelled(of_bytes(_pack(value)), PACKED, b"")
         except (OverflowError, UnicodeEncodeError):  # A huge integer, or a lone surrogate.
             return _encode_pickled(value)
+    numbers = numbers_in(value) if type(value) is list else None
+    if numbers is not None:
+        return _labelled(
+            of_array(numbers, False), FLOATS if type(value[0]) is float else INTEGERS, b""
+        )
     if type(value) is _ndarray and not value.dtype.hasobject:
         return _encode_array(value, code)
     scalar = _SCALAR_CODES.get(type(value))
     if scalar is not None:
         return _labelled(of_array(np.asarray(value), False), SCALAR + scalar, b"")
     return _encode_pickled(value)
+
+
+def has_rows(value: object) -> cython.bint:
+    """Say whether `encode_row` can cut this value's payload."""
+    return dtype_code(value) >= 0 and array_ndim(value) > 1 and is_contiguous(value)
+
+
+def encode_row(whole: Payload, index: cython.Py_ssize_t) -> Payload:
+    """Return the payload for one row of an array, given that for all of it."""
+    nbytes: cython.Py_ssize_t = whole.nbytes // len(whole.owner)
+    row: Payload = whole.segment(index * nbytes, nbytes)
+    if array_ndim(whole.owner) == 2:
+        return _labelled(row, whole.form - SHAPED, b"")
+    return _labelled(row, whole.form, whole.meta[8:])
 
 
 def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payload:
@@ -92,6 +116,9 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     elif form <= DESCRIBED:
         dtype, shape, fortran = describe_array(form, meta, nbytes)
         payload = of_array(np.empty(shape[::-1] if fortran else shape, dtype), False)
+    elif form in (INTEGERS, FLOATS):
+        code: cython.int = _FLOAT if form == FLOATS else _INTEGER
+        payload = of_array(empty_vector(code, element_count(code, meta, nbytes)), False)
     elif form == RAW:
         payload = of_array(np.empty(nbytes, np.uint8), False)
     elif form == PICKLED and meta:
@@ -114,6 +141,20 @@ def exact_room(
     )
 
 
+def read_simple(form: cython.int, body: cython.size_t, nbytes: cython.Py_ssize_t) -> Any:
+    """Return the value of a whole body, if that needs no payload and is sound. Else `...`."""
+    try:
+        if form == PACKED:
+            return _unpack(bytes_at(body, nbytes))
+        if form < SHAPED:
+            array = empty_vector(form, element_count(form, b"", nbytes))
+            copy(array_address(array), body, nbytes)
+            return array
+    except Exception:  # The general way meets the same error, and explains it.
+        return ...
+    return bytes_at(body, nbytes) if form == BYTES else ...
+
+
 def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> Payload | None:
     """Return a payload that writes an arriving array straight into `out`, checking the fit.
 
@@ -122,6 +163,8 @@ def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> P
     payload: Payload
     if form < DESCRIBED and is_like(out, form & 31, None if form < SHAPED else meta, nbytes):
         target = view = out
+    elif form < SHAPED and vector_code(out) == form and array_nbytes(out) > nbytes:
+        target = view = out[: element_count(form, meta, nbytes)]
     elif form <= DESCRIBED and type(out) is _ndarray:
         dtype, shape, fortran = describe_array(form, meta, nbytes)
         view = fit(out, dtype, shape)
@@ -147,6 +190,8 @@ def decode(payload: Payload) -> Any:
             return _loads(payload.owner)
         pickled, *arrays = [part.owner for part in payload.parts]
         return pickle.loads(pickled, buffers=arrays)
+    if form in (INTEGERS, FLOATS):
+        return list_of(payload.owner)
     if form == DESCRIBED:
         fortran = describe_array(form, payload.meta, payload.nbytes)[2]
         return payload.owner.T if fortran else payload.owner

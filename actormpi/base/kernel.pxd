@@ -28,6 +28,7 @@ cdef class Kernel:
 cdef bint touches(object a, object b) except -1
 cdef bint _touches(object a, object b, int room) except -1
 cdef bint _any_touches(object value, object nest, int room) except -1
+cdef tuple bounds_of(object array)
 @cython.locals(axis=int)
 cdef size_t _bound(object array, int direction) noexcept
 cdef bint overlaps_partly(object a, object b) except -1

@@ -154,6 +154,11 @@ def _any_touches(value: object, nest: object, room: cython.int) -> cython.bint:
     return False
 
 
+def bounds_of(array: object) -> tuple[Any, ...]:
+    """Return the addresses at which an array's memory begins and ends."""
+    return _bound(array, -1), _bound(array, 1)
+
+
 def _bound(array: object, direction: cython.int) -> cython.size_t:
     """Return the address at which an array's memory begins (-1) or ends (1)."""
     bound: cython.size_t = array_address(array) + (

@@ -9,6 +9,7 @@ cpdef size_t swap(size_t address, size_t value) noexcept
 cpdef bint compare_swap(size_t address, size_t expected, size_t value) noexcept
 cpdef void fence() noexcept
 cdef void prefetch(size_t address) noexcept
+cdef void preload(size_t address) noexcept
 cpdef void copy(size_t target, size_t source, Py_ssize_t nbytes) noexcept
 cpdef bint copy_across(int pid, size_t here, size_t there, Py_ssize_t nbytes, bint outward) noexcept
 cpdef long now() noexcept

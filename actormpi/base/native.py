@@ -105,6 +105,11 @@ def prefetch(address: cython.size_t) -> None:
     builtin_prefetch(cython.cast(cython.p_void, address), 1)
 
 
+def preload(address: cython.size_t) -> None:
+    """Start fetching a cache line that is about to be read."""
+    builtin_prefetch(cython.cast(cython.p_void, address), 0)
+
+
 def copy(target: cython.size_t, source: cython.size_t, nbytes: cython.Py_ssize_t) -> None:
     """Copy bytes. The two ranges may overlap."""
     memmove(cython.cast(cython.p_void, target), cython.cast(cython.p_void, source), nbytes)

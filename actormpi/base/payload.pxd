@@ -1,6 +1,8 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address, array_nbytes, copy_elements, empty_like, is_contiguous
+from actormpi.base.arrays cimport (
+    array_address, array_at, array_nbytes, copy_elements, empty_like, is_contiguous,
+)
 from actormpi.base.native cimport bytes_address, copy
 
 cdef int RAW
@@ -16,6 +18,7 @@ cdef class Payload:
     cdef readonly Py_ssize_t nbytes
     cdef readonly object owner
     cdef readonly bint borrowed
+    cdef bint fresh
     cdef object filled
     cdef size_t address
     cdef bint indirect
@@ -36,7 +39,10 @@ cdef class Payload:
     cpdef int unpin(self, Py_ssize_t offset, Pin pin) except -1
     cpdef bint quiet(self) except -1
     cpdef bint release(self) except -1
-    cdef int _move_window(self, Py_ssize_t start, bint store) except -1
+    cdef bint is_staged(self, Py_ssize_t offset) except -1
+    cdef Py_ssize_t _window_for(self, Py_ssize_t offset) except -1
+    cdef Py_ssize_t _scatter(self, Py_ssize_t offset, size_t source, Py_ssize_t nbytes) except -1
+    cdef int _gather(self, Py_ssize_t start) except -1
     cdef Payload _holder(self, Py_ssize_t offset)
     cdef Py_ssize_t _part_at(self, Py_ssize_t offset) except -1
 

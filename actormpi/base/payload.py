@@ -18,6 +18,7 @@ from actormpi.base.strided import copy_range
 if not cython.compiled:
     from actormpi.base.arrays import (
         array_address,
+        array_at,
         array_nbytes,
         copy_elements,
         empty_like,
@@ -26,7 +27,7 @@ if not cython.compiled:
     from actormpi.base.native import bytes_address, copy
 
 RAW = 127  # The form of bytes whose meaning both ends know.
-STAGE = 128 * 1024  # A strided array passes through a contiguous window of about this size.
+STAGE = 128 * 1024  # A strided array is read through a contiguous window of about this size.
 
 
 class Pin:
@@ -44,6 +45,7 @@ class Payload:
     nbytes: cython.Py_ssize_t
     owner: Any  # Holds the bytes. An array's elements count in C order.
     borrowed: cython.bint
+    fresh: cython.bint  # This core has just computed it, and is likely to write there again.
     filled: Any  # The view of the caller's `out` that a receive returns.
     address: cython.size_t
     indirect: cython.bint  # One of `base`, `parts` and `stage` is set.
@@ -64,9 +66,9 @@ class Payload:
         if self.parts is not None:
             index: cython.Py_ssize_t = self._part_at(offset)
             return self.parts[index].locate(offset - self.starts[index])
-        start: cython.Py_ssize_t = offset - offset % array_nbytes(self.stage)
+        start: cython.Py_ssize_t = self._window_for(offset)
         if start != self.start:
-            self._move_window(start, False)
+            self._gather(start)
             self.start = start
         return self.address + offset - start
 
@@ -79,32 +81,34 @@ class Payload:
         if self.parts is not None:
             index: cython.Py_ssize_t = self._part_at(offset)
             return self.parts[index].run(offset - self.starts[index])
-        return min(rest, array_nbytes(self.stage) - offset % array_nbytes(self.stage))
+        return min(rest, self._window_for(offset) + array_nbytes(self.stage) - offset)
 
     def write(
         self, offset: cython.Py_ssize_t, source: cython.size_t, nbytes: cython.Py_ssize_t
     ) -> cython.int:
-        """Copy bytes in. A strided array must be written in order."""
+        """Copy bytes in."""
         if not self.indirect:
             copy(self.address + offset, source, nbytes)
             return 0
         if self.base is not None:
             return self.base.write(self.start + offset, source, nbytes)
         while nbytes:
-            run: cython.Py_ssize_t = self.run(offset)
-            step: cython.Py_ssize_t = min(run, nbytes)
-            if self.parts is not None:
-                index: cython.Py_ssize_t = self._part_at(offset)
-                self.parts[index].write(offset - self.starts[index], source, step)
+            step: cython.Py_ssize_t
+            if self.parts is None:
+                step = self._scatter(offset, source, nbytes)
             else:
-                within: cython.Py_ssize_t = offset % array_nbytes(self.stage)
-                copy(self.address + within, source, step)
-                if step == run:
-                    self._move_window(offset - within, True)
+                index: cython.Py_ssize_t = self._part_at(offset)
+                within: cython.Py_ssize_t = offset - self.starts[index]
+                step = min(self.parts[index].nbytes - within, nbytes)
+                self.parts[index].write(within, source, step)
             offset += step
             source += step
             nbytes -= step
         return 0
+
+    def is_staged(self, offset: cython.Py_ssize_t) -> cython.bint:
+        """Say whether `locate` gives a copy of the bytes there, which only `write` can change."""
+        return self.indirect and self._holder(offset).indirect
 
     def read(self, target: cython.size_t) -> cython.int:
         """Copy all the bytes out."""
@@ -172,16 +176,44 @@ class Payload:
         self.filled = None
         return True
 
-    def _move_window(self, start: cython.Py_ssize_t, store: cython.bint) -> cython.int:
-        """Fill `stage` from the array's bytes at `start`; with `store`, the other way."""
-        if array_nbytes(self.stage) < self.nbytes:
-            copy_range(self.owner, start // self.stage.itemsize, self.stage, store=store)
+    def _window_for(self, offset: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Return where the window begins that holds this byte: the present one, if it does."""
+        size: cython.Py_ssize_t = array_nbytes(self.stage)
+        if size >= self.nbytes:
             return 0
-        return (
+        if 0 <= self.start <= offset < self.start + size:
+            return self.start
+        start: cython.Py_ssize_t = offset - offset % self.stage.itemsize
+        return start
+
+    def _scatter(
+        self, offset: cython.Py_ssize_t, source: cython.size_t, nbytes: cython.Py_ssize_t
+    ) -> cython.Py_ssize_t:
+        """Write some of the bytes into a strided array, and return how many."""
+        self.start = -1
+        if nbytes == self.nbytes <= array_nbytes(self.stage):
+            copy(self.address, source, nbytes)
             copy_elements(self.owner, self.stage)
-            if store
-            else copy_elements(self.stage, self.owner)
-        )
+            return nbytes
+        itemsize: cython.Py_ssize_t = self.stage.itemsize
+        within: cython.Py_ssize_t = offset % itemsize
+        if not within and nbytes >= itemsize:
+            elements = array_at(source, nbytes // itemsize, self.stage.dtype, self)
+            copy_range(self.owner, offset // itemsize, elements, store=True)
+            return nbytes - nbytes % itemsize
+        element = array_at(self.address, 1, self.stage.dtype, self)  # It is cut in two.
+        copy_range(self.owner, offset // itemsize, element, store=False)
+        nbytes = min(nbytes, itemsize - within)
+        copy(self.address + within, source, nbytes)
+        copy_range(self.owner, offset // itemsize, element, store=True)
+        return nbytes
+
+    def _gather(self, start: cython.Py_ssize_t) -> cython.int:
+        """Fill `stage` from the array's bytes at `start`."""
+        if array_nbytes(self.stage) >= self.nbytes:
+            return copy_elements(self.stage, self.owner)
+        copy_range(self.owner, start // self.stage.itemsize, self.stage, store=False)
+        return 0
 
     def _holder(self, offset: cython.Py_ssize_t) -> Payload:
         if self.base is not None:

@@ -10,6 +10,9 @@ def slabs(array: NDArray[Any], start: int, stop: int) -> Iterator[NDArray[Any]]:
     """Yield views that hold the elements `start:stop`, in order: at most two for each axis."""
     if start >= stop:
         return
+    if array.ndim == 1:
+        yield array[start:stop]
+        return
     row = array.size // len(array)
     first, last = -(-start // row), stop // row
     if first > last:

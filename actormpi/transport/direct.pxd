@@ -7,16 +7,16 @@ from actormpi.base.native cimport (
 )
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Stream, Transfer
-from actormpi.transport.shm cimport ShmLink, blend_cost
+from actormpi.transport.race cimport Lap, Race
+from actormpi.transport.shm cimport ShmLink
 
 cdef class DirectLink
 
 @cython.final
-cdef class Copy(Transfer):
+cdef class Copy(Lap):
     cdef DirectLink link
     cdef size_t slot
     cdef Py_ssize_t index
-    cdef Py_ssize_t nbytes
     cdef Py_ssize_t chunk
     cdef size_t total
     cdef Payload payload
@@ -44,8 +44,7 @@ cdef class DirectLink(ShmLink):
     cdef size_t theirs
     cdef bint lower
     cdef int pid
-    cdef long kernel_cost
-    cdef long choices
+    cdef readonly dict races
     cdef long verified
     cdef size_t generation
     cdef list outgoing
@@ -57,7 +56,7 @@ cdef class DirectLink(ShmLink):
     cpdef bint share(self, size_t address) except -1
     cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
     cpdef bint reachable(self) except -1
-    cdef bint _prefers_kernel(self, Py_ssize_t nbytes, bint shared) except -1
+    cdef Race _race_for(self, Py_ssize_t nbytes, bint stored)
     cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cdef int start(self, Copy transfer) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

@@ -4,7 +4,7 @@ Both ends work on it, one claiming chunks from the front and one from the back. 
 uses `memcpy` where it has the other's `alloc` arena mapped, and otherwise asks the kernel.
 Each end of a link has a board in shared memory, with a slot for each of its offers:
 
-    claims  generation (22 bits) | SHUT | ENGAGED | back (20 bits) | front (20 bits)
+    claims  generation (21 bits) | PUSHED | SHUT | ENGAGED | back (20 bits) | front (20 bits)
     done    how many claimed chunks have been copied
     key     the offer's source and ticket
     source  the address in the sender; target: that in the receiver, or 0 if it copies alone
@@ -29,6 +29,7 @@ from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Hub, Stream, Transfer
+from actormpi.transport.race import Lap, Race
 from actormpi.transport.shm import ShmLink, rings_size
 
 if not cython.compiled:
@@ -44,7 +45,6 @@ if not cython.compiled:
         now,
         store,
     )
-    from actormpi.transport.shm import blend_cost
 
 # A board: five words about the process, then the slots, a cache line each.
 COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
@@ -64,11 +64,11 @@ COUNT = cython.declare(cython.size_t, 0xFFFFF)
 BACK = cython.declare(cython.size_t, 0x100000)
 ENGAGED = cython.declare(cython.size_t, 0x10000000000)
 SHUT = cython.declare(cython.size_t, 0x20000000000)
+PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender would rather copy alone.
 
-# From this size one copy by the kernel beats two through the ring. Below it the faster one
-# depends on how far apart the two cores are, which changes; so both are timed as they run.
-KERNEL_FROM = cython.declare(cython.Py_ssize_t, 4 << 20)
-TRIAL = cython.declare(cython.long, 64)  # One message in so many takes the slower way, to time it.
+SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, the ring is always faster.
+KERNEL_FROM = 4 << 20  # From this size on, a race begins with the kernel in the lead.
+SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 128 << 10)
 LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
 _bounce = np.empty(LARGEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
 _ARENA = struct.Struct("QQ")
@@ -95,13 +95,12 @@ def _change(slot: cython.size_t, flags: cython.size_t, less: cython.size_t) -> c
     return (word | flags) - less
 
 
-class Copy(Transfer):
+class Copy(Lap):
     """One end's part in the direct copy of a message."""
 
     link: DirectLink
     slot: cython.size_t
     index: cython.Py_ssize_t
-    nbytes: cython.Py_ssize_t
     chunk: cython.Py_ssize_t
     total: cython.size_t  # Chunks.
     payload: Payload | None  # This end's pinned memory. None: the other end does not touch it.
@@ -120,6 +119,8 @@ class Copy(Transfer):
         if target:
             self.mapped = self.link.mapped(target, self.nbytes)
             self.there = target if self.mapped or self.link.reachable() else 0
+        if not self.there and load(self.slot) & PUSHED and target:
+            self.shut()  # The receiver may be waiting for this end to copy.
         return self.link.start(self)
 
     def end(self) -> cython.int:
@@ -228,8 +229,7 @@ class DirectLink(ShmLink):
     theirs: cython.size_t
     lower: cython.bint
     pid: cython.int  # 0 once the kernel has refused.
-    kernel_cost: cython.long
-    choices: cython.long
+    races: dict[int, Race]
     verified: cython.long
     generation: cython.size_t
     outgoing: list[Any]  # By slot.
@@ -254,6 +254,7 @@ class DirectLink(ShmLink):
         self.mine, self.theirs = (boards, boards + BOARD) if lower else (boards + BOARD, boards)
         self.lower = lower
         self.pid = pid
+        self.races = {}
         self.outgoing = [None] * SLOTS
         self.copies, self.shared, self.arenas, self.origins = [], [], [], []
         self.cookie = os.urandom(8)
@@ -262,9 +263,12 @@ class DirectLink(ShmLink):
 
     def offer(self, stream: Stream) -> cython.int:
         payload: Payload = stream.payload
-        if self.dead or payload.nbytes <= self.eager_limit or payload.run(0) < payload.nbytes:
+        if self.dead or payload.nbytes < SMALLEST or payload.run(0) < payload.nbytes:
             return 0
-        self.share(payload.locate(0))
+        # A line that the peer has read must be fetched back before it is written again.
+        pushes: cython.bint = payload.fresh and not self.hub.crowded
+        if not self.share(payload.locate(0)) and pushes:
+            return 0
         transfer: Copy = self._new_copy(self.mine, stream.origin, stream.ticket, payload.nbytes)
         taken = self.outgoing[transfer.index] is not None or load(transfer.slot) & ENGAGED
         if taken or transfer.total > COUNT or payload.pin(0, transfer) is None:
@@ -275,11 +279,11 @@ class DirectLink(ShmLink):
         store(transfer.slot + KEY, cython.cast(cython.size_t, stream.origin) << 32 | stream.ticket)
         store(transfer.slot + SOURCE, transfer.here)
         store(transfer.slot + DONE, 0)
-        store(transfer.slot, self.generation << 42)
+        store(transfer.slot, self.generation << 43 | (PUSHED if pushes else 0))
         return 0
 
     def fetch(self, offer: Frame, target: Payload | None) -> Transfer | None:
-        if self.dead or not offer.nbytes:
+        if self.dead or offer.nbytes < SMALLEST:
             return None
         transfer: Copy = self._new_copy(self.theirs, offer.source, offer.ticket, offer.nbytes)
         word: cython.size_t = load(transfer.slot)
@@ -291,11 +295,19 @@ class DirectLink(ShmLink):
         transfer.mapped = self.mapped(transfer.there, offer.nbytes)
         if target is not None and target.run(0) < offer.nbytes:
             target = None
-        if not transfer.mapped and not self._prefers_kernel(offer.nbytes, target is not None):
-            return None
+        if not transfer.mapped:
+            if not self.reachable():
+                return None
+            race: Race | None = self._race_for(offer.nbytes, target is not None)
+            if race is not None and not race.picks_kernel():
+                lap: Lap = Lap.__new__(Lap)
+                lap.nbytes = offer.nbytes
+                return lap.enter(race)
+            transfer.enter(race)
         if target is not None and target.pin(0, transfer) is not None:
             transfer.payload, transfer.here = target, target.locate(0)
-            self.share(transfer.here)
+            if self.share(transfer.here) and word & PUSHED:
+                transfer.there = 0
         else:
             transfer.from_front = True  # Alone, and in order.
         # The generation makes this fail if the sender has shut the slot and used it again.
@@ -309,7 +321,11 @@ class DirectLink(ShmLink):
 
     def start(self, transfer: Copy) -> cython.int:
         transfer.active = self.pending = self.copying = True
-        self.copies.append(transfer)
+        # Where both ends send, each copies its own message first, which its cache still holds.
+        place: cython.Py_ssize_t = len(self.copies)
+        while place and transfer.stream is not None and self.copies[place - 1].stream is None:
+            place -= 1
+        self.copies.insert(place, transfer)
         return self.hub.stir()
 
     def pump(self) -> cython.bint:
@@ -377,13 +393,17 @@ class DirectLink(ShmLink):
                 self.pid = 0
         return self.pid != 0
 
-    def _prefers_kernel(self, nbytes: cython.Py_ssize_t, shared: cython.bint) -> cython.bint:
-        if shared and nbytes >= KERNEL_FROM:
-            return self.reachable()
-        self.choices += 1
-        # Two ends can share the kernel's copy, while each makes a whole one through the ring.
-        faster: cython.bint = self.kernel_cost < (2 if shared else 1) * self.ring_cost
-        return faster != (self.choices % TRIAL == 0) and self.reachable()
+    def _race_for(self, nbytes: cython.Py_ssize_t, stored: cython.bint) -> Race | None:
+        """None: always take the kernel, with which the receiver need not wait for a turn."""
+        if self.hub.crowded:
+            return None
+        kind: cython.long = stored
+        rest: cython.Py_ssize_t = nbytes // SMALLEST
+        while rest > 1:
+            kind, rest = kind + 2, rest >> 1
+        if kind not in self.races:
+            self.races[kind] = Race(nbytes >= KERNEL_FROM)
+        return self.races[kind]
 
     def copy_by_kernel(
         self,
@@ -392,13 +412,7 @@ class DirectLink(ShmLink):
         nbytes: cython.Py_ssize_t,
         outward: cython.bint,
     ) -> cython.bint:
-        if not self.reachable():
-            return False
-        start: cython.long = now()
-        if not copy_across(self.pid, here, there, nbytes, outward):
-            return False
-        self.kernel_cost = blend_cost(self.kernel_cost, now() - start, nbytes)
-        return True
+        return self.reachable() and copy_across(self.pid, here, there, nbytes, outward)
 
     def _new_copy(
         self,
@@ -409,10 +423,13 @@ class DirectLink(ShmLink):
     ) -> Copy:
         transfer: Copy = Copy.__new__(Copy)
         transfer.link = self
+        transfer.direct = True
         transfer.index = (ticket + 16 * origin) % SLOTS
         transfer.slot = board + 64 * (transfer.index + 1)
         transfer.nbytes = nbytes
-        transfer.chunk = min(max((nbytes >> 3) & ~4095, 64 << 10), LARGEST_CHUNK)
+        # Half for each end: every call on the kernel has a cost of its own.
+        half: cython.Py_ssize_t = ((nbytes >> 1) + 4095) & ~4095
+        transfer.chunk = min(max(half, SMALLEST_CHUNK), LARGEST_CHUNK)
         transfer.total = (nbytes - 1) // transfer.chunk + 1
         # Each process keeps to its half of a buffer, which may then stay in its cache.
         transfer.from_front = self.lower

@@ -8,6 +8,8 @@ cdef class Hub:
     cdef readonly object loop
     cdef readonly bint delivering
     cdef bint scheduled
+    cdef public bint crowded
+    cdef size_t next_line
 
     cpdef int receive(self, Link link, Frame frame) except -1
     cpdef int lose(self, Link link, str reason) except -1
@@ -15,6 +17,9 @@ cdef class Hub:
     cpdef int stir(self) except -1
 
 cdef class Transfer(Pin):
+    cdef bint direct
+
+    cdef int arrived(self) except -1
     cdef int begin(self) except -1
     cdef int end(self) except -1
 

@@ -19,7 +19,7 @@ from actormpi.base.payload import Payload, Pin
 if not cython.compiled:
     from actormpi.base.frame import DATA, new_frame
 
-SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 8192)
+SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 16 << 10)
 STREAK = cython.declare(cython.Py_ssize_t, 4 << 20)  # Bytes before the next stream has a turn.
 
 
@@ -28,6 +28,8 @@ class Hub:
 
     loop: AbstractEventLoop | None
     delivering: cython.bint
+    crowded: cython.bint  # More processes than cores: polling gives the core away.
+    next_line: cython.size_t  # Where a ring is likely to be written next, or 0.
     scheduled: cython.bint
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
@@ -47,7 +49,13 @@ class Hub:
 
 
 class Transfer(Pin):
-    """A transport's offer to move a body without frames."""
+    """A transport's part in moving the body of an offer."""
+
+    direct: cython.bint  # The body moves without frames.
+
+    def arrived(self) -> cython.int:
+        """At the receiver: all of the body has come."""
+        return 0
 
     def begin(self) -> cython.int:
         """At the sender: the receiver has taken it up. Finish the stream, or send what is left."""
@@ -210,8 +218,8 @@ class Link:
             return False
         stream: Stream = self.streams[0]
         if not stream.finished and stream.offset < stream.end:
-            # In eighths, so that the receiver empties one chunk while the next is filled.
-            size: cython.Py_ssize_t = max((stream.payload.nbytes >> 3) & ~4095, SMALLEST_CHUNK)
+            # In quarters, so that the receiver empties one chunk while the next is filled.
+            size: cython.Py_ssize_t = max((stream.payload.nbytes >> 2) & ~4095, SMALLEST_CHUNK)
             frame: Frame = new_frame(DATA, stream.origin, stream.dest)
             frame.ticket = stream.ticket
             frame.tag = stream.offset

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport current_core, current_thread, now, relinquish
+from actormpi.base.native cimport current_core, current_thread, now, prefetch, relinquish
 from actormpi.base.operation cimport Operation
 from actormpi.transport.link cimport Hub, Link
 
@@ -9,12 +9,12 @@ cdef class Progress(Hub):
     cdef readonly list[Link] links
     cdef readonly dict parked
     cdef readonly size_t frames
-    cdef public bint crowded
     cdef public bint throttled
     cdef public bint batching
     cdef size_t thread
     cdef readonly bint disowned
     cdef object __weakref__
+    cdef Operation next_ready
     cdef list[Operation] ready
     cdef long runnable
     cdef long patience
@@ -31,6 +31,7 @@ cdef class Progress(Hub):
 
     cdef int deliver(self, Frame frame) except -1
     cpdef int check_thread(self) except -1
+    cdef void prepare_send(self) noexcept
     cpdef int schedule(self, Operation routine) except -1
     cpdef bint advance(self) except -1
     cdef int flush(self) except -1

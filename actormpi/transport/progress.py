@@ -24,7 +24,7 @@ from actormpi.transport.cores import leave_core
 from actormpi.transport.link import Hub, Link
 
 if not cython.compiled:
-    from actormpi.base.native import current_core, current_thread, now, relinquish
+    from actormpi.base.native import current_core, current_thread, now, prefetch, relinquish
 
 # Nanoseconds.
 SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kept from running.
@@ -52,12 +52,12 @@ class Progress(Hub):
     links: list[Link]
     parked: dict[Parked, None]  # The waits that sleep.
     frames: cython.size_t  # How many have arrived.
-    crowded: cython.bint  # More processes than cores: polling gives the core away.
     throttled: cython.bint  # More processes than the CPU quota feeds: no polling at all.
     batching: cython.bint  # Some link may set `unflushed`.
     thread: cython.size_t
     disowned: cython.bint
-    ready: list[Operation]  # Routines that can take a step.
+    next_ready: Operation | None  # The first routine that can take a step,
+    ready: list[Operation]  # and the others.
     runnable: cython.long  # Waits that will resume on the next turn.
     patience: cython.long
     countdown: cython.long
@@ -120,6 +120,11 @@ class Progress(Hub):
             "asyncio.run_coroutine_threadsafe."
         )
 
+    def prepare_send(self) -> None:
+        """Take a polled cache line from its reader now, while the frame for it is being made."""
+        if self.next_line:
+            prefetch(self.next_line)
+
     def receive(self, link: Link, frame: Frame) -> cython.int:
         if not link.first <= frame.source < link.stop:
             return self.reject(link, f"it claims to come from rank {frame.source}")
@@ -150,7 +155,10 @@ class Progress(Hub):
 
     def schedule(self, routine: Operation) -> cython.int:
         """Call `routine.step()` soon, outside any delivery."""
-        self.ready.append(routine)
+        if self.next_ready is None:
+            self.next_ready = routine
+        else:
+            self.ready.append(routine)
         return 0 if self.scheduled else self.stir()
 
     def advance(self) -> cython.bint:
@@ -163,17 +171,18 @@ class Progress(Hub):
                 moved = True
             if link.pending:
                 moved |= link.pump()
-        if self.ready:
-            moved = True
-            routine: Operation
-            if len(self.ready) == 1:
-                routine = self.ready.pop()
-                routine.step()
-            else:
-                ready, self.ready = self.ready, []
-                for routine in ready:
-                    routine.step()
-        return moved
+        routine: Operation | None = self.next_ready
+        if routine is None:
+            return moved
+        self.next_ready = None
+        if not self.ready:
+            routine.step()
+            return True
+        ready: list[Operation] = [routine, *self.ready]
+        self.ready = []
+        for routine in ready:
+            routine.step()
+        return True
 
     def flush(self) -> cython.int:
         for link in self.links:

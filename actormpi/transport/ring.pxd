@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.base.frame cimport META_LIMIT, Frame, parse_frame
-from actormpi.base.native cimport Mapping, fence, load, load32, prefetch, store, store32, swap
+from actormpi.base.native cimport Mapping, fence, load, load32, prefetch, preload, store, store32, swap
 
 @cython.final
 cdef class Ring:
@@ -12,10 +12,13 @@ cdef class Ring:
     cdef size_t position
     cdef size_t published
     cdef size_t cleared
+    cdef size_t latest
 
     cpdef bint write(self, Frame frame) except -1
     cdef size_t _at(self, size_t position) noexcept
     cdef void _clear(self, size_t position) noexcept
+    cdef size_t next_line(self) noexcept
+    cdef void anticipate(self) noexcept
     cpdef bint ready(self) noexcept
     cpdef Frame peek(self)
     cpdef bint consume(self, Frame frame) noexcept

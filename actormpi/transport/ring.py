@@ -19,10 +19,11 @@ from actormpi.base.native import Mapping
 
 if not cython.compiled:
     from actormpi.base.frame import META_LIMIT, parse_frame
-    from actormpi.base.native import fence, load, load32, prefetch, store, store32, swap
+    from actormpi.base.native import fence, load, load32, prefetch, preload, store, store32, swap
 
 LINE = cython.declare(cython.size_t, 64)
 PREPARED = cython.declare(cython.size_t, 4096)
+ANTICIPATED = cython.declare(cython.size_t, 256)
 CONSUMED = cython.declare(cython.size_t, 0)
 READER_ASLEEP = cython.declare(cython.size_t, 128)
 WRITER_ASLEEP = cython.declare(cython.size_t, 256)
@@ -61,6 +62,7 @@ class Ring:
     capacity: cython.size_t  # A power of two, 64 KiB or more.
     position: cython.size_t  # Bytes written, or consumed, so far.
     cleared: cython.size_t
+    latest: cython.size_t  # The size of the record that was written, or consumed, last.
     published: cython.size_t  # The last known value of the `consumed` word.
 
     def __init__(self, mapping: Mapping, offset: int, capacity: int) -> None:
@@ -84,7 +86,7 @@ class Ring:
         frame.write(record)
         # Release: pairs with the load in `ready`, so a reader who sees the stamp sees the frame.
         store32(record, _stamp(self.position))
-        self.position = end
+        self.position, self.latest = end, size
         # While this frame travels, get ready for another of its size.
         if size <= PREPARED and end + 2 * size + 4 * LINE <= self.published + self.capacity:
             self._clear(end + size)
@@ -102,6 +104,17 @@ class Ring:
             store32(self._at(position), ~_stamp(position))
         self.cleared = position
 
+    def next_line(self) -> cython.size_t:
+        """Return where the next record goes, if the last took one cache line; else 0."""
+        return self._at(self.position) if self.latest == LINE else 0
+
+    def anticipate(self) -> None:
+        """Fetch the rest of a short record while its stamp is awaited, and not after it."""
+        line: cython.size_t
+        if self.latest <= ANTICIPATED:
+            for line in range(LINE, self.latest, 64):
+                preload(self._at(self.position) + line)
+
     def ready(self) -> cython.bint:
         return load32(self._at(self.position)) == _stamp(self.position)
 
@@ -111,7 +124,8 @@ class Ring:
 
     def consume(self, frame: Frame) -> cython.bint:
         """Free the frame's record, and say whether the writer needs waking."""
-        self.position += _record_size(frame)
+        self.latest = _record_size(frame)
+        self.position += self.latest
         # A writer stops only when more than this is unpublished, so it is never left waiting.
         if self.position - self.published < self.capacity >> 3:
             return False

@@ -12,12 +12,12 @@ from actormpi.transport.direct import DirectLink
 from actormpi.transport.link import Link
 
 
-def share(array: NDArray[Any], links: Iterable[Link]) -> tuple[int, int]:
+def share(array: NDArray[Any], links: Iterable[Link]) -> list[int]:
     """Let the links' processes map an array from `alloc`, and return what names it to them."""
     for link in links:
         if isinstance(link, DirectLink):
             link.share(array_address(array))
-    return array_address(array), array.nbytes
+    return [array_address(array), array.nbytes]
 
 
 def open_shared(link: Link, handle: Sequence[int]) -> NDArray[np.uint8]:

@@ -19,8 +19,6 @@ from actormpi.transport.link import Hub, Link
 from actormpi.transport.ring import Ring
 
 if not cython.compiled:
-    from actormpi.base.frame import DATA
-    from actormpi.base.native import now
     from actormpi.transport.ring import footprint
 
 
@@ -29,19 +27,10 @@ def rings_size(capacity: int) -> int:
     return 2 * footprint(capacity)
 
 
-def blend_cost(
-    cost: cython.long, nanoseconds: cython.long, nbytes: cython.Py_ssize_t
-) -> cython.long:
-    """Update a running cost per 64 KiB. One interrupted copy can raise it only a little."""
-    sample: cython.long = (nanoseconds << 16) // nbytes
-    return (cost + min(sample, 2 * cost)) >> 1 if cost else sample
-
-
 class ShmLink(Link):
     inbound: Ring
     outbound: Ring
     socket: Socket
-    ring_cost: cython.long  # Of taking bulk data out of the ring.
 
     def __init__(
         self, hub: Hub, ranks: range, bell: Socket, memory: Mapping, capacity: int, lower: bool
@@ -57,21 +46,20 @@ class ShmLink(Link):
     def put(self, frame: Frame) -> cython.bint:
         if not self.outbound.write(frame):
             return False
+        self.hub.next_line = self.outbound.next_line()
         self.wake_sleeper()
         return True
 
     def poll(self) -> cython.bint:
+        self.inbound.anticipate()
         if not self.inbound.ready() or self.dead:
             return False
         frame: Frame | None = self.inbound.peek()
         if frame is None:
             self.hub.reject(self, "its header makes no sense")
             return True
-        start: cython.long = now() if frame.kind == DATA and frame.nbytes >= 8192 else 0
         try:
             self.hub.receive(self, frame)
-            if start:
-                self.ring_cost = blend_cost(self.ring_cost, now() - start, frame.nbytes)
         finally:
             if self.inbound.consume(frame):
                 self.wake_peer()

@@ -6,6 +6,9 @@ import random
 import numpy as np
 import pytest
 
+from actormpi.base.arrays import array_address
+from actormpi.base.native import bytes_at
+from actormpi.base.payload import of_array
 from actormpi.base.strided import copy_range
 from actormpi.transport.cores import cpu_quota
 
@@ -24,6 +27,26 @@ def test_any_range_of_a_strided_array_is_copied_in_c_order():
         expected[start : start + len(flat)] *= -1
         copy_range(array, start, -flat, store=True)
         assert (array.flatten() == expected).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8", "S13"])
+@pytest.mark.parametrize("rows", [5, 40_000])
+def test_a_strided_payload_is_read_and_written_anywhere_in_any_order(dtype, rows):
+    rng = random.Random(0)
+    whole = np.zeros((rows, 8), dtype)
+    payload = of_array(whole[:, ::2], True)
+    model = np.zeros(payload.nbytes, np.uint8)
+    for _ in range(100):
+        start = rng.randrange(payload.nbytes)
+        piece = np.frombuffer(rng.randbytes(rng.choice([1, 7, 200_000])), np.uint8)
+        piece = piece[: payload.nbytes - start]
+        payload.write(start, array_address(piece), len(piece))
+        model[start : start + len(piece)] = piece
+        for at in (start, rng.randrange(payload.nbytes), start):
+            run = payload.run(at)
+            assert run and bytes_at(payload.locate(at), run) == model[at : at + run].tobytes()
+    assert whole[:, ::2].tobytes() == model.tobytes()
+    assert not any(whole[:, 1::2].tobytes())
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,17 @@ async def test_python_values_keep_their_types(comm):
 
 
 @rule(2)
+async def test_long_lists_of_numbers_keep_every_entry(comm):
+    integers, floats = [-(2**63), *range(40), 2**63 - 1], [-0.0, float("inf"), *[0.1] * 40]
+    odd = [True, 1, 1.0, 2**63, -(2**63) - 1, Colour.RED, np.float64(1), None, [1]]
+    lists = [integers, floats, list(range(100_000))]
+    for base in (integers, floats):
+        lists += [[*base[:at], entry, *base[at:]] for entry in odd for at in (0, 9, len(base))]
+    for value in lists:
+        assert repr(await swap(comm, value)) == repr(value)
+
+
+@rule(2)
 async def test_unusual_arrays_keep_their_types(comm):
     big = np.arange(20_000.0)
     big.flags.writeable = False

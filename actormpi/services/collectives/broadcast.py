@@ -74,7 +74,6 @@ async def originate(
 def expect(collective: Collective, plan: Plan, out: Any) -> Opening:
     opening: Opening = Opening.__new__(Opening)
     opening.out = out
-    opening.whole = len(plan.children) > 0
     collective.post(opening, plan.parent)
     return opening
 
@@ -106,7 +105,6 @@ class Opening(Driver):
         if self.payload.nbytes != _header.size:
             raise ProtocolError(f"a broadcast's header has {self.payload.nbytes} bytes")
         form, nbytes = _header.unpack(self.payload.owner)
-        self.whole = True
         return self.land(form, self.payload.meta, nbytes, None)
 
 
@@ -120,8 +118,11 @@ def send_opening(collective: Collective, plan: Plan, payload: Payload) -> cython
     else:
         first = of_bytes(_header.pack(payload.form, payload.nbytes))
         first.form, first.meta = HEADER, payload.meta
-    for child in reversed(plan.children):
-        collective.send(child, first, team.synchronous and plan.parent < 0 and not size)
+    waits: cython.bint = team.synchronous and plan.parent < 0 and not size
+    waits |= collective.floods(first, len(plan.children))
+    index: cython.Py_ssize_t
+    for index in range(len(plan.children) - 1, -1, -1):
+        collective.send(plan.children[index], first, waits)
     return size
 
 

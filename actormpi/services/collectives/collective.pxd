@@ -15,7 +15,6 @@ cdef Py_ssize_t INLINE
 cdef class Collective
 
 cdef class Piece(Receive):
-    cdef bint whole
     cdef bint lent
 
     cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
@@ -44,6 +43,7 @@ cdef class Collective(Routine):
     cdef readonly object subject
     cdef readonly list[Operation] sends
     cdef list[Piece] receives
+    cdef Piece latest
     cdef Driver driver
     cdef Py_ssize_t tracked
     cdef public object verdict
@@ -52,6 +52,7 @@ cdef class Collective(Routine):
     cpdef int sign(self, size_t fact) noexcept
     cpdef Payload encode(self, object value)
     cpdef Operation send(self, long dest, Payload payload, bint synchronous=*)
+    cdef bint floods(self, Payload payload, Py_ssize_t count) except -1
     cpdef Piece receive(self, long source, object out=*)
     cdef Piece receive_into(self, long source, Payload payload)
     cdef Piece post(self, Piece piece, long source)

@@ -36,13 +36,13 @@ if not cython.compiled:
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
 PATIENT = cython.declare(cython.Py_ssize_t, 256 << 10)
+SIZABLE = cython.declare(cython.Py_ssize_t, 32 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 
 
 class Piece(Receive):
     """A collective's receive. It takes its message even if that does not fit into `out`."""
 
-    whole: cython.bint  # The body must land in memory that can be read while it fills.
     lent: cython.bint  # It was given an `out`.
 
     def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
@@ -67,7 +67,7 @@ class Piece(Receive):
                 aimed = aim(form, meta, nbytes, self.out)
             except MPIError:
                 aimed = None  # `result` raises the same error.
-        if aimed is None or (self.whole and aimed.indirect):
+        if aimed is None:
             self.payload = allocate(form, meta, nbytes) if held is None else held
         else:
             self.payload, self.out = aimed, None
@@ -88,16 +88,18 @@ class Piece(Receive):
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         self.out = None
+        if self.lent and self.payload is None and self.decoded:  # It went straight into `out`.
+            self.value, self.lent = self.value.copy(), False
         return self.payload is None or self.payload.release()
 
 
 class Driver(Piece):
     """A receive that takes the place of a collective's coroutine."""
 
-    last: cython.bint  # Once it has finished, `proceed` will start no transfer.
+    last: cython.bint  # Once what it waits for has finished, `proceed` will start no transfer.
 
     def proceed(self, collective: Collective) -> cython.int:
-        """Go on until the collective has concluded, has a coroutine, or waits for this receive."""
+        """Go on until the collective has concluded, has a coroutine, or listens to a receive."""
         return 0
 
 
@@ -130,7 +132,8 @@ class Collective(Routine):
     common: cython.uint  # If ranks rightly differ in `signature`, the part that they share.
     subject: Any  # The data, for `describe`.
     sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
-    receives: list[Piece] | None
+    receives: list[Piece] | None  # Likewise, but for the latest.
+    latest: Piece | None
     driver: Driver | None
     tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
     verdict: Exception | None  # Another rank's failure, which ends this call too.
@@ -159,14 +162,26 @@ class Collective(Routine):
         if not send.finished or send.error is not None:
             if self.sends is None:
                 self.sends = []
+            self.tracked += payload.nbytes >> 16  # A finished send still holds its payload.
             self._prune()
             self.sends.append(send)
         return send
+
+    def floods(self, payload: Payload, count: cython.Py_ssize_t) -> cython.bint:
+        """Say whether so many sends like this should wait for their receives, to be copied once.
+
+        Where ranks take turns on the cores, the rings that hold them would not stay in the cache.
+        """
+        if payload.nbytes < SIZABLE or payload.nbytes * count <= 2 * PATIENT:
+            return False
+        takes_turns: cython.bint = self.team.layout().takes_turns
+        return takes_turns
 
     def receive(self, source: cython.long, out: Any = None) -> Piece:
         """Start receiving any value. `out` is as `as_out` returns it."""
         piece: Piece = Piece.__new__(Piece)
         piece.out = out
+        piece.stores = True
         return self.post(piece, source)
 
     def receive_into(self, source: cython.long, payload: Payload) -> Piece:
@@ -207,14 +222,20 @@ class Collective(Routine):
 
     def notify(self, operation: Operation) -> cython.int:
         driver: Driver | None = self.driver
-        if operation is driver and self.coroutine is None and driver.last and driver.error is None:
+        if (
+            driver is not None
+            and driver.last
+            and self.coroutine is None
+            and operation.error is None
+        ):
             self.step()
             return 0
         return Routine.notify(self, operation)
 
     def pieces(self) -> list[Piece]:
         """Return all receives that are unfinished or hold an `out`, and maybe more."""
-        return [*(self.receives or ()), *(() if self.driver is None else (self.driver,))]
+        pieces = [*(self.receives or ()), self.latest, self.driver]
+        return [piece for piece in pieces if piece is not None]
 
     def _post(self, piece: Piece, source: cython.long) -> cython.int:
         if self.verdict is not None:
@@ -252,11 +273,12 @@ class Collective(Routine):
 
     def _track(self, piece: Piece) -> cython.int:
         piece.lent = piece.out is not None or (piece.payload is not None and piece.payload.borrowed)
-        if self.receives is None:
-            self.receives = [piece]
-        else:
+        if self.latest is not None:
             self._prune()
-            self.receives.append(piece)
+            if self.receives is None:
+                self.receives = []
+            self.receives.append(self.latest)
+        self.latest = piece
         return 0
 
     def _prune(self) -> cython.int:

@@ -6,51 +6,60 @@ A rank's own value arrives by the same rules as all others: as a copy, in `out` 
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from typing import Any
 
 import cython
 import numpy as np
 
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, TruncationError
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, ProtocolError
+from actormpi.base.frame import Frame
 from actormpi.base.nests import describe
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
-from actormpi.services.collectives.allreduce import combine
 from actormpi.services.collectives.broadcast import relay, spread
 from actormpi.services.collectives.collective import Collective, Driver, Piece
+from actormpi.services.collectives.partial import Partial
+from actormpi.services.collectives.reduce import follow
+from actormpi.services.collectives.slots import Slots
 from actormpi.services.collectives.team import Plan
 
 if not cython.compiled:
-    from actormpi.base.arrays import array_ndim
-    from actormpi.base.codec import PACKED, PICKLED
+    from actormpi.base.arrays import array_ndim, item_at
+    from actormpi.base.codec import encode, encode_row, exact_room, has_rows
+    from actormpi.base.frame import WHOLE, new_frame, read_frame
     from actormpi.base.kernel import touches
-    from actormpi.base.native import blank_bytes, bytes_address
-    from actormpi.base.payload import of_bytes
+    from actormpi.base.native import bytes_address
+    from actormpi.base.payload import of_memory
     from actormpi.services.collectives.broadcast import checked, expect, send_opening
+    from actormpi.services.collectives.collective import INLINE
     from actormpi.services.collectives.partial import value_partial
-    from actormpi.services.collectives.team import BROADCAST
+    from actormpi.services.collectives.slots import slots_in
+    from actormpi.services.collectives.team import BROADCAST, DOUBLING
 
 FEW = cython.declare(cython.long, 8)  # So many ranks on one host allgather pair by pair.
-SMALL = cython.declare(cython.Py_ssize_t, 8192)  # Among more, values up to this go in one list.
+SMALL = cython.declare(cython.Py_ssize_t, 8192)  # Among more, values up to this travel together.
 _ndarray = np.ndarray
+_CONCATENATE = Op(bytes.__add__)
 
 
 def gather(collective: Collective, data: Any, out: Any) -> Any:
     if collective.channel.rank != collective.root:
-        collective.send(collective.root, collective.encode(data))
+        payload: Payload = encode(data)
+        if not collective.send(collective.root, payload).finished:
+            collective.borrow(payload)
         collective.conclude(None)
-        return None
+        return
     data = _own_part(collective, data, out)
-    return exchange(collective, data, [collective.root], collective.team.everyone(), out, True)
+    slots: Slots = slots_in(collective, out, collective.team.everyone())
+    slots.own = _encode(collective, data, slots.out)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
     everyone = collective.team.everyone()
     data = _own_part(collective, data, out)
-    if collective.channel.size <= FEW and collective.team.layout().one_host:
+    if collective.channel.size <= FEW and collective.team.on_one_host():
         return exchange(collective, data, everyone, everyone, out, True)
-    slots: Slots = slots_in(collective, out, len(everyone))
+    slots: Slots = slots_in(collective, out, everyone)
     return _allgather(collective, _encode(collective, data, slots.out), slots)
 
 
@@ -58,14 +67,18 @@ def scatter(collective: Collective, items: Any, out: Any) -> Any:
     if collective.channel.rank != collective.root:
         share: Share = Share.__new__(Share)
         share.out = checked(out)
-        share.last = True
+        share.last = share.stores = True
         collective.driver = share
         return None
     one_each(items, collective.channel.size)
     out = checked(own_row(items, collective.root) if out is items else out)
-    payloads: list[Payload] = _encode_each(collective, items, out)
-    _send_each(collective, payloads, collective.team.everyone())
-    return _take(collective, collective.copy(payloads[collective.root], out))
+    own: Payload = _deal(collective, items, collective.team.everyone(), out)
+    room: cython.size_t = exact_room(own.form, own.meta, own.nbytes, out)
+    if not room or own.nbytes > INLINE or collective.sends is not None:
+        return _take(collective, collective.copy(own, out))
+    own.read(room)
+    collective.conclude(out)
+    return None
 
 
 class Share(Driver):
@@ -88,44 +101,24 @@ def alltoall(collective: Collective, items: Any, out: Any) -> Any:
 def exchange(
     collective: Collective,
     values: Any,
-    dests: Any,
-    sources: Any,
+    dests: list[Any],
+    sources: list[Any],
     out: Any,
     same: cython.bint = False,
 ) -> Any:
-    """Return a coroutine that sends `values[i]` to `dests[i]`, and gives a list from `sources`.
+    """Be the algorithm that sends `values[i]` to `dests[i]`, and gives a list from `sources`.
 
     With `same`, `values` is one value for all. A negative rank is skipped, and gives `None`
     or its untouched part of `out`. Messages between two ranks match in the order listed.
     """
-    slots: Slots = slots_in(collective, out, len(sources))
-    payloads: list[Payload]
+    slots: Slots = slots_in(collective, out, sources)
     if same:
-        payloads = [_encode(collective, values, slots.out)] * len(dests)
+        slots.own = _encode(collective, values, slots.out)
+        _send_all(collective, slots.own, dests)
+    elif dests is collective.team.ranks or collective.channel.rank not in dests:
+        slots.own = _deal(collective, one_each(values, len(dests)), dests, slots.out)
     else:
-        payloads = _encode_each(collective, one_each(values, len(dests)), slots.out)
-    return _exchange(collective, _send_each(collective, payloads, dests), sources, slots)
-
-
-async def _exchange(collective: Collective, own: list[Payload], sources: Any, slots: Slots) -> Any:
-    source: cython.long
-    piece: Piece | None
-    for source in sources:
-        if source < 0:
-            piece = None
-        elif source == collective.channel.rank and own:
-            piece = collective.copy(own.pop(0), slots.next_out())
-        else:
-            piece = collective.receive(source, slots.next_out())
-        # End to end in one array, a piece's place is known only when the one before has come.
-        if slots.flat and piece is not None:
-            await piece
-        slots.add(piece)
-    for piece in slots.pieces:
-        if piece is not None and (not piece.finished or piece.error is not None):
-            await piece
-    await collective.drain()
-    return slots.results()
+        _deal_with_loops(collective, one_each(values, len(dests)), dests, slots)
 
 
 async def _take(collective: Collective, piece: Piece) -> Any:
@@ -135,101 +128,74 @@ async def _take(collective: Collective, piece: Piece) -> Any:
 
 
 async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
-    """Share the small values in one list, and then broadcast each large one from its rank."""
-    entry = None
-    if own.nbytes <= SMALL:
-        entry = (own.form, own.meta, blank_bytes(own.nbytes))
-        own.read(bytes_address(entry[2]))
-    entries = await combine(
-        collective, value_partial(collective, _CONCATENATE, [entry], None), False
-    )
+    """Share the small values in one message. Then each large one goes out from its rank."""
+    joined: Partial = value_partial(collective, _CONCATENATE, _framed(collective, own), None)
+    await follow(joined, collective.team.plan(DOUBLING, 0).steps)
+    local: list[Any] = [None] * len(slots.sources)
+    _unframe(joined.result(), local)
+    rank: cython.long = collective.channel.rank
+    by_tree: cython.bint = not collective.team.on_one_host()
+    if own.nbytes > SMALL and not by_tree:
+        _send_all(collective, own, slots.sources)
+    piece: Piece | None
     source: cython.long
-    for source, entry in enumerate(entries):
-        piece: Piece
-        if entry is not None:
-            payload: Payload = of_bytes(entry[2])
-            payload.form, payload.meta = entry[:2]
-            piece = collective.copy(payload, slots.next_out())
-        elif source != collective.channel.rank:
-            plan: Plan = collective.team.plan(BROADCAST, source)
+    for source in slots.sources:
+        if source == rank:
+            if own.nbytes > SMALL and by_tree:
+                plan: Plan = collective.team.plan(BROADCAST, source)
+                size: cython.Py_ssize_t = send_opening(collective, plan, own)
+                if size:
+                    await spread(collective, plan, own, size)
+            slots.hold(collective, own)
+        elif local[source] is not None:
+            slots.hold(collective, local[source])
+        elif by_tree:
+            plan = collective.team.plan(BROADCAST, source)
             piece = expect(collective, plan, slots.next_out())
+            slots.entries.append(piece)
             await relay(collective, plan, piece, False)
         else:
-            plan = collective.team.plan(BROADCAST, source)
-            size: cython.Py_ssize_t = send_opening(collective, plan, own)
-            if size:
-                await spread(collective, plan, own, size)
-            piece = collective.copy(own, slots.next_out())
+            slots.entries.append(collective.receive(source, slots.next_out()))
+        while slots.flat or len(slots.entries) == len(slots.sources):
+            piece = slots.missing()
+            if piece is None:
+                break
             await piece
-        slots.add(piece)
     await collective.drain()
     return slots.results()
 
 
-_CONCATENATE = Op(list.__add__)
+@cython.cfunc
+def _framed(collective: Collective, payload: Payload) -> bytes:
+    """Return a small value as a frame from this rank, and a large one as nothing."""
+    if payload.nbytes > SMALL:
+        return b""
+    frame: Frame = new_frame(WHOLE, collective.channel.rank, 0)
+    frame.form, frame.meta, frame.nbytes = payload.form, payload.meta, payload.nbytes
+    framed: bytes = bytes((frame.size() + 15) & ~15)
+    frame.write_head(bytes_address(framed))
+    payload.read(bytes_address(framed) + frame.head_size())
+    return framed
 
 
-class Slots:
-    """Deals out the parts of an `out` that is a list, one array of rows, or one flat array."""
-
-    collective: Collective
-    out: Any
-    flat: cython.bint
-    filled: cython.Py_ssize_t  # Elements of a flat `out`.
-    pieces: list[Any]
-
-    def next_out(self) -> Any:
-        if self.out is None or self.collective.released:
-            return None
-        return self.out[self.filled :] if self.flat else self.out[len(self.pieces)]
-
-    def add(self, piece: Piece | None) -> cython.int:
-        """Note the piece that was given `next_out()`. For a flat `out`, it has finished."""
-        self.pieces.append(piece)
-        if self.flat and piece is not None and piece.payload is not None:
-            if piece.payload.form in (PACKED, PICKLED):
-                with suppress(MPIError):  # `results` raises it, when no rank waits any more.
-                    value = piece.outcome()
-                    self.filled += value.size if isinstance(value, _ndarray) else 1
-            else:
-                self.filled += piece.payload.nbytes // max(self.out.itemsize, 1)
-        return 0
-
-    def results(self) -> list[Any]:
-        piece: Piece | None
-        values = []
-        for piece in self.pieces:
-            if piece is not None:
-                values.append(piece.result())
-            elif self.out is None:
-                values.append(None)
-            else:
-                values.append(self.out[:0] if self.flat else self.out[len(values)])
-        return values
-
-
-def slots_in(collective: Collective, out: Any, count: cython.Py_ssize_t) -> Slots:
-    slots: Slots = Slots.__new__(Slots)
-    slots.collective = collective
-    slots.pieces = []
-    slots.out = out = checked(out)
-    if out is None:
-        return slots
-    is_array: cython.bint = type(out) is _ndarray
-    slots.flat = is_array and array_ndim(out) == 1
-    if isinstance(out, dict) or (is_array and not array_ndim(out)):
-        raise ArgumentTypeError(f"out is {describe(out)}. Pass a list of arrays, or one array.")
-    if not slots.flat and len(out) != count:
-        raise TruncationError(
-            f"out is {describe(out)}, but {count} values will come. "
-            "Give it one entry or row for each, or pass a 1-D array."
-        )
-    return slots
+@cython.cfunc
+def _unframe(frames: bytes, payloads: list[Any]) -> cython.int:
+    """Put the value of each frame in the place of its rank."""
+    offset: cython.Py_ssize_t = 0
+    while offset < len(frames):
+        frame: Frame = read_frame(bytes_address(frames) + offset, len(frames) - offset)
+        if frame.kind != WHOLE or not 0 <= frame.source < len(payloads):
+            raise ProtocolError(f"an allgather holds no value of rank {frame.source}")
+        payload: Payload = of_memory(frames, frame.body, frame.nbytes)
+        payload.form, payload.meta = frame.form, frame.meta
+        payloads[frame.source] = payload
+        offset += (frame.size() + 15) & ~15
+    return 0
 
 
 def one_each(items: Any, count: cython.Py_ssize_t) -> Any:
     """Return `items`, having checked that it is a sequence of `count` values."""
-    if type(items) is not list and (
+    if not (type(items) is list or (type(items) is _ndarray and array_ndim(items))) and (
         isinstance(items, (str, Mapping, Set))
         or not hasattr(items, "__getitem__")
         or getattr(items, "ndim", 1) == 0
@@ -273,28 +239,55 @@ def _encode(collective: Collective, value: Any, out: Any) -> Payload:
 
 
 @cython.cfunc
-def _encode_each(collective: Collective, values: Any, out: Any) -> list[Payload]:
-    index: cython.Py_ssize_t
-    payloads: list[Payload] = []
-    for index in range(len(values)):
-        payloads.append(_encode(collective, values[index], out))
-    return payloads
+@cython.exceptval(check=False)
+def _turn(collective: Collective, dests: list[Any], step: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """Return which of `dests` is served at a step. Where all send to all, each begins elsewhere."""
+    index: cython.Py_ssize_t = step
+    if dests is collective.team.ranks:
+        index += collective.channel.rank + 1
+    return index if index < len(dests) else index - len(dests)
 
 
 @cython.cfunc
-def _send_each(collective: Collective, payloads: list[Payload], dests: Any) -> list[Payload]:
-    """Send to the other ranks, and return the payloads for this one."""
-    rank: cython.long = collective.channel.rank
-    count: cython.Py_ssize_t = len(payloads)
-    # Where all send to all, they should not all begin with the same rank.
-    first: cython.Py_ssize_t = rank if dests is collective.team.ranks else 0
-    own: list[Payload] = []
-    index: cython.Py_ssize_t
-    for index in range(first, first + count):
-        index -= count if index >= count else 0
+def _send_all(collective: Collective, payload: Payload, dests: list[Any]) -> cython.int:
+    """Send one value to the ranks other than this one."""
+    waits: cython.bint = collective.floods(payload, len(dests))
+    step: cython.Py_ssize_t
+    for step in range(len(dests)):
+        dest: cython.long = dests[_turn(collective, dests, step)]
+        if dest >= 0 and dest != collective.channel.rank:
+            collective.send(dest, payload, waits)
+    return 0
+
+
+@cython.cfunc
+def _deal(collective: Collective, values: Any, dests: list[Any], out: Any) -> Payload:
+    """Send each other rank its value, and return the payload of this rank's, if it has one."""
+    whole: Payload | None = None
+    payloads: list[Payload]
+    step: cython.Py_ssize_t
+    if has_rows(values) and not touches(values, out):
+        whole = collective.encode(values)
+    else:  # Nothing leaves before all is known to be fit to send.
+        payloads = []
+        for step in range(len(dests)):
+            payloads.append(_encode(collective, item_at(values, step), out))
+    own: Any = None
+    for step in range(len(dests)):
+        index: cython.Py_ssize_t = _turn(collective, dests, step)
         dest: cython.long = dests[index]
-        if dest == rank:
-            own.append(payloads[index])
+        payload: Payload = payloads[index] if whole is None else encode_row(whole, index)
+        if dest == collective.channel.rank:
+            own = payload
         elif dest >= 0:
-            collective.send(dest, payloads[index])
-    return own
+            collective.send(dest, payload, collective.floods(payload, len(dests)))
+    return own  # type: ignore[no-any-return]
+
+
+def _deal_with_loops(collective: Collective, values: Any, dests: list[Any], slots: Slots) -> None:
+    """As `_deal`, for a rank that may be its own neighbour more than once."""
+    rank: cython.long = collective.channel.rank
+    loops = [index for index, dest in enumerate(dests) if dest == rank]
+    own = iter([_encode(collective, values[index], slots.out) for index in loops])
+    slots.local = [next(own, None) if source == rank else None for source in slots.sources]
+    _deal(collective, values, [-1 if dest == rank else dest for dest in dests], slots.out)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from actormpi.services.collectives.collective import Collective
 
 PATIENCE = 1.0  # Seconds of waiting before a collective asks.
-ANY, BROADCAST, REDUCTION, IN_ORDER = -1, 0, 1, 2
+ANY, BROADCAST = -1, 0
 _KNOWN_TO_ALL = (RevokedError, CancelledError)  # The second comes from a session that breaks off.
 _CURE = "All ranks must make the same collective calls, in the same order."
 
@@ -144,7 +144,8 @@ class Watch:
         return None if collective.finished else collective, collective.channel
 
     def _running(self) -> dict[Key, Collective]:
-        routines: Iterable[Any] = (r for scope in self.actor.scopes.values() for r in scope.running)
+        scopes = self.actor.scopes.values()
+        routines: Iterable[Any] = (routine for scope in scopes for routine in scope.running())
         return {(r.context, r.tag): r for r in routines if hasattr(r, "verdict")}
 
     def _look(self) -> None:
@@ -237,8 +238,9 @@ def _dependents(collective: Collective) -> range | list[int]:
     if name == "bcast":
         return team.plan(BROADCAST, root).children
     if name == "reduce" and collective.op is not None:
-        parent = team.plan(REDUCTION if collective.op.commute else IN_ORDER, root).parent
-        return [parent] if parent >= 0 else []
+        # The tree depends on the size of the operand, which may be what the call has refused.
+        plans = [team.reduction(collective.op.commute, nbytes, root) for nbytes in (0, 1)]
+        return list({plan.parent for plan in plans} - {-1})
     if name in ("scan", "exscan"):
         return range(rank, size)
     if name == "gather":

@@ -4,7 +4,7 @@ from actormpi.base.arrays cimport (
     array_address, array_nbytes, dtype_code, empty_like, is_contiguous, is_writable_array,
 )
 from actormpi.base.codec cimport allocate, decode, encode
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint, touches
+from actormpi.base.kernel cimport Kernel, alike, bounds_of, dtype_of, fingerprint, touches
 from actormpi.base.native cimport copy as copy_bytes
 from actormpi.base.nests cimport outs_of, rebuild
 from actormpi.base.ops cimport Op, view_for, put_into
@@ -42,6 +42,7 @@ cdef list[Partial] parts_of(Partial partial)
 cdef ArrayPartial _of_array(Collective collective, Op op, object array, object out, bint wanted)
 cdef Payload _own(Collective collective, object array)
 cdef Payload _home(Collective collective, object array, Payload own, object out)
+cdef bint _stays(object array) noexcept
 cdef bint _has_kernel(object value) except -1
 cdef object _captured(object value)
 cdef size_t _hash_of(object value) except? 0

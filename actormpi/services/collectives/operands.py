@@ -32,7 +32,7 @@ if not cython.compiled:
         is_writable_array,
     )
     from actormpi.base.codec import allocate, decode, encode
-    from actormpi.base.kernel import alike, dtype_of, fingerprint, touches
+    from actormpi.base.kernel import alike, bounds_of, dtype_of, fingerprint, touches
     from actormpi.base.native import copy as copy_bytes
     from actormpi.base.nests import outs_of, rebuild
     from actormpi.base.ops import put_into, view_for
@@ -43,6 +43,8 @@ if not cython.compiled:
 
 # Arrays of a nest that are smaller than this on average travel faster packed together.
 PACK_BELOW = cython.declare(cython.Py_ssize_t, 16 << 10)
+# A strided array up to this size is reduced in a contiguous copy, which is faster.
+COPY_UP_TO = cython.declare(cython.Py_ssize_t, 4 << 20)
 _ndarray, _generic = np.ndarray, np.generic
 
 
@@ -213,14 +215,14 @@ def _can_go_straight(leaves: list[Leaf]) -> bool:
     for leaf in leaves:
         if not leaf.is_array:
             continue
-        if not (alike(leaf.value, leaf.out) and is_contiguous(leaf.out)):
+        if not (alike(leaf.value, leaf.out) and _stays(leaf.out)):
             return False
         in_place.add(leaf.value is leaf.out)
-        spans.append((array_address(leaf.out), array_nbytes(leaf.out)))
-        if leaf.value is not leaf.out and is_contiguous(leaf.value):
-            spans.append((array_address(leaf.value), array_nbytes(leaf.value)))
+        spans.append(bounds_of(leaf.out))
+        if leaf.value is not leaf.out and _stays(leaf.value):
+            spans.append(bounds_of(leaf.value))
     spans.sort()
-    return len(in_place) < 2 and all(sum(a) <= b[0] for a, b in pairwise(spans))
+    return len(in_place) < 2 and all(a[1] <= b[0] for a, b in pairwise(spans))
 
 
 def _of_array(
@@ -236,7 +238,7 @@ def _of_array(
     later = None
     if out is not None and not _fits_straight(own.owner, out):
         view = view_for(out, array)
-        straight: cython.bint = is_contiguous(view) and not touches(view, own.owner)
+        straight: cython.bint = _stays(view) and not touches(view, own.owner)
         later, out = view, view.reshape(array.shape) if straight else None
     spare: cython.bint = out is None and not own.borrowed
     home: Payload = own if spare else _home(collective, array, own, out)
@@ -248,17 +250,23 @@ def _of_array(
 def _is_same_memory(array: Any, out: Any) -> cython.bint:
     if not is_writable_array(out) or array_address(out) != array_address(array):
         return False
-    return is_contiguous(out) and is_contiguous(array) and alike(array, out)
+    contiguous: cython.bint = is_contiguous(out) and is_contiguous(array)
+    return alike(array, out) and (contiguous or array.strides == out.strides)
 
 
 def _fits_straight(array: Any, out: Any) -> cython.bint:
-    if not (is_writable_array(out) and is_contiguous(out) and alike(array, out)):
+    if not (is_writable_array(out) and _stays(out) and alike(array, out)):
         return False
     return out is array or not touches(array, out)
 
 
+def _stays(array: Any) -> cython.bint:
+    """Say whether an array is worked on where it lies."""
+    return is_contiguous(array) or array_nbytes(array) > COPY_UP_TO
+
+
 def _own(collective: Collective, array: Any) -> Payload:
-    if is_contiguous(array):
+    if _stays(array):
         return collective.borrow(of_array(array, True))
     return of_array(array.copy(), False)
 

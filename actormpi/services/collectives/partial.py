@@ -127,6 +127,7 @@ class ArrayPartial(Partial):
     parked: dict[int, Fold] | None  # Those that came out of turn, by turn.
 
     def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        self.current.fresh = self.folded > 0
         send: Operation = self.collective.send(dest, self.current, synchronous)
         if not send.finished and self.current is self.room:
             self.reader = send
@@ -211,12 +212,15 @@ class ArrayPartial(Partial):
         while nbytes:
             step: cython.Py_ssize_t = min(nbytes, self.current.run(offset), self.room.run(offset))
             own: cython.size_t = self.current.locate(offset)
+            sums: Payload | None = scratch(step) if self.room.is_staged(offset) else None
             self.kernel.apply(
                 address if left else own,
                 own if left else address,
-                self.room.locate(offset),
+                self.room.locate(offset) if sums is None else sums.address,
                 step // self.kernel.itemsize,
             )
+            if sums is not None:
+                self.room.write(offset, sums.address, step)
             offset += step
             address += step
             nbytes -= step

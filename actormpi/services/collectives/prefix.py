@@ -22,7 +22,7 @@ if not cython.compiled:
     from actormpi.base.kernel import touches
     from actormpi.services.collectives.exchange import one_each
     from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.team import EXSCAN, SCAN
+    from actormpi.services.collectives.team import EXSCAN, FAN_IN, SCAN
 
 
 def scan(collective: Collective, data: Any, out: Any) -> Any:
@@ -92,14 +92,9 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
 
 
 async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
-    rank: cython.long = collective.channel.rank
     partial: Partial
-    source: cython.long
     for partial in parts_of(whole):
-        for source in range(rank - 1, -1, -1):
-            await partial.take(source)
-        for source in range(rank + 1, collective.channel.size):
-            await partial.take(source)
+        await follow(partial, collective.team.plan(FAN_IN, 0).steps)
         await partial.keep()
     await collective.drain()
     return whole.result() if collective.released else put_into(whole.result(), out)

@@ -2,8 +2,9 @@ cimport cython
 
 from actormpi.base.arrays cimport (
     array_address, array_nbytes, copy_elements, dtype_code, empty_like, is_contiguous, is_writable_array,
+    item_at,
 )
-from actormpi.base.codec cimport encode
+from actormpi.base.codec cimport encode, encode_row, has_rows
 from actormpi.base.frame cimport Frame
 from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint
 from actormpi.base.native cimport blank_bytes, copy
@@ -12,7 +13,8 @@ from actormpi.base.payload cimport Payload, of_bytes
 from actormpi.services.collectives.broadcast cimport Opening, send_opening
 from actormpi.services.collectives.collective cimport Collective, Driver
 from actormpi.services.collectives.team cimport (
-    BROADCAST, DOUBLING, EXSCAN, REDUCTION, SCAN, TAKE, Plan, Team,
+    ALL_BY_TREE, ALL_IN_ORDER, BROADCAST, DOUBLING, EXSCAN, FAN_IN, REDUCTION, SCAN, TAKE,
+    Plan, Team,
 )
 
 @cython.final

@@ -30,16 +30,20 @@ if not cython.compiled:
         empty_like,
         is_contiguous,
         is_writable_array,
+        item_at,
     )
-    from actormpi.base.codec import encode
+    from actormpi.base.codec import encode, encode_row, has_rows
     from actormpi.base.kernel import alike, dtype_of, fingerprint
     from actormpi.base.native import blank_bytes, copy
     from actormpi.base.payload import of_bytes
     from actormpi.services.collectives.broadcast import send_opening
     from actormpi.services.collectives.team import (
+        ALL_BY_TREE,
+        ALL_IN_ORDER,
         BROADCAST,
         DOUBLING,
         EXSCAN,
+        FAN_IN,
         REDUCTION,
         SCAN,
         TAKE,
@@ -130,7 +134,7 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     """Give the collective a script if these arguments allow it, and say whether they did."""
     op: Op | None = collective.op
     team: Team = collective.team
-    if op is None or not op.code or not op.elementwise or dtype_code(data) < 0:
+    if op is None or not op.elementwise or dtype_code(data) < 0:
         return False
     nbytes: cython.Py_ssize_t = array_nbytes(data)
     if nbytes > team.script_limit:
@@ -138,10 +142,14 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     if out is not None and not (is_writable_array(out) and alike(data, out)):
         return False
     kernel: Kernel = op.kernel(dtype_of(data))
-    if not kernel.portable:
-        return False
+    if purpose == DOUBLING and not kernel.portable:
+        purpose = ALL_BY_TREE if op.commute else ALL_IN_ORDER
     collective.sign(fingerprint(data))
-    plan: Plan = team.plan(purpose, max(collective.root, 0))
+    plan: Plan = (
+        team.reduction(op.commute, nbytes, collective.root)
+        if purpose == REDUCTION
+        else team.plan(purpose, 0)
+    )
     script: Script = _script(collective, plan, nbytes)
     script.kernel = kernel
     flat = data if is_contiguous(data) else data.copy()
@@ -175,6 +183,25 @@ def exscan(collective: Collective, data: Any, out: Any) -> Any:
         return prefix.exscan(collective, data, out)
 
 
+def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
+    rank: cython.long = collective.channel.rank
+    size: cython.long = collective.channel.size
+    common: cython.uint = collective.signature
+    if not (
+        has_rows(items)
+        and len(items) == size
+        and _reduces(collective, FAN_IN, item_at(items, rank), out)
+    ):
+        return prefix.reduce_scatter(collective, items, out)
+    collective.common = common
+    whole: Payload = encode(items)
+    step: cython.long
+    for step in range(rank + 1, rank + size):
+        collective.send(step % size, encode_row(whole, step % size))
+    if collective.sends is not None:  # They could outlast the write to `out`.
+        whole.release()
+
+
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
     plan: Plan = collective.team.plan(BROADCAST, collective.root)
     if plan.parent < 0 and (out is None or out is data):
@@ -189,8 +216,7 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
         arriving: Arriving = Arriving.__new__(Arriving)
         arriving.out = out
         arriving.plan = plan
-        arriving.whole = len(plan.children) > 0
-        arriving.last = not arriving.whole
+        arriving.last = arriving.stores = not plan.children
         collective.driver = arriving
     else:
         return broadcast.bcast(collective, data, out)

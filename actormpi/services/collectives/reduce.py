@@ -2,7 +2,7 @@
 
 Children are folded in the order of the plan, unless order cannot change the result or the
 user has waived it. A segment that comes out of turn is parked, so a slow child holds up its
-siblings only once they are `LOOKAHEAD` bytes ahead of it.
+siblings only once `LOOKAHEAD` bytes are parked.
 """
 
 from __future__ import annotations
@@ -21,20 +21,19 @@ if not cython.compiled:
     from actormpi.base.operation import DONE
     from actormpi.services.collectives.collective import has_room
     from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.team import HAND, IN_ORDER, OFFER, REDUCTION, TAKE
+    from actormpi.services.collectives.team import HAND, OFFER, TAKE
 
 LOOKAHEAD = cython.declare(cython.Py_ssize_t, 8 << 20)
 
 
 def reduce(collective: Collective, data: Any, out: Any) -> Any:
+    wanted: cython.bint = collective.channel.rank == collective.root
+    return _reduce(collective, operand(collective, data, out, wanted))
+
+
+async def _reduce(collective: Collective, whole: Partial) -> Any:
     assert collective.op is not None
-    plan: Plan = collective.team.plan(
-        REDUCTION if collective.op.commute else IN_ORDER, collective.root
-    )
-    return _reduce(collective, operand(collective, data, out, plan.parent < 0), plan)
-
-
-async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
+    plan: Plan = collective.team.reduction(collective.op.commute, whole.nbytes, collective.root)
     partial: Partial
     for partial in parts_of(whole):
         if is_segmented(partial):
@@ -74,7 +73,10 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     size: cython.Py_ssize_t = partial.segment_size()
     count: cython.Py_ssize_t = -(-partial.nbytes // size)
     children: cython.Py_ssize_t = len(plan.children)
-    horizon: cython.Py_ssize_t = max(team.max_receives, LOOKAHEAD // size // max(children, 1))
+    # Each segment that is begun may take scratch for its sums, and for each child's part.
+    horizon: cython.Py_ssize_t = max(LOOKAHEAD // size // (children + 1), 2)
+    if team.settings.segment_size is not None:
+        horizon = max(horizon, team.max_receives)
     if partial.home is not None and partial.is_unordered():
         horizon = count  # Nothing is parked for long, and the sums need no scratch.
     bell: Bell = Bell.__new__(Bell)

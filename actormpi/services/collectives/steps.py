@@ -23,6 +23,11 @@ def down(parent: int, children: list[int]) -> list[int]:
     return [ADOPT + 4 * parent] * (parent >= 0) + [OFFER + 4 * child for child in children[::-1]]
 
 
+def fan_in(rank: int, size: int) -> list[int]:
+    """Fold in every other rank, the nearest first."""
+    return [TAKE + 4 * source for source in (*range(rank - 1, -1, -1), *range(rank + 1, size))]
+
+
 def scan(rank: int, size: int, exclusive: bool) -> list[int]:
     """Double the run of ranks that each has folded, in log n rounds.
 

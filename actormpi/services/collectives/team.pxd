@@ -4,6 +4,7 @@ from actormpi.actor.actor cimport Actor
 from actormpi.actor.channel cimport Channel
 
 cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN
+cdef int FAN_IN, LIGHT_REDUCTION
 cdef int OFFER, HAND, TAKE
 
 @cython.final
@@ -32,10 +33,13 @@ cdef class Team:
     cdef readonly Py_ssize_t ring_from
     cdef Py_ssize_t script_limit
     cdef dict plans
-    cdef list[int] ranks
+    cdef list ranks
     cdef object known_layout
+    cdef bint one_host
 
-    cdef list[int] everyone(self)
+    cdef list everyone(self)
     cpdef object layout(self)
+    cdef bint on_one_host(self) except -1
     cpdef Plan plan(self, int purpose, long root)
+    cpdef Plan reduction(self, bint commutes, Py_ssize_t nbytes, long root)
     cdef Plan _make_plan(self, int purpose, long root)

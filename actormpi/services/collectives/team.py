@@ -21,12 +21,14 @@ from actormpi.services.collectives.faults import Watch, watch_of
 from actormpi.services.collectives.layout import Layout, doubling
 
 # What a plan is for. Those from `DOUBLING` to `ALL_IN_ORDER` are an allreduce's.
-BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN = range(9)
+BROADCAST, REDUCTION, IN_ORDER, LIGHT_REDUCTION = range(4)
+DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(4, 11)
 OFFER, HAND, TAKE = listing.OFFER, listing.HAND, listing.TAKE
 
 SEGMENT = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
 SMALLEST_BLOCK = 16 << 10  # A ring's many steps pay only if each moves this much.
-SCRIPT_LIMIT = 4096  # Up to this size, copying an operand costs less than borrowing it.
+# Up to this size, copying an operand costs less than borrowing it.
+SCRIPT_LIMIT = cython.declare(cython.Py_ssize_t, 4096)
 
 
 class Plan:
@@ -62,8 +64,9 @@ class Team:
     ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
     script_limit: cython.Py_ssize_t
     plans: dict[int, Plan]
-    ranks: list[int] | None
+    ranks: list[Any] | None
     known_layout: Layout | None
+    one_host: cython.bint  # The layout's.
 
     def __init__(self, actor: Actor, channel: Channel, settings: Settings) -> None:
         self.actor = actor
@@ -90,7 +93,12 @@ class Team:
         self.script_limit = -1 if self.synchronous else limit
         self.plans = {}
 
-    def everyone(self) -> list[int]:
+    def share_plans(self, other: Team) -> None:
+        """Save making plans anew, if a team of the same members has the same settings."""
+        if self.settings is other.settings:
+            self.plans = other.plans
+
+    def everyone(self) -> list[Any]:
         if self.ranks is None:
             self.ranks = list(range(self.channel.size))
         return self.ranks
@@ -105,7 +113,13 @@ class Team:
             members = self.channel.members
             key = members if isinstance(members, range) else tuple(members)
             self.known_layout = first.services[Layout](key)
+            self.one_host = self.known_layout.one_host
         return self.known_layout
+
+    def on_one_host(self) -> cython.bint:
+        if self.known_layout is None:
+            self.layout()
+        return self.one_host
 
     def plan(self, purpose: cython.int, root: cython.long) -> Plan:
         key = root * 16 + purpose
@@ -114,17 +128,27 @@ class Team:
             plan = self.plans[key] = self._make_plan(purpose, root)
         return plan
 
+    def reduction(
+        self, commutes: cython.bint, nbytes: cython.Py_ssize_t, root: cython.long
+    ) -> Plan:
+        """Return the plan for reducing so many bytes to a root. 0 stands for any other value."""
+        light: cython.bint = 0 < nbytes <= SCRIPT_LIMIT
+        return self.plan((LIGHT_REDUCTION if light else REDUCTION) if commutes else IN_ORDER, root)
+
     def _make_plan(self, purpose: cython.int, root: cython.long) -> Plan:
         rank, settings = self.channel.rank, self.settings
         if purpose >= SCAN:
             plan: Plan = Plan(-1, [])
-            plan.steps = listing.scan(rank, self.channel.size, purpose == EXSCAN)
-            plan.yields = purpose == SCAN or rank > 0
+            if purpose == FAN_IN:
+                plan.steps = listing.fan_in(rank, self.channel.size)
+            else:
+                plan.steps = listing.scan(rank, self.channel.size, purpose == EXSCAN)
+            plan.yields = purpose != EXSCAN or rank > 0
             return plan
         shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
         if purpose in (IN_ORDER, ALL_IN_ORDER):
             shape = "ordered"
-        light = purpose in (BROADCAST, DOUBLING)
+        light = purpose in (BROADCAST, LIGHT_REDUCTION, DOUBLING)
         takes_turns = self.layout().takes_turns
         algorithm = settings.allreduce_algorithm
         if purpose == DOUBLING and (algorithm == "tree" or (algorithm == "auto" and takes_turns)):

@@ -91,7 +91,7 @@ class Creation(Routine):
         info: Info,
         wrap: Callable[[Member], object],
     ) -> None:
-        self.actor, self.parent, self.call = team.actor, parent, call
+        self.team, self.actor, self.parent, self.call = team, team.actor, parent, call
         self.shared = call == "win_allocate"
         everyone = begin(team, kind_of(call), self._introduce, (memory, info), None)
         self.start(parent.scope, self._assemble(everyone, wrap))
@@ -111,11 +111,15 @@ class Creation(Routine):
         handles = share(self.control, links), share(self.array, links) if self.shared else None
         # Odd ones, so that closing never takes what is left on them for the user's messages.
         contexts = [self.actor.new_context() + 1 for _ in range(2)]
-        introduction = Introduction(contexts, self.array.dtype, self.array.shape, *handles)
-        return allgather(collective, introduction, None)
+        dtype = self.array.dtype
+        name = dtype.str if dtype.isbuiltin == 1 else dtype  # Plain data is quicker than a pickle.
+        return allgather(collective, [contexts, name, list(self.array.shape), *handles], None)
 
     async def _assemble(self, gathering: Operation, wrap: Callable[[Member], object]) -> object:
-        everyone: list[Introduction] = await _result(gathering)
+        everyone = [
+            Introduction(contexts, np.dtype(dtype), tuple(shape), *handles)
+            for contexts, dtype, shape, *handles in await _result(gathering)
+        ]
         dtype = everyone[0].dtype
         for rank, introduction in enumerate(everyone):
             if introduction.dtype != dtype:
@@ -127,6 +131,7 @@ class Creation(Routine):
         member = self.member = Member(
             self.actor, self.parent, everyone[0].contexts, parts, self.policy
         )
+        member.team.share_plans(self.team)
         windows_of(self.actor).add(member, self.parent)
         # No rank may be sent a control message before it knows the window.
         await begin(member.team, kind_of(self.call), barrier, None, None)
