@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from benchmarks.jobs import ADAPT, CORES, MPICH, OPEN_MPI, OURS, Job, JobError, Workers, command
-from benchmarks.rows import Layout, Row
+from benchmarks.rows import KIB, MIB, Layout, Row
 from benchmarks.source import OPERATIONS, forms, source
 
 
@@ -21,6 +21,7 @@ class Result:
     figures: dict[str, float] = field(default_factory=dict)
     rival: str = ""
     ratio: float | None = None
+    floor: float | None = None  # The ratio that the fastest floor has in our place.
     line_ns: float = 0
     errors: dict[str, str] = field(default_factory=dict)
 
@@ -52,7 +53,21 @@ def sides(row: Row) -> list[Side]:
             found += [Side(f"{name} {variant}".strip(), name, form, row) for name in libraries]
         elif form.startswith(row.against):
             found.append(Side(form.removeprefix("ours_"), OURS, form, row))
-    return found
+    return found + _floors(row)
+
+
+def _floors(row: Row) -> list[Side]:
+    """Return the ways to move a row's data with no library, for a pair of ranks with a goal."""
+    operation = OPERATIONS[row.operation].get("floor")
+    if not (operation and row.goal and row.layout == Layout()):
+        return []
+    if row.amount >= MIB:  # Below that, the interpreter's share of these loops is too large.
+        ways = ["mapped"] if row.kind == "alloc" else ["ring", "kernel"]
+    else:
+        ways = ["msgpack" if row.kind == "dict" else "signal"] * (row.amount <= KIB)
+    wanted = [f"floor_{way}" for way in ways]
+    bare = replace(row, operation=operation)
+    return [Side(form, OURS, form, bare) for form in wanted if form in forms(operation)]
 
 
 class Bench:
@@ -83,14 +98,15 @@ class Bench:
         result.line_ns = median(lines)
         result.figures = {label: median(figures) for label, figures in samples.items()}
         ours = samples.pop(OURS, None)
+        floors = [samples.pop(label) for label in list(samples) if label.startswith("floor")]
         if row.limit:
             samples["limit"] = [row.limit] * self.rounds
             result.figures["limit"] = row.limit
         if samples:
             result.rival = min(samples, key=result.figures.__getitem__)
         if samples and ours and row.measure != "share":
-            pairs = zip(samples[result.rival], ours, strict=True)
-            result.ratio = median(theirs / max(mine, 1e-12) for theirs, mine in pairs)
+            result.ratio = _ratio(samples[result.rival], ours)
+            result.floor = max((_ratio(samples[result.rival], f) for f in floors), default=None)
         return result
 
     def _turns(self, side: Side, entrants: list[Side]) -> Iterator[float]:
@@ -112,7 +128,7 @@ class Bench:
             answers = job.ask([steps, last])
             return {name: max(a[name] for a in answers) for name in ("seconds", side.row.measure)}
 
-        rooted = "root" in OPERATIONS[side.row.operation].get("step", {}).get("ours", "")
+        rooted = "root" in OPERATIONS[side.row.operation].get("step", {}).get(side.form, "")
         steps = cycle = self.layout.ranks if rooted else 1  # Each rank is root equally often.
         seconds = run(steps)["seconds"]
         if seconds < 10 * self.turn:  # The first steps also pay for connections and page faults.
@@ -129,6 +145,10 @@ class Bench:
     def close(self) -> None:
         while self.jobs:
             self.jobs.popitem()[1].close()
+
+
+def _ratio(theirs: list[float], ours: list[float]) -> float:
+    return median(their / max(our, 1e-12) for their, our in zip(theirs, ours, strict=True))
 
 
 def cache_line_ns(seconds: float = 0.002) -> float:

@@ -45,15 +45,31 @@ def summary(results: dict[Row, Result]) -> str:
     verdicts = [(row, report.verdict(row, result)) for row, result in results.items()]
     gated = [verdict in ("gate", "goal") for row, verdict in verdicts if row.gate]
     aimed = [verdict == "goal" for row, verdict in verdicts if row.goal]
+    beyond = [
+        row
+        for row, result in results.items()
+        if row.goal and result.floor and max(result.floor, result.ratio or 0) < row.goal
+    ]
     return (
         f"Measured on {report.hardware()}, beside {peer_versions()}.\n"
         f"{sum(gated)} of {len(gated)} rows reach their gate, "
-        f"and {sum(aimed)} of {len(aimed)} their goal."
+        f"and {sum(aimed)} of {len(aimed)} their goal.\n"
+        f"Another {len(beyond)} goals lie beyond the floor of this machine."
     )
 
 
 def table(results: dict[Row, Result]) -> str:
-    head = ["Case", "actormpi", "Rival", "Which", "Ratio", "Gate / goal", "Reached", "Cores"]
+    head = [
+        "Case",
+        "actormpi",
+        "Rival",
+        "Which",
+        "Ratio",
+        "Gate / goal",
+        "Floor",
+        "Reached",
+        "Cores",
+    ]
     return _markdown(head, (report.cells(row, results[row]) for row in report.ranked(results)))
 
 

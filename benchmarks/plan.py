@@ -96,6 +96,9 @@ BOUNDS = [
     Row("send", 256 * MIB, limit=16 * MIB, measure="memory"),
     Row("send_view", 64 * MIB, "strided", limit=16 * MIB, measure="memory"),
     Row("allreduce", 64 * MIB, limit=16 * MIB, measure="memory"),
+    Row("allreduce_view", 64 * MIB, "strided", limit=16 * MIB, measure="memory"),
+    Row("bcast", 64 * MIB, "strided", Layout(ranks=3), limit=16 * MIB, measure="memory"),
+    Row("reduce", 64 * MIB, "strided", Layout(ranks=7), limit=16 * MIB, measure="memory"),
     *(
         Row(operation, amount, "count", layout, gate=0.5, smaller=amount // 10, measure=measure)
         for operation, amount, layout in [

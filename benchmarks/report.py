@@ -49,7 +49,7 @@ def verdict(row: Row, result: Result) -> str:
 
 
 def cells(row: Row, result: Result) -> list[str]:
-    """Return the row's name, our figure, the rival and its figure, ratio, targets and cores."""
+    """Return the row's name, both figures, the rival, ratio, targets, floor and cores."""
     return [
         row.name,
         figure(row, result.figures.get(OURS)),
@@ -57,11 +57,12 @@ def cells(row: Row, result: Result) -> list[str]:
         result.rival + "".join(f" ({label} failed)" for label in result.errors if label != OURS),
         "-" if result.ratio is None else f"{min(result.ratio, 999):.2f}",
         " / ".join(f"{target:.3g}" if target else "-" for target in (row.gate, row.goal)),
+        "-" if result.floor is None else f"{result.floor:.2f}",
         verdict(row, result),
         "far" if result.line_ns > FAR_NS else "near",
     ]
 
 
 def line(row: Row, result: Result) -> str:
-    layout = "{:<46} {:>9} vs {:>9} {:<15} {:>6}x  {:<10} {:<10} {}"
+    layout = "{:<46} {:>9} vs {:>9} {:<15} {:>6}x  {:<10} {:<5} {:<10} {}"
     return f"{layout.format(*cells(row, result))} {result.line_ns:.0f} ns"

@@ -11,6 +11,7 @@ a table in `operations/*.toml`, with one *form* for each way to write it:
     per           what one step's time is divided by (2 turns a round trip into one way)
     value         an expression to report in place of the time, in `unit`
     module        in place of all these: a program to time from its launch to its end
+    floor         the operation in `floors.toml` that moves the same bytes with no library
     pickles       true to try the `mpi4py` form through `mpi4py.util.pkl5` as well
 
 The forms are `ours`, `mpi4py`, and variants such as `mpi4py_packed`, which fall back on the
@@ -68,7 +69,9 @@ def forms(operation: str) -> list[str]:
     table = OPERATIONS[operation]
     pickled = ["mpi4py_pkl5"] if table.get("pickles") else []
     named = [form for key in ("step", "loop", "setup") for form in table.get(key, ())]
-    return [form for form in dict.fromkeys(named + pickled) if form not in ("all", "pyzmq")]
+    return [
+        form for form in dict.fromkeys(named + pickled) if form not in ("all", "pyzmq", "floor")
+    ]
 
 
 def source(row: Row, form: str) -> str:
@@ -101,7 +104,7 @@ def source(row: Row, form: str) -> str:
         per=table.get("per", 1),
         memory_per=table["per"] if row.smaller else 1,
         value=table.get("value", 0),
-        check=table.get("check", True),
+        check=form in ("floor_signal", "floor_msgpack") or table.get("check", True),
         cleanup=_indent([part("cleanup")], 1),
     )
 
