@@ -267,3 +267,19 @@ async def cancelled_waits(comm):
 
 async def test_a_cancelled_collective_goes_on_without_the_callers_arrays(run):
     await run(cancelled_waits, 3)
+
+
+async def test_a_mismatch_is_found_behind_hundreds_of_collectives_that_rightly_wait(run):
+    async def main(comm):
+        pair = await comm.split(comm.rank // 2)
+        if comm.rank == 2:
+            await comm.recv(0)
+        waiting = [comm.iallreduce(1) for _ in range(600)]
+        if comm.rank < 2:
+            with pytest.raises(mpi.CollectiveMismatchError):
+                await pair.bcast(None, 1 - comm.rank)  # Each waits for the other.
+        if comm.rank == 0:
+            await comm.send(None, 2)
+        return sum(await mpi.waitall(waiting))
+
+    assert await run(main, 3) == [1800] * 3

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from actormpi.services.collectives.collective import Collective
 
 PATIENCE = 1.0  # Seconds of waiting before a collective asks.
+QUESTIONS = 256  # After so many, younger collectives wait for the next look.
 ANY, BROADCAST = -1, 0
 _KNOWN_TO_ALL = (RevokedError, CancelledError)  # The second comes from a session that breaks off.
 _CURE = "All ranks must make the same collective calls, in the same order."
@@ -153,19 +154,26 @@ class Watch:
         now = time.monotonic()
         if now < self._next_look:
             return
-        self._next_look = now + PATIENCE / 5
         self._index, self._indexed = {}, {}
         running = self._running()
         self._told = {key: told for key, told in self._told.items() if not key.finished}
         self._waiting = {key: self._waiting.get(key) or (now, set()) for key in running}
-        for key, (since, asked) in self._waiting.items():
-            collective = running[key]
-            fresh = set(_unmatched(collective)) - asked if now >= since + PATIENCE else set()
+        questions = 0
+        for key in sorted(
+            key for key, (since, _) in self._waiting.items() if now >= since + PATIENCE
+        ):
+            collective, asked = running[key], self._waiting[key][1]
+            fresh = set(_unmatched(collective)) - asked
             asked.update(fresh)
             for rank in {rank for transfer in fresh for rank in transfer.needs()}:
                 signature = collective.common or collective.signature
                 question = (key, signature, collective.describe()[:1000])
                 self.actor.tell(rank, "collective waits", question)
+                questions += 1
+            if questions >= QUESTIONS:
+                break
+        # However many are running, looking takes only a small share of the time.
+        self._next_look = now + max(PATIENCE / 5, 20 * (time.monotonic() - now))
 
     def _sink(self, channel: Channel, key: Key, notice: Notice) -> None:
         if key not in self._aborted:
