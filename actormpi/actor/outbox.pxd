@@ -32,6 +32,7 @@ cdef class Send(Stream):
     cdef dict registry
     cdef readonly bint unmatched
     cdef bint has_body
+    cdef bint starved
 
 @cython.final
 cdef class Outbox:

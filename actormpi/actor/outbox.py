@@ -78,6 +78,7 @@ class Send(Stream):
     registry: dict[int, Send]
     unmatched: cython.bint  # It waits for an ACCEPT.
     has_body: cython.bint  # The body has yet to leave.
+    starved: cython.bint  # With credit and room, it would have finished at once.
 
     def finish(self) -> cython.int:
         self.registry.pop(self.ticket, None)
@@ -163,13 +164,14 @@ class Outbox:
             if not synchronous and link.send(frame):
                 return DONE
             send = self._register(channel, frame, payload, link)
-            send.unmatched = synchronous
+            send.unmatched, send.starved = synchronous, not synchronous
             frame.ticket = send.ticket if synchronous else 0
             link.queue(frame, None if synchronous else send)
             return send
         send = self._register(channel, frame, payload, link)
         send.has_body = True
         send.unmatched = synchronous or not eager
+        send.starved = not (synchronous or eager) and frame.nbytes <= link.whole_limit
         frame.kind = STRICT_OFFER if synchronous else HEAD if eager else OFFER
         if send.unmatched:
             link.offer(send)

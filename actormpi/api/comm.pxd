@@ -1,5 +1,5 @@
 from actormpi.actor.routine cimport Routine
-from actormpi.api.collective cimport Collectives
+from actormpi.api.collectives cimport Collectives
 from actormpi.api.group cimport Group, group_of, integer, members_of
 from actormpi.api.handle cimport as_call, as_request
 from actormpi.base.operation cimport Operation

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 import actormpi.api
 from actormpi.actor.routine import Routine
 from actormpi.api import window
-from actormpi.api.collective import Collectives
+from actormpi.api.collectives import Collectives
 from actormpi.api.group import Group
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, CollectiveMismatchError, MPIError

@@ -1,5 +1,6 @@
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.channel cimport ANY, Channel, Scope
+from actormpi.actor.outbox cimport Send
 from actormpi.actor.receive cimport Receive
 from actormpi.api.buffers cimport Buffering
 from actormpi.api.handle cimport Handle, as_call, as_request
@@ -25,6 +26,7 @@ cdef class Messaging(Buffering):
     cdef long _rank_of(self, object value, str name, bint wildcard) except? -3
     cdef long _tag_of(self, object value, bint wildcard) except? -3
     cdef Operation _send(self, int mode, object data, object dest, object tag)
+    cdef int _relieve(self, Operation send) except -1
     cdef Operation _receive(
         self, Receive receive, object source, object tag, object out, object status, bint post)
     cdef Operation _exchange(

@@ -10,6 +10,7 @@ import cython
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.outbox import Send
 from actormpi.actor.receive import Receive
 from actormpi.api.buffers import Buffering
 from actormpi.api.handle import Handle
@@ -262,9 +263,18 @@ class Messaging(Buffering):
         payload: Payload = encode(data)
         if mode < BUFFERED:
             outbox = self._actor.outbox
-            return outbox.send(self._channel, rank, number, payload, mode == SYNCHRONOUS, 0)
+            send = outbox.send(self._channel, rank, number, payload, mode == SYNCHRONOUS, 0)
+            if not send.finished:
+                self._relieve(send)
+            return send
         pool = self._level.select(payload)
         return pool.send(self._channel, rank, number, payload, mode == BUFFERED_GRADUALLY)
+
+    def _relieve(self, send: Operation) -> cython.int:
+        """Advance if a small send lacks credit or room. A caller who only sends would get none."""
+        if type(send) is Send and cython.cast(Send, send).starved:
+            self._scope.node.test(send)
+        return 0
 
     def _receive(
         self,

@@ -1,6 +1,6 @@
 cimport cython
 
-from actormpi.api.collective cimport Collectives
+from actormpi.api.collectives cimport Collectives
 from actormpi.api.handle cimport as_call
 from actormpi.api.one_sided cimport OneSided
 from actormpi.base.operation cimport DONE, Operation

@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 import cython
 import numpy as np
 
-from actormpi.api.collective import Collectives
+from actormpi.api.collectives import Collectives
 from actormpi.api.group import Group, integers
 from actormpi.api.one_sided import OneSided
 from actormpi.api.waiting import settled

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from numpy.typing import NDArray
+import cython
+
+if not cython.compiled:
+    from actormpi.base.arrays import array_ndim, copy_elements
 
 
-def slabs(array: NDArray[Any], start: int, stop: int) -> Iterator[NDArray[Any]]:
+def slabs(array: Any, start: cython.Py_ssize_t, stop: cython.Py_ssize_t) -> Iterator[Any]:
     """Yield views that hold the elements `start:stop`, in order: at most two for each axis."""
     if start >= stop:
-        return
-    if array.ndim == 1:
-        yield array[start:stop]
         return
     row = array.size // len(array)
     first, last = -(-start // row), stop // row
@@ -25,11 +25,13 @@ def slabs(array: NDArray[Any], start: int, stop: int) -> Iterator[NDArray[Any]]:
         yield from slabs(array[last], 0, stop % row)
 
 
-def copy_range(array: NDArray[Any], start: int, flat: NDArray[Any], *, store: bool) -> None:
+def copy_range(array: Any, start: cython.Py_ssize_t, flat: Any, *, store: cython.bint) -> None:
     """Fill `flat` from the elements that begin at `start`; with `store`, the other way."""
-    done = 0
-    for slab in slabs(array, start, min(start + len(flat), array.size)):
-        piece = flat[done : done + slab.size].reshape(slab.shape)
+    stop: cython.Py_ssize_t = min(start + len(flat), array.size)
+    done: cython.Py_ssize_t = 0
+    for slab in (array[start:stop],) if array_ndim(array) == 1 else slabs(array, start, stop):
+        piece = flat[done : done + slab.size]
+        piece = piece if array_ndim(slab) == 1 else piece.reshape(slab.shape)
         target, source = (slab, piece) if store else (piece, slab)
-        target[...] = source
+        copy_elements(target, source)
         done += slab.size

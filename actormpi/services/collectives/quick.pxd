@@ -17,15 +17,27 @@ from actormpi.services.collectives.team cimport (
     Plan, Team,
 )
 
-@cython.final
-cdef class Script(Driver):
+cdef class Walk(Driver):
     cdef list[int] steps
     cdef Py_ssize_t position
+    cdef bint folds
+    cdef bint left
+
+    cdef int offer(self, Collective collective, long dest) except -1
+
+@cython.final
+cdef class Tally(Walk):
+    cdef Op op
+    cdef object total
+    cdef bint yields
+
+    cdef int _fold(self, object other) except -1
+
+@cython.final
+cdef class Script(Walk):
     cdef Kernel kernel
     cdef Payload buffer
     cdef Py_ssize_t capacity
-    cdef bint folds
-    cdef bint left
 
 @cython.final
 cdef class Arriving(Opening):

@@ -1,4 +1,4 @@
-"""Run the collectives of small arrays without a coroutine, which would cost more than they do.
+"""Run the collectives of small values without a coroutine, which would cost more than they do.
 
 Each function here follows the same plan and sends the same messages as its general namesake,
 to which it leaves all other arguments. So ranks need not agree on which of the two runs.
@@ -50,32 +50,20 @@ if not cython.compiled:
     )
 
 
-class Script(Driver):
-    """Follows a plan's steps on a copy of the operand. It is the receive of each step in turn."""
+class Walk(Driver):
+    """Follows a plan's steps. It is the receive of each step in turn."""
 
     steps: list[int]
     position: cython.Py_ssize_t
-    kernel: Kernel
-    buffer: Payload
-    capacity: cython.Py_ssize_t
     folds: cython.bint
     left: cython.bint
 
     def proceed(self, collective: Collective) -> cython.int:
-        global _spare
         while self.finished:
             if self.error is not None:
                 raise self.error
             if self.position == len(self.steps):
-                result = self.out
-                self.out = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
-                if result is not None:
-                    flat = result if is_contiguous(result) else empty_like(result)
-                    copy(array_address(flat), self.buffer.address, self.buffer.nbytes)
-                    if flat is not result:
-                        copy_elements(result, flat)
-                _spare = self
-                return collective.conclude(result)
+                return collective.conclude(self.result())
             step: cython.long = self.steps[self.position]
             self.position += 1
             if step & 3 >= TAKE:
@@ -84,11 +72,73 @@ class Script(Driver):
                 self.last = self.position == len(self.steps)
                 self.finished = False
                 collective.drive(self, step >> 2)
-            elif not collective.send(step >> 2, self.buffer).finished:
-                sent: Payload = self.buffer  # It belongs to that send now.
-                self.buffer, self.capacity = of_bytes(blank_bytes(sent.nbytes)), sent.nbytes
-                copy(self.buffer.address, sent.address, sent.nbytes)
+            else:
+                self.offer(collective, step >> 2)
         return 0
+
+    def offer(self, collective: Collective, dest: cython.long) -> cython.int:
+        """Send what has been folded so far."""
+        return 0
+
+
+class Tally(Walk):
+    """Reduces a Python number."""
+
+    op: Op
+    total: Any
+    yields: cython.bint
+
+    def offer(self, collective: Collective, dest: cython.long) -> cython.int:
+        collective.send(dest, encode(self.total))
+        return 0
+
+    def finish(self) -> cython.int:
+        if self.error is None:
+            try:
+                self._fold(self.outcome())
+            except Exception as error:
+                self.error = error
+            self.payload, self.decoded = None, False
+        return Walk.finish(self)
+
+    def _fold(self, other: Any) -> cython.int:
+        if not self.folds:
+            self.total = other
+        elif self.left:
+            self.total = self.op.combine(other, self.total)
+        else:
+            self.total = self.op.combine(self.total, other)
+        return 0
+
+    def result(self) -> Any:
+        return self.total if self.yields else None
+
+
+class Script(Walk):
+    """Reduces a copy of a small array."""
+
+    kernel: Kernel
+    buffer: Payload
+    capacity: cython.Py_ssize_t
+
+    def offer(self, collective: Collective, dest: cython.long) -> cython.int:
+        if not collective.send(dest, self.buffer).finished:
+            sent: Payload = self.buffer  # It belongs to that send now.
+            self.buffer, self.capacity = of_bytes(blank_bytes(sent.nbytes)), sent.nbytes
+            copy(self.buffer.address, sent.address, sent.nbytes)
+        return 0
+
+    def result(self) -> Any:
+        global _spare
+        result = self.out
+        self.out = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
+        if result is not None:
+            flat = result if is_contiguous(result) else empty_like(result)
+            copy(array_address(flat), self.buffer.address, self.buffer.nbytes)
+            if flat is not result:
+                copy_elements(result, flat)
+        _spare = self
+        return result
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
         return self.check(frame, self.buffer.nbytes)
@@ -131,11 +181,22 @@ def _script(collective: Collective, plan: Plan, nbytes: cython.Py_ssize_t) -> Sc
 
 
 def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -> cython.bint:
-    """Give the collective a script if these arguments allow it, and say whether they did."""
+    """Give the collective a walk if these arguments allow it, and say whether they did."""
     op: Op | None = collective.op
     team: Team = collective.team
-    if op is None or not op.elementwise or dtype_code(data) < 0:
+    if op is None or not op.elementwise:
         return False
+    if dtype_code(data) < 0:
+        number: cython.bint = type(data) is float or type(data) is int or type(data) is bool
+        if not number or not op.code or out is not None or team.script_limit < 0:
+            return False
+        op.check(data)
+        tally: Tally = Tally.__new__(Tally)
+        plan: Plan = _plan(collective, purpose, 0)
+        tally.op, tally.total, tally.steps, tally.yields = op, data, plan.steps, plan.yields
+        tally.finished = tally.stores = True
+        collective.driver = tally
+        return True
     nbytes: cython.Py_ssize_t = array_nbytes(data)
     if nbytes > team.script_limit:
         return False
@@ -145,11 +206,7 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     if purpose == DOUBLING and not kernel.portable:
         purpose = ALL_BY_TREE if op.commute else ALL_IN_ORDER
     collective.sign(fingerprint(data))
-    plan: Plan = (
-        team.reduction(op.commute, nbytes, collective.root)
-        if purpose == REDUCTION
-        else team.plan(purpose, 0)
-    )
+    plan = _plan(collective, purpose, nbytes)
     script: Script = _script(collective, plan, nbytes)
     script.kernel = kernel
     flat = data if is_contiguous(data) else data.copy()
@@ -157,6 +214,13 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     if plan.yields:
         script.out = empty_like(data) if out is None else out
     return True
+
+
+@cython.cfunc
+def _plan(collective: Collective, purpose: cython.int, nbytes: cython.Py_ssize_t) -> Plan:
+    if purpose != REDUCTION or collective.op is None:
+        return collective.team.plan(purpose, 0)
+    return collective.team.reduction(collective.op.commute, nbytes, collective.root)
 
 
 def barrier(collective: Collective, data: None, out: None) -> Any:

@@ -18,6 +18,7 @@ from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
+from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
 from actormpi.services.collectives.kinds import kind_of
 from actormpi.services.collectives.quick import (
@@ -238,4 +239,7 @@ def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any
             error.error_class = "ERR_ROOT"
             raise
     reduction: Op | None = None if op is ABSENT else as_reduction(op)
-    return begin(comm._team, way.kind, way.algorithm, data, out, rank, reduction)
+    collective: Collective = begin(comm._team, way.kind, way.algorithm, data, out, rank, reduction)
+    if collective.sends and not collective.finished:
+        comm._relieve(collective.sends[0])
+    return collective
