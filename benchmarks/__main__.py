@@ -72,6 +72,7 @@ def main() -> int:
                 side
                 for side in sides(row)
                 if options.only != ("rivals" if side.library == OURS else "ours")
+                if not (options.only and side.form.startswith("floor"))
             ]
             results[row] = result = bench.measure(row, entrants)
             print(report.line(row, result), file=sys.stderr)

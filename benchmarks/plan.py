@@ -109,6 +109,15 @@ BOUNDS = [
         ]
         for measure in COSTS
     ),
+    # Python's garbage collector walks all that is pending. Without it, the growth is ours alone.
+    *(
+        Row(operation, amount, "count", layout, gate=0.5, smaller=amount // 10, collects=False)
+        for operation, amount, layout in [
+            ("grow_ranks", 20_000, ONE),
+            ("grow_requests", 500_000, PAIR),
+            ("grow_collectives", 200_000, PAIR),
+        ]
+    ),
     Row("grow_message", 320 * MIB, gate=0.5, smaller=32 * MIB),
 ]
 

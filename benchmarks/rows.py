@@ -41,6 +41,7 @@ class Row:
     limit: float | None = None  # In their place: a fixed bound.
     measure: Measure = "time"
     rewritten: bool = False  # Both sides also write the whole source before each step.
+    collects: bool = True  # The garbage collector runs while the steps are timed.
 
     @property
     def name(self) -> str:
@@ -49,6 +50,7 @@ class Row:
             self._amount(self.amount) if self.amount else "",
             self.kind * (self.kind not in ("array", "count")),
             "rewritten" * self.rewritten,
+            "no-gc" * (not self.collects),
             *self.layout.words(),
             self.measure * (self.measure in ("memory", "share")),
             f"vs {self.against.removeprefix('ours_')}" * (self.against != "mpi4py"),

@@ -47,10 +47,12 @@ async def case(comm):
         n, last = order
         if last:
             wipe(b)
+        {pause}
         {barrier}
         start = time.perf_counter()
 {loop}
         seconds = time.perf_counter() - start
+        gc.enable()
         {barrier}
         steps += n
         answer = dict(seconds=seconds, time=seconds / n / ({per}), value={value})
@@ -97,6 +99,7 @@ def source(row: Row, form: str) -> str:
     return TEMPLATE.format(
         amount=row.amount,
         kind=row.kind,
+        pause="" if row.collects else "gc.collect(); gc.disable()",
         setup=_indent(setup, 1),
         barrier="comm.Barrier()" if family == "mpi4py" else "await comm.barrier()",
         loop=_indent([part("loop") or _repeat(step)], 2),

@@ -5,6 +5,7 @@ jobs stay up together and take turns, a few milliseconds each, on an otherwise i
 """
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -18,7 +19,7 @@ from benchmarks import data
 
 async def serve(comm: Any, address: str, names: dict[str, Any]) -> None:
     """Load the case that an order brings, or resume the loaded one, and answer."""
-    names = {**vars(data), "asyncio": asyncio, "np": np, "time": time, **names}
+    names = {**vars(data), "asyncio": asyncio, "gc": gc, "np": np, "time": time, **names}
     reader, writer = await asyncio.open_unix_connection(address)
     async for line in reader:
         order = json.loads(line)
