@@ -2,7 +2,7 @@
 
 Blocks are carved from a few sparse memfds, so a peer maps each arena once and not each
 array. A freed block's pages go back to the kernel at once, and read as zero again. Only a
-few blocks of one page are wiped instead, which costs a tenth as much.
+few blocks of one page are kept and wiped instead, which costs a tenth as much.
 """
 
 import math
@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike, NDArray
 from actormpi.base.descriptors import sealed_memory
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 
-WIPED = 64  # Pages at the start of an arena.
+SPARE_PAGES = 64
 _NOTHING = np.dtype([])  # An array of these has a shape and no bytes.
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 FIRST_ARENA = 256 << 20  # Address space, not memory. Each later arena is twice the last.
@@ -34,6 +34,7 @@ class Arena:
         self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
         self.nbytes = nbytes
         self.pid = os.getpid()
+        self.spare: list[int] = []  # Free blocks of one page, which have not been given back.
         self._gaps = [(0, nbytes)]  # Sorted, and never adjacent.
         # A finalizer may run in the middle of `take`, so it only leaves a note here.
         self._freed: deque[tuple[int, int]] = deque()
@@ -49,7 +50,7 @@ class Arena:
             if high < len(gaps) and gaps[high][0] == stop:
                 high, stop = high + 1, gaps[high][1]
             gaps[low:high] = [(start, stop)]
-        for index in range(len(gaps))[:: 1 if nbytes == mmap.PAGESIZE else -1]:
+        for index in reversed(range(len(gaps))):
             start, stop = gaps[index]
             if stop - start >= nbytes:
                 gaps[index : index + 1] = [(start + nbytes, stop)] if stop - start > nbytes else []
@@ -59,10 +60,7 @@ class Arena:
     def give_back(self, offset: int, nbytes: int) -> None:
         # A forked child does not own the pages. At exit, peers may still be reading them.
         if self.pid == os.getpid() and not sys.is_finalizing():
-            if nbytes == mmap.PAGESIZE and offset < WIPED * mmap.PAGESIZE:
-                self.memory[offset : offset + nbytes] = bytes(nbytes)
-            else:
-                self.memory.madvise(mmap.MADV_REMOVE, offset, nbytes)
+            self.memory.madvise(mmap.MADV_REMOVE, offset, nbytes)
             self._freed.append((offset, offset + nbytes))
 
 
@@ -80,7 +78,10 @@ class _Block:
 
     def __del__(self) -> None:
         arena, offset, nbytes = self._place
-        arena.give_back(offset, nbytes)
+        if nbytes == mmap.PAGESIZE and len(arena.spare) < SPARE_PAGES:
+            arena.spare.append(offset)
+        else:
+            arena.give_back(offset, nbytes)
 
 
 arenas: list[Arena] = []
@@ -121,6 +122,10 @@ def alloc(shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
 
 def _carve(nbytes: int) -> _Block:
     for arena in arenas:
+        if nbytes == mmap.PAGESIZE and arena.spare:
+            start = arena.spare.pop()
+            arena.memory[start : start + nbytes] = bytes(nbytes)
+            return _Block(arena, start, nbytes)
         if (offset := arena.take(nbytes)) is not None:
             return _Block(arena, offset, nbytes)
     arenas.append(Arena(max(nbytes, 2 * arenas[-1].nbytes if arenas else FIRST_ARENA)))

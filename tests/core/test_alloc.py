@@ -1,3 +1,4 @@
+import mmap
 import os
 import random
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 import actormpi as mpi
-from actormpi.base.arena import FIRST_ARENA, Arena, arena_of
+from actormpi.base.arena import FIRST_ARENA, SPARE_PAGES, Arena, arena_of
 
 
 def resident(array):
@@ -31,6 +32,18 @@ def test_pages_go_back_with_the_last_view_and_come_again_as_zeros():
     del view
     assert resident(anchor) == before
     assert not mpi.alloc(8 << 20, "u1").any()
+
+
+def test_small_arrays_come_again_as_zeros_and_few_pages_are_kept():
+    anchor = mpi.alloc(1, "u1")
+    before = resident(anchor)
+    for _ in range(2):
+        arrays = [mpi.alloc(100, "u1") for _ in range(1000)]
+        assert not np.any(arrays)
+        assert len({array.ctypes.data for array in arrays}) == 1000
+        while arrays:
+            arrays.pop()[:] = 1
+    assert resident(anchor) <= before + SPARE_PAGES * mmap.PAGESIZE
 
 
 def test_an_array_may_be_larger_than_an_arena():

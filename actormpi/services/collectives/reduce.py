@@ -73,8 +73,9 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     size: cython.Py_ssize_t = partial.segment_size()
     count: cython.Py_ssize_t = -(-partial.nbytes // size)
     children: cython.Py_ssize_t = len(plan.children)
-    # Each segment that is begun may take scratch for its sums, and for each child's part.
-    horizon: cython.Py_ssize_t = max(LOOKAHEAD // size // (children + 1), 2)
+    # Each segment that is begun may take scratch for each child's part, and for its sums.
+    places: cython.Py_ssize_t = max(children + (partial.home is None), 1)
+    horizon: cython.Py_ssize_t = max(-(-LOOKAHEAD // size // places), 2)
     if team.settings.segment_size is not None:
         horizon = max(horizon, team.max_receives)
     if partial.home is not None and partial.is_unordered():

@@ -8,6 +8,8 @@ from actormpi.base.payload cimport Payload
 from actormpi.services.windows.actions cimport Action
 from actormpi.services.windows.region cimport Region
 
+cdef Py_ssize_t STEP
+
 cdef class Lane
 
 @cython.final

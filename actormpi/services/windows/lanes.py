@@ -27,7 +27,7 @@ if not cython.compiled:
 
 READ = cython.declare(cython.int, ordering.READ)
 WRITE = cython.declare(cython.int, ordering.WRITE)
-STEP = cython.declare(cython.Py_ssize_t, 2 << 20)  # Bytes that a direct lane moves at a time.
+STEP = 2 << 20  # Bytes that a direct lane moves at a time.
 
 
 class Errand(Operation):

@@ -9,7 +9,7 @@ from actormpi.base.native cimport blank_bytes, copy, copy_across, load, store
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload, of_bytes, of_memory
 from actormpi.services.windows.actions cimport ACCUMULATE, Action
-from actormpi.services.windows.lanes cimport Lane, Errand
+from actormpi.services.windows.lanes cimport STEP, Lane, Errand
 from actormpi.services.windows.records cimport (
     CAPACITY, HEADER, ORDER, PIECE, REPLY, SMALL, Batch, header, label,
 )

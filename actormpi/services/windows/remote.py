@@ -6,7 +6,7 @@ a few at a time. A small operation that may pass the queue joins an express batc
 leaves before the next piece. An update that may pass the rest of its batch is merged into
 an earlier one on the same elements.
 
-On one host, a small put or get that has nothing to wait for is one copy by the kernel.
+On one host, a put or get of up to 2 MiB that has nothing to wait for is one copy by the kernel.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ if not cython.compiled:
     from actormpi.base.native import blank_bytes, copy, copy_across, load, store
     from actormpi.base.payload import of_bytes, of_memory
     from actormpi.services.windows.actions import ACCUMULATE
+    from actormpi.services.windows.lanes import STEP
     from actormpi.services.windows.records import (
         CAPACITY,
         HEADER,
@@ -102,16 +103,15 @@ class RemoteLane(Lane):
         result: cython.size_t,
     ) -> cython.bint:
         nbytes: cython.Py_ssize_t = count * self.itemsize
-        if nbytes > SMALL:
-            return False
-        if self.finished and action.verb < ACCUMULATE and self.neighbour is not None:
+        plain: cython.bint = action.verb < ACCUMULATE and nbytes <= STEP
+        if self.finished and plain and self.neighbour is not None:
             there: cython.size_t = load(self.control + _PUBLISHED)
             here: cython.size_t = result if action.fetches else source
             if there and self.neighbour.reachable():
                 there += offset * self.itemsize
                 if copy_across(self.neighbour.pid, here, there, nbytes, action.writes):
                     return True
-        if action.fetches:
+        if action.fetches or nbytes > SMALL:
             return False
         merges: cython.bint = action.verb == ACCUMULATE and not action.behind & action.access
         if merges and self._merge(action, offset, count, source):
