@@ -67,7 +67,8 @@ def main() -> int:
     bench = Bench(options.rounds, options.turn, options.timeout)
     results, start = {}, time.monotonic()
     try:
-        for row in sorted(options.rows, key=lambda row: row.layout.words()):
+        # Small before large: a large array can leave huge pages in the heap, for later rows.
+        for row in sorted(options.rows, key=lambda row: (row.layout.words(), row.amount)):
             entrants = [
                 side
                 for side in sides(row)
