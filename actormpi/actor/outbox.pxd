@@ -41,6 +41,7 @@ cdef class Outbox:
     cdef Accounts accounts
     cdef readonly dict sends
     cdef unsigned int last_ticket
+    cdef Frame blank
 
     cdef Operation send(
         self, Channel channel, long dest, long tag, Payload payload, bint synchronous,

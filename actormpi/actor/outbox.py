@@ -115,6 +115,7 @@ class Outbox:
     accounts: Accounts
     sends: dict[int, Send]  # The unfinished, by ticket.
     last_ticket: cython.uint
+    blank: Frame | None  # A WHOLE frame that a link has copied, to be used again.
 
     def __init__(self, node: Node, rank: int, accounts: Accounts) -> None:
         self.node = node
@@ -131,9 +132,9 @@ class Outbox:
         synchronous: cython.bint,
         signature: cython.uint,
     ) -> Operation:
-        frame: Frame = new_frame(
-            WHOLE, self.rank, dest if channel.identity else channel.world_rank(dest)
-        )
+        frame: Frame = new_frame(WHOLE, self.rank, 0) if self.blank is None else self.blank
+        self.blank = None
+        frame.dest = dest if channel.identity else channel.world_rank(dest)
         frame.context = channel.context
         frame.tag = tag
         frame.signature = signature
@@ -162,6 +163,8 @@ class Outbox:
             account.spent += cost
             frame.body = payload.locate(0) if payload.indirect else payload.address
             if not synchronous and link.send(frame):
+                if link.remote:
+                    self.blank = frame
                 return DONE
             send = self._register(channel, frame, payload, link)
             send.unmatched, send.starved = synchronous, not synchronous

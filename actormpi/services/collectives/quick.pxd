@@ -38,6 +38,7 @@ cdef class Script(Walk):
     cdef Kernel kernel
     cdef Payload buffer
     cdef Py_ssize_t capacity
+    cdef bint infallible
 
 @cython.final
 cdef class Arriving(Opening):

@@ -120,6 +120,7 @@ class Script(Walk):
     kernel: Kernel
     buffer: Payload
     capacity: cython.Py_ssize_t
+    infallible: cython.bint  # Folding cannot raise.
 
     def offer(self, collective: Collective, dest: cython.long) -> cython.int:
         if not collective.send(dest, self.buffer).finished:
@@ -139,6 +140,13 @@ class Script(Walk):
                 copy_elements(result, flat)
         _spare = self
         return result
+
+    def take(self, frame: Frame) -> cython.int:
+        expected: cython.bint = frame.signature == self.signature
+        if not (expected and frame.nbytes == self.buffer.nbytes and self.infallible):
+            return Walk.take(self, frame)
+        self.absorb(0, frame.body, frame.nbytes)
+        return self.finish()
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
         return self.check(frame, self.buffer.nbytes)
@@ -176,6 +184,7 @@ def _script(collective: Collective, plan: Plan, nbytes: cython.Py_ssize_t) -> Sc
     script.buffer.nbytes = nbytes
     script.steps = plan.steps
     script.position = 0
+    script.infallible = True
     collective.driver = script
     return script
 
@@ -208,7 +217,7 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
     collective.sign(fingerprint(data))
     plan = _plan(collective, purpose, nbytes)
     script: Script = _script(collective, plan, nbytes)
-    script.kernel = kernel
+    script.kernel, script.infallible = kernel, kernel.portable
     flat = data if is_contiguous(data) else data.copy()
     copy(script.buffer.address, array_address(flat), nbytes)
     if plan.yields:
@@ -267,6 +276,7 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
 
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
+    global _idle
     plan: Plan = collective.team.plan(BROADCAST, collective.root)
     if plan.parent < 0 and (out is None or out is data):
         payload: Payload = encode(data)
@@ -277,7 +287,8 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
             collective.borrow(payload)
         collective.conclude(data)
     elif plan.parent >= 0 and (is_writable_array(out) or (out is None and data is None)):
-        arriving: Arriving = Arriving.__new__(Arriving)
+        arriving: Arriving = Arriving.__new__(Arriving) if _idle is None else _idle
+        _idle = None  # type: ignore[assignment]
         arriving.out = out
         arriving.plan = plan
         arriving.last = arriving.stores = not plan.children
@@ -290,12 +301,21 @@ class Arriving(Opening):
     plan: Plan
 
     def proceed(self, collective: Collective) -> cython.int:
+        global _idle
         if self.channel is None:
             collective.drive(self, self.plan.parent)
         if not self.finished:
             return 0
         if self.last and self.error is None and not self.is_header():
             collective.settled = True
-            return collective.conclude(self.result())
+            value = self.result()
+            if self.payload is None:
+                self.value = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
+                self.finished = self.decoded = False
+                _idle = self
+            return collective.conclude(value)
         collective.coroutine = broadcast.relay(collective, self.plan, self, True)
         return 0
+
+
+_idle = cython.declare(Arriving, None)  # The last one whose message was all that it held.

@@ -14,6 +14,7 @@ cdef class Plan:
     cdef readonly list peers
     cdef list[int] steps
     cdef bint yields
+    cdef long key
     cdef bint cuts
 
 @cython.final
@@ -33,6 +34,7 @@ cdef class Team:
     cdef readonly Py_ssize_t ring_from
     cdef Py_ssize_t script_limit
     cdef dict plans
+    cdef list recent
     cdef list ranks
     cdef object known_layout
     cdef bint one_host

@@ -38,6 +38,7 @@ class Plan:
     children: list[int]
     peers: list[int]  # The other leaders of an allreduce: its partners, or the whole ring.
     steps: list[int]
+    key: cython.long  # Its root and purpose.
     yields: cython.bint  # This rank gets a result.
     cuts: cython.bint  # A broadcast sends a large value in segments.
 
@@ -64,6 +65,7 @@ class Team:
     ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
     script_limit: cython.Py_ssize_t
     plans: dict[int, Plan]
+    recent: list[Any]  # Some of those, which are found without hashing.
     ranks: list[Any] | None
     known_layout: Layout | None
     one_host: cython.bint  # The layout's.
@@ -92,6 +94,7 @@ class Team:
         limit = min(SCRIPT_LIMIT, self.segment_size, self.ring_from - 1)
         self.script_limit = -1 if self.synchronous else limit
         self.plans = {}
+        self.recent = [None] * 8
 
     def share_plans(self, other: Team) -> None:
         """Save making plans anew, if a team of the same members has the same settings."""
@@ -122,10 +125,14 @@ class Team:
         return self.one_host
 
     def plan(self, purpose: cython.int, root: cython.long) -> Plan:
-        key = root * 16 + purpose
-        plan: Plan | None = self.plans.get(key)
-        if plan is None:
-            plan = self.plans[key] = self._make_plan(purpose, root)
+        key: cython.long = root * 16 + purpose
+        plan: Plan | None = self.recent[(root + purpose) & 7]
+        if plan is None or plan.key != key:
+            plan = self.plans.get(key)
+            if plan is None:
+                plan = self.plans[key] = self._make_plan(purpose, root)
+                plan.key = key
+            self.recent[(root + purpose) & 7] = plan
         return plan
 
     def reduction(
