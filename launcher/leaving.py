@@ -16,16 +16,10 @@ import threading
 from importlib.machinery import ExtensionFileLoader
 from itertools import takewhile
 from types import CoroutineType
+from typing import Any
 
-# What a finished job leaves behind. The kernel closes their descriptors just as well.
-_IDLE = {
-    CoroutineType,
-    asyncio.Future,
-    asyncio.StreamReaderProtocol,
-    asyncio.StreamWriter,
-    asyncio.Task,
-    socket.socket,
-}
+# A job leaves these behind. The kernel closes their descriptors just as well.
+_CONNECTIONS = {asyncio.StreamReaderProtocol, asyncio.StreamWriter, socket.socket}
 
 
 class Inheritance:
@@ -57,5 +51,16 @@ class Inheritance:
         if any(isinstance(loader, ExtensionFileLoader) for loader in loaders):
             return True
         # The keeper's objects are frozen, and not listed. If this one is too, so may others be.
-        kinds = set(map(type, gc.get_objects())) - _IDLE
-        return Inheritance not in kinds or any(hasattr(kind, "__del__") for kind in kinds)
+        objects = gc.get_objects()
+        kinds = set(map(type, objects))
+        finalized = {kind for kind in kinds - _CONNECTIONS if hasattr(kind, "__del__")}
+        busy = (not _is_spent(value) for value in objects if type(value) in finalized)
+        return Inheritance not in kinds or any(busy)
+
+
+def _is_spent(value: Any) -> bool:
+    """Say whether this is a coroutine or a future that has nothing left to warn of."""
+    if type(value) is CoroutineType:
+        return value.cr_frame is None
+    future = type(value) in (asyncio.Future, asyncio.Task)
+    return future and value.done() and not value._log_traceback

@@ -59,6 +59,12 @@ def test_nothing_that_a_script_leaves_for_the_end_is_lost(cli, last_words):
     assert cli.lines("run", "-n", 1, app) == alone
 
 
+def test_a_task_whose_failure_nobody_saw_is_still_reported_at_the_end(cli):
+    top = "tasks = []\nasync def fail(): raise KeyError('unseen')"
+    app = cli.ranks("tasks.append(asyncio.create_task(fail())); await asyncio.sleep(0)", top=top)
+    assert "KeyError: 'unseen'" in cli("run", "-n", 1, app).stderr
+
+
 def test_forked_ranks_share_no_random_state_and_no_descriptor(cli):
     app = cli.script("""
         import os, random, numpy
