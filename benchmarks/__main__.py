@@ -68,7 +68,7 @@ def main() -> int:
     results, start = {}, time.monotonic()
     try:
         # Small before large: a large array can leave huge pages in the heap, for later rows.
-        for row in sorted(options.rows, key=lambda row: (row.layout.words(), row.amount)):
+        for row in sorted(options.rows, key=lambda row: (row.layout.words(), row.amount, row.kind)):
             entrants = [
                 side
                 for side in sides(row)

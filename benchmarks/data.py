@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 LEAVES = 8
+HUGE_PAGE = 2 << 20
 
 
 @dataclass
@@ -24,6 +25,11 @@ def make(kind: str, nbytes: int, seed: int) -> Any:
     match kind:
         case "array" | "alloc":
             return np.arange(seed + 1, seed + 1 + count, dtype=np.float64)
+        case "huge-pages":  # numpy asks for them from 4 MiB on.
+            room = np.empty(count + 2 * HUGE_PAGE // 8)
+            array = room[-room.ctypes.data % HUGE_PAGE // 8 :][:count]
+            array[:] = make("array", nbytes, seed)
+            return array
         case "strided":
             return np.repeat(make("array", nbytes, seed), 2)[::2]
         case "nested":

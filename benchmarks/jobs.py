@@ -23,10 +23,6 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
 CORES = len(os.sched_getaffinity(0))
 OURS, OPEN_MPI, ADAPT, MPICH = "actormpi", "Open MPI", "ADAPT", "MPICH"
-HUGE_PAGES = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in ("hugetlb=1", f"mmap_threshold={32 << 20}", f"top_pad={16 << 20}")
-)
 
 
 class JobError(Exception):
@@ -127,8 +123,7 @@ class Workers(Job):
             server.listen(layout.ranks)
             server.settimeout(0.1)
             worker = ["-m", "benchmarks.worker", library, address, layout.loop]
-            prefix = ["env", f"GLIBC_TUNABLES={HUGE_PAGES}"] * layout.huge_pages
-            super().__init__(prefix + command(library, layout) + worker, timeout)
+            super().__init__(command(library, layout) + worker, timeout)
             deadline = time.monotonic() + timeout
             while len(self.ranks) < layout.ranks:
                 if self.process.poll() is not None or time.monotonic() > deadline:

@@ -154,7 +154,7 @@ SURFACE = [
     *_rows("compare_and_swap put_lock put_access", 8),
     *_rows("send allreduce", 8, MIB, at=STOCK),
     *_rows("send_asyncio", 8, at=STOCK),
-    *_rows("send sendrecv allreduce reduce alltoall", MIB, at=Layout(huge_pages=True)),
+    *_rows("send sendrecv allreduce reduce", MIB, kind="huge-pages"),
     *_rows("tasks", 100, kind="count", at=STOCK),
     *_rows("send allreduce", 8, MIB, at=ACTORS),
     *_rows("send_value", 0, kind="dict", at=ACTORS),

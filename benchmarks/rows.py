@@ -16,7 +16,6 @@ class Layout:
     per_process: int = 1
     transport: Literal["shm", "tcp", "plaintext"] = "shm"
     loop: Literal["uvloop", "asyncio"] = "uvloop"
-    huge_pages: bool = False  # `malloc` asks for them, as numpy does for arrays from 4 MiB.
 
     def words(self) -> list[str]:
         return [
@@ -24,7 +23,6 @@ class Layout:
             f"per-process={self.per_process}" * (self.per_process != 1),
             self.transport * (self.transport != "shm"),
             "stock-loop" * (self.loop != "uvloop"),
-            "huge-pages" * self.huge_pages,
         ]
 
 

@@ -67,7 +67,9 @@ SHUT = cython.declare(cython.size_t, 0x20000000000)
 PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender would rather copy alone.
 
 SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, the ring is always faster.
-KERNEL_FROM = 4 << 20  # From this size on, a race begins with the kernel in the lead.
+# For a message that both ends can copy, the kernel begins in the lead from the first of these
+# sizes on. From the second on, which no cache holds, there is no race.
+KERNEL_FROM, UNCACHED = 4 << 20, 32 << 20
 SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 128 << 10)
 LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
 _bounce = np.empty(LARGEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
@@ -394,15 +396,15 @@ class DirectLink(ShmLink):
         return self.pid != 0
 
     def _race_for(self, nbytes: cython.Py_ssize_t, stored: cython.bint) -> Race | None:
-        """None: always take the kernel, with which the receiver need not wait for a turn."""
-        if self.hub.crowded:
+        """None: take the kernel. In a crowd, the receiver then need not wait for a turn."""
+        if self.hub.crowded or (stored and nbytes >= UNCACHED):
             return None
         kind: cython.long = stored
         rest: cython.Py_ssize_t = nbytes // SMALLEST
         while rest > 1:
             kind, rest = kind + 2, rest >> 1
         if kind not in self.races:
-            self.races[kind] = Race(nbytes >= KERNEL_FROM)
+            self.races[kind] = Race(stored and nbytes >= KERNEL_FROM)
         return self.races[kind]
 
     def copy_by_kernel(

@@ -54,6 +54,7 @@ class Race:
         self.tried = 0
         self.countdown = SOONEST
         if self.rival < self.cost:
+            self.countdown = 2 * TRIAL  # The old leader may only have been unlucky.
             self.kernel_leads = not self.kernel_leads
             self.cost, self.rival = self.rival, self.cost
         elif self.cost:
