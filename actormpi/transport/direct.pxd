@@ -30,6 +30,7 @@ cdef class Copy(Lap):
     cdef bint over
     cdef Py_ssize_t delivered
 
+    cdef void cut(self, bint shared) noexcept
     cdef bint advance(self) except -1
     cdef bint _copy_chunk(self, size_t word) except -1
     cdef int _conclude(self, size_t word) except -1

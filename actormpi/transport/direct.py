@@ -72,7 +72,8 @@ SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, the ring is 
 KERNEL_FROM, UNCACHED = 4 << 20, 32 << 20
 SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 128 << 10)
 LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
-_bounce = np.empty(LARGEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
+LARGEST = cython.declare(cython.Py_ssize_t, COUNT * SMALLEST_CHUNK)
+_bounce = np.empty(SMALLEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
 _ARENA = struct.Struct("QQ")
 
 
@@ -116,8 +117,15 @@ class Copy(Lap):
     over: cython.bint
     delivered: cython.Py_ssize_t
 
+    def cut(self, shared: cython.bint) -> None:
+        """Choose the chunks: half for each end, or what a receiver's cache holds while it adds."""
+        half: cython.Py_ssize_t = ((self.nbytes >> 1) + 4095) & ~4095
+        self.chunk = min(max(half, SMALLEST_CHUNK), LARGEST_CHUNK) if shared else SMALLEST_CHUNK
+        self.total = (self.nbytes - 1) // self.chunk + 1
+
     def begin(self) -> cython.int:
         target: cython.size_t = load(self.slot + TARGET)
+        self.cut(target != 0)
         if target:
             self.mapped = self.link.mapped(target, self.nbytes)
             self.there = target if self.mapped or self.link.reachable() else 0
@@ -273,7 +281,7 @@ class DirectLink(ShmLink):
             return 0
         transfer: Copy = self._new_copy(self.mine, stream.origin, stream.ticket, payload.nbytes)
         taken = self.outgoing[transfer.index] is not None or load(transfer.slot) & ENGAGED
-        if taken or transfer.total > COUNT or payload.pin(0, transfer) is None:
+        if taken or payload.nbytes > LARGEST or payload.pin(0, transfer) is None:
             return 0
         transfer.payload, transfer.stream, transfer.here = payload, stream, payload.locate(0)
         self.outgoing[transfer.index] = stream.transfer = transfer
@@ -290,7 +298,7 @@ class DirectLink(ShmLink):
         transfer: Copy = self._new_copy(self.theirs, offer.source, offer.ticket, offer.nbytes)
         word: cython.size_t = load(transfer.slot)
         key: cython.size_t = cython.cast(cython.size_t, offer.source) << 32 | offer.ticket
-        if word & (SHUT | ENGAGED) or load(transfer.slot + KEY) != key or transfer.total > COUNT:
+        if word & (SHUT | ENGAGED) or load(transfer.slot + KEY) != key or offer.nbytes > LARGEST:
             return None
         transfer.offer = offer
         transfer.there = load(transfer.slot + SOURCE)
@@ -312,6 +320,7 @@ class DirectLink(ShmLink):
                 transfer.there = 0
         else:
             transfer.from_front = True  # Alone, and in order.
+            transfer.cut(False)
         # The generation makes this fail if the sender has shut the slot and used it again.
         if not compare_swap(transfer.slot, word, word | ENGAGED):
             if transfer.payload is not None:
@@ -429,10 +438,7 @@ class DirectLink(ShmLink):
         transfer.index = (ticket + 16 * origin) % SLOTS
         transfer.slot = board + 64 * (transfer.index + 1)
         transfer.nbytes = nbytes
-        # Half for each end: every call on the kernel has a cost of its own.
-        half: cython.Py_ssize_t = ((nbytes >> 1) + 4095) & ~4095
-        transfer.chunk = min(max(half, SMALLEST_CHUNK), LARGEST_CHUNK)
-        transfer.total = (nbytes - 1) // transfer.chunk + 1
+        transfer.cut(True)
         # Each process keeps to its half of a buffer, which may then stay in its cache.
         transfer.from_front = self.lower
         return transfer
