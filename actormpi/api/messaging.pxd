@@ -20,6 +20,7 @@ cdef class Messaging(Buffering):
     cdef readonly Channel _channel
     cdef readonly Level _level
     cdef public bint _freed
+    cdef Receive _vain_probe
     cdef object __weakref__
 
     cdef int _check_usable(self) except -1
@@ -32,5 +33,5 @@ cdef class Messaging(Buffering):
     cdef Operation _exchange(
         self, object data, object dest, object source, object sendtag, object recvtag, object out,
         object status)
-    cdef Operation _probe(self, bint claims, object source, object tag, bint post)
+    cdef Operation _probe(self, Receive probe, object source, object tag, bint post)
     cdef object _probe_now(self, bint claims, object source, object tag)

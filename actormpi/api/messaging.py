@@ -56,6 +56,7 @@ class Messaging(Buffering):
     _channel: Channel
     _level: Level
     _freed: cython.bint
+    _vain_probe: Receive | None  # The last that found nothing. A loop that polls uses it again.
 
     def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
         self.rank = rank
@@ -163,7 +164,7 @@ class Messaging(Buffering):
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> Coroutine[Any, Any, Status]:
         """Wait for a matching message, and return its status. The message stays queued."""
-        return as_call(self._scope, self._probe(False, source, tag, True), "probe")
+        return as_call(self._scope, self._probe(_new_probe(False), source, tag, True), "probe")
 
     def iprobe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Status | None:
         """Return the status of a matching message that has arrived, or None. Not awaited."""
@@ -174,7 +175,7 @@ class Messaging(Buffering):
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> Coroutine[Any, Any, Message]:
         """Wait for a matching message, and take it out of the queue without receiving it."""
-        return as_call(self._scope, self._probe(True, source, tag, True), "mprobe")
+        return as_call(self._scope, self._probe(_new_probe(True), source, tag, True), "mprobe")
 
     def improbe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Message | None:
         """Take a matching message that has arrived, or return None. Not awaited."""
@@ -327,21 +328,20 @@ class Messaging(Buffering):
         exchange: Exchange = Exchange.__new__(Exchange)
         return exchange.join(send, incoming)
 
-    def _probe(
-        self, claims: cython.bint, source: object, tag: object, post: cython.bint
-    ) -> Operation:
-        probe: Receive = Claim.__new__(Claim) if claims else Probe.__new__(Probe)
-        probe.claims = claims
-        probe.peeks = not claims
+    def _probe(self, probe: Receive, source: object, tag: object, post: cython.bint) -> Operation:
         if self._receive(probe, source, tag, None, None, post) is probe:
             return probe
-        return null_receive(Message(None, Status(PROC_NULL)) if claims else Status(PROC_NULL), None)
+        nothing = Status(PROC_NULL)
+        return null_receive(Message(None, nothing) if probe.claims else nothing, None)
 
     def _probe_now(self, claims: cython.bint, source: object, tag: object) -> Any:
-        started: Operation = self._probe(claims, source, tag, False)
-        if started.finished:
+        probe: Receive | None = self._vain_probe
+        self._vain_probe = None
+        if probe is None or probe.claims != claims:
+            probe = _new_probe(claims)
+        started: Operation = self._probe(probe, source, tag, False)
+        if started is not probe:
             return started.outcome()
-        probe: Receive = cython.cast(Receive, started)
         if not self._channel.revoked:
             if self._actor.inbox.try_match(probe):
                 return probe.outcome()
@@ -350,9 +350,18 @@ class Messaging(Buffering):
                 return probe.outcome()
         error = self._channel.doom(probe.source, probe) if self._channel.troubled() else None
         if error is None or isinstance(error, DeadlockError):
+            self._vain_probe = probe
             return None
         self._channel.acknowledge(probe.source, error)
         raise error
+
+
+@cython.cfunc
+def _new_probe(claims: cython.bint) -> Receive:
+    probe: Receive = Claim.__new__(Claim) if claims else Probe.__new__(Probe)
+    probe.claims = claims
+    probe.peeks = not claims
+    return probe
 
 
 @cython.cclass

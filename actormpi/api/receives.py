@@ -56,7 +56,9 @@ class Probe(Receive):
 class Claim(Receive):
     def outcome(self) -> Any:
         if self.value is None:
-            self.value = Message(self, self.new_status())
+            message: Message = Message.__new__(Message)
+            message._claim, message.status = self, self.new_status()
+            self.value = message
         return self.value
 
 
@@ -104,7 +106,7 @@ class Message:
             )
         receive: Receive = new_receive(claim.channel, self.status.source, claim.tag, check_out(out))
         arrival: Arrival = claim.arrival
-        claim.arrival = None
+        claim.arrival = claim.value = None  # The value is this message, which would make a cycle.
         inbox: Inbox = claim.inbox
         inbox.open(arrival, receive)
         return receive
