@@ -67,9 +67,9 @@ SHUT = cython.declare(cython.size_t, 0x20000000000)
 PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender would rather copy alone.
 
 SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, the ring is always faster.
-# For a message that both ends can copy, the kernel begins in the lead from the first of these
-# sizes on. From the second on, which no cache holds, there is no race.
-KERNEL_FROM, UNCACHED = 4 << 20, 32 << 20
+# numpy gives an array of this size huge pages, which the kernel copies twice as fast.
+KERNEL_FROM = cython.declare(cython.Py_ssize_t, 4 << 20)
+UNCACHED = cython.declare(cython.Py_ssize_t, 32 << 20)  # From here on one copy beats two.
 SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 128 << 10)
 LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
 LARGEST = cython.declare(cython.Py_ssize_t, COUNT * SMALLEST_CHUNK)
@@ -277,7 +277,10 @@ class DirectLink(ShmLink):
             return 0
         # A line that the peer has read must be fetched back before it is written again.
         pushes: cython.bint = payload.fresh and not self.hub.crowded
-        if not self.share(payload.locate(0)) and pushes:
+        # In a crowd the ring is small and stays cached, and beats the kernel's walk of small pages.
+        staged: cython.bint = self.hub.crowded and payload.nbytes > self.eager_limit
+        staged &= payload._holder(0).nbytes < KERNEL_FROM
+        if not self.share(payload.locate(0)) and (pushes or staged):
             return 0
         transfer: Copy = self._new_copy(self.mine, stream.origin, stream.ticket, payload.nbytes)
         taken = self.outgoing[transfer.index] is not None or load(transfer.slot) & ENGAGED

@@ -9,6 +9,7 @@ cdef class Progress(Hub):
     cdef readonly list[Link] links
     cdef readonly dict parked
     cdef readonly size_t frames
+    cdef size_t answered
     cdef public bint throttled
     cdef public bint batching
     cdef size_t thread

@@ -51,7 +51,8 @@ os.register_at_fork(after_in_child=_disown_all)
 class Progress(Hub):
     links: list[Link]
     parked: dict[Parked, None]  # The waits that sleep.
-    frames: cython.size_t  # How many have arrived.
+    frames: cython.size_t  # How many have arrived,
+    answered: cython.size_t  # and how many had when a send was last prepared.
     throttled: cython.bint  # More processes than the CPU quota feeds: no polling at all.
     batching: cython.bint  # Some link may set `unflushed`.
     thread: cython.size_t
@@ -122,7 +123,8 @@ class Progress(Hub):
 
     def prepare_send(self) -> None:
         """Take a polled cache line from its reader now, while the frame for it is being made."""
-        if self.next_line:
+        if self.frames != self.answered and self.next_line:  # In a stream, nobody polls for it.
+            self.answered = self.frames
             prefetch(self.next_line)
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
