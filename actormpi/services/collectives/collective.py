@@ -162,7 +162,7 @@ class Collective(Routine):
         if not send.finished or send.error is not None:
             if self.sends is None:
                 self.sends = []
-            self.tracked += payload.nbytes >> 16  # A finished send still holds its payload.
+            self.tracked += payload.nbytes >> 14  # A finished send still holds its payload.
             self._prune()
             self.sends.append(send)
         return send
