@@ -255,7 +255,8 @@ async def cancelled_waits(comm):
                 await asyncio.sleep(0)
                 waiting.cancel()
                 await asyncio.wait([waiting])
-                cancelled = waiting.cancelled()
+                # One that had finished, and only let the loop run, has its result in `out`.
+                cancelled = waiting.cancelled() and not request.operation.finished
                 if cancelled:
                     data[...] = out[...] = -1
                 await mpi.waitall([comm.isend(None, rank) for rank in range(1, size)])
