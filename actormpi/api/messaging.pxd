@@ -4,8 +4,8 @@ from actormpi.actor.outbox cimport Send
 from actormpi.actor.receive cimport Receive
 from actormpi.api.buffers cimport Buffering
 from actormpi.api.handle cimport Handle, as_call, as_request
-from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, check_out, null_receive
-from actormpi.base.codec cimport encode
+from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, null_receive
+from actormpi.base.codec cimport check_out, encode
 from actormpi.base.native cimport as_integer
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.payload cimport Payload

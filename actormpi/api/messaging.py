@@ -27,8 +27,8 @@ from actormpi.services.buffers.level import Level
 if not cython.compiled:
     from actormpi.actor.channel import ANY
     from actormpi.api.handle import as_call, as_request
-    from actormpi.api.receives import check_out, null_receive
-    from actormpi.base.codec import encode
+    from actormpi.api.receives import null_receive
+    from actormpi.base.codec import check_out, encode
     from actormpi.base.native import as_integer
     from actormpi.base.operation import DONE
 

@@ -2,11 +2,10 @@ from actormpi.actor.channel cimport Channel, Scope
 from actormpi.actor.inbox cimport Inbox
 from actormpi.actor.receive cimport Arrival, Receive, new_receive
 from actormpi.api.handle cimport as_call, as_request
-from actormpi.base.arrays cimport is_writable_array
+from actormpi.base.codec cimport check_out
 from actormpi.base.operation cimport Operation
 from actormpi.base.status cimport Status
 
-cpdef object check_out(object out)
 cpdef Operation null_receive(object out, object status)
 
 cdef class Probe(Receive):

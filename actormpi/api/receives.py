@@ -13,17 +13,12 @@ from actormpi.actor.receive import Arrival, Receive
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, DeadlockError
 from actormpi.base.operation import Operation
-from actormpi.base.outs import as_out
 from actormpi.base.status import ANY_TAG, PROC_NULL, Status
 
 if not cython.compiled:
     from actormpi.actor.receive import new_receive
     from actormpi.api.handle import as_call, as_request
-    from actormpi.base.arrays import is_writable_array
-
-
-def check_out(out: object) -> Any:
-    return out if out is None or is_writable_array(out) else as_out(out)
+    from actormpi.base.codec import check_out
 
 
 @cython.cclass

@@ -1,6 +1,6 @@
 from actormpi.base.arrays cimport (
     array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous, is_fortran,
-    array_address, is_like, list_of, numbers_in, packed_shape, room_for, vector_code,
+    array_address, is_like, is_writable_array, list_of, numbers_in, packed_shape, room_for, vector_code,
 )
 from actormpi.base.frame cimport META_LIMIT
 from actormpi.base.native cimport blank_bytes, bytes_at, copy
@@ -16,6 +16,7 @@ cpdef Payload encode(object value)
 cdef bint has_rows(object value) noexcept
 cdef Payload encode_row(Payload whole, Py_ssize_t index)
 cpdef Payload allocate(int form, bytes meta, Py_ssize_t nbytes)
+cdef object check_out(object out)
 cdef size_t exact_room(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
 cdef object read_simple(int form, size_t body, Py_ssize_t nbytes)
 cpdef Payload aim(int form, bytes meta, Py_ssize_t nbytes, object out)

@@ -25,7 +25,7 @@ import msgpack
 import numpy as np
 
 from actormpi.base.errors import ProtocolError
-from actormpi.base.outs import fit
+from actormpi.base.outs import as_out, fit
 from actormpi.base.payload import Payload
 
 if not cython.compiled:
@@ -38,6 +38,7 @@ if not cython.compiled:
         is_contiguous,
         is_fortran,
         is_like,
+        is_writable_array,
         list_of,
         numbers_in,
         packed_shape,
@@ -130,6 +131,11 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     else:
         payload = of_bytes(blank_bytes(nbytes))
     return _labelled(payload, form, meta)
+
+
+def check_out(out: object) -> Any:
+    """Return `out` as a receive takes it. Most need no more than this look."""
+    return out if out is None or is_writable_array(out) else as_out(out)
 
 
 def exact_room(

@@ -1,4 +1,4 @@
-from actormpi.base.arrays cimport is_writable_array
+from actormpi.base.codec cimport check_out
 from actormpi.base.kernel cimport touches
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload, of_bytes
@@ -10,5 +10,4 @@ cdef class Opening(Driver):
     cdef int unfold(self) except -1
 
 cdef Opening expect(Collective collective, Plan plan, object out)
-cdef object checked(object out)
 cdef Py_ssize_t send_opening(Collective collective, Plan plan, Payload payload) except -1

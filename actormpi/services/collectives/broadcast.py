@@ -16,13 +16,12 @@ import numpy as np
 
 from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
-from actormpi.base.outs import as_out
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Bell, Collective, Driver, Piece
 from actormpi.services.collectives.team import Plan, Team
 
 if not cython.compiled:
-    from actormpi.base.arrays import is_writable_array
+    from actormpi.base.codec import check_out
     from actormpi.base.kernel import touches
     from actormpi.base.payload import of_bytes
     from actormpi.services.collectives.collective import has_room
@@ -43,20 +42,15 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
                 f"Write `await comm.bcast(array, {collective.root}, out=array)`, or pass None "
                 "and use the result."
             )
-        return relay(collective, plan, expect(collective, plan, checked(out)), True)
+        return relay(collective, plan, expect(collective, plan, check_out(out)), True)
     payload: Payload = collective.encode(data)
     copy: Piece | None = None
     if out is not None and out is not data:
-        out = checked(out)
+        out = check_out(out)
         if payload.borrowed and touches(data, out):
             payload.release()
         copy = collective.copy(payload, out)
     return originate(collective, plan, payload, data, copy)
-
-
-def checked(out: Any) -> Any:
-    """Return `out` as a `Piece` takes it."""
-    return out if out is None or is_writable_array(out) else as_out(out)
 
 
 async def originate(

@@ -3,7 +3,7 @@ cimport cython
 from actormpi.actor.channel cimport Channel
 from actormpi.actor.receive cimport Receive
 from actormpi.actor.routine cimport Routine
-from actormpi.base.codec cimport aim, allocate, encode
+from actormpi.base.codec cimport aim, allocate, encode, exact_room
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport DONE, Operation
 from actormpi.base.ops cimport Op
@@ -69,4 +69,5 @@ cpdef Collective begin(
     Team team, int kind, object algorithm, object data, object out, long root=*, Op op=*)
 cdef unsigned int extended(unsigned int signature, size_t fact) noexcept
 cdef int transcribe(Payload source, Payload target) except -1
+cdef bint copy_at_once(Payload payload, object out) except -1
 cdef bint has_room(object window, Py_ssize_t limit) except -1

@@ -31,7 +31,7 @@ from actormpi.services.collectives.kinds import KIND_SHIFT, NAMES
 from actormpi.services.collectives.team import Team
 
 if not cython.compiled:
-    from actormpi.base.codec import aim, allocate, encode
+    from actormpi.base.codec import aim, allocate, encode, exact_room
     from actormpi.base.operation import DONE
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
@@ -376,6 +376,15 @@ def transcribe(source: Payload, target: Payload) -> cython.int:
         target.write(offset, source.locate(offset), step)
         offset += step
     return 0
+
+
+def copy_at_once(payload: Payload, out: object) -> cython.bint:
+    """Copy a small array into an `out` just like it, with no piece. Say whether that was so."""
+    room: cython.size_t = exact_room(payload.form, payload.meta, payload.nbytes, out)
+    if not room or payload.nbytes > INLINE:
+        return False
+    payload.read(room)
+    return True
 
 
 def has_room(window: Any, limit: cython.Py_ssize_t) -> cython.bint:

@@ -25,13 +25,13 @@ from actormpi.services.collectives.team import Plan
 
 if not cython.compiled:
     from actormpi.base.arrays import array_ndim, item_at
-    from actormpi.base.codec import encode, encode_row, exact_room, has_rows
+    from actormpi.base.codec import check_out, encode, encode_row, has_rows
     from actormpi.base.frame import WHOLE, new_frame, read_frame
     from actormpi.base.kernel import touches
     from actormpi.base.native import bytes_address
     from actormpi.base.payload import of_memory
-    from actormpi.services.collectives.broadcast import checked, expect, send_opening
-    from actormpi.services.collectives.collective import INLINE
+    from actormpi.services.collectives.broadcast import expect, send_opening
+    from actormpi.services.collectives.collective import copy_at_once
     from actormpi.services.collectives.partial import value_partial
     from actormpi.services.collectives.slots import slots_in
     from actormpi.services.collectives.team import BROADCAST, DOUBLING
@@ -66,17 +66,15 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
     if collective.channel.rank != collective.root:
         share: Share = Share.__new__(Share)
-        share.out = checked(out)
+        share.out = check_out(out)
         share.last = share.stores = True
         collective.driver = share
         return None
     one_each(items, collective.channel.size)
-    out = checked(own_row(items, collective.root) if out is items else out)
+    out = check_out(own_row(items, collective.root) if out is items else out)
     own: Payload = _deal(collective, items, collective.team.everyone(), out)
-    room: cython.size_t = exact_room(own.form, own.meta, own.nbytes, out)
-    if not room or own.nbytes > INLINE or collective.sends is not None:
+    if collective.sends is not None or not copy_at_once(own, out):
         return _take(collective, collective.copy(own, out))
-    own.read(room)
     collective.conclude(out)
     return None
 

@@ -1,10 +1,9 @@
 cimport cython
 
 from actormpi.base.arrays cimport array_ndim, item_at
-from actormpi.base.codec cimport BYTES, PACKED, exact_room
+from actormpi.base.codec cimport BYTES, PACKED, check_out
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.broadcast cimport checked
-from actormpi.services.collectives.collective cimport INLINE, Collective, Driver, Piece
+from actormpi.services.collectives.collective cimport Collective, Driver, Piece, copy_at_once
 
 @cython.final
 cdef class Slots(Driver):

@@ -19,9 +19,8 @@ from actormpi.services.collectives.collective import Collective, Driver, Piece
 
 if not cython.compiled:
     from actormpi.base.arrays import array_ndim, item_at
-    from actormpi.base.codec import BYTES, PACKED, exact_room
-    from actormpi.services.collectives.broadcast import checked
-    from actormpi.services.collectives.collective import INLINE
+    from actormpi.base.codec import BYTES, PACKED, check_out
+    from actormpi.services.collectives.collective import copy_at_once
 
 _ndarray = np.ndarray
 
@@ -71,12 +70,7 @@ class Slots(Driver):
     def hold(self, collective: Collective, payload: Payload) -> cython.int:
         """Add a value that this rank holds."""
         out = self.next_out()
-        room: cython.size_t = exact_room(payload.form, payload.meta, payload.nbytes, out)
-        if room and payload.nbytes <= INLINE:
-            payload.read(room)
-            self.entries.append(out)
-        else:
-            self.entries.append(collective.copy(payload, out))
+        self.entries.append(out if copy_at_once(payload, out) else collective.copy(payload, out))
         return 0
 
     def missing(self) -> Piece | None:
@@ -125,7 +119,7 @@ def slots_in(collective: Collective, out: Any, sources: list[Any]) -> Slots:
     slots.finished = True  # It receives nothing itself.
     slots.sources = sources
     slots.entries = []
-    slots.out = out = checked(out)
+    slots.out = out = check_out(out)
     collective.driver = slots
     if out is None:
         return slots
