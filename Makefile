@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build demo test peers lint docs bench dist clean
+.PHONY: build demo test peers lint stubs docs bench dist clean
 
 # Compiles only what has changed.
 build: .venv/installed
@@ -18,10 +18,18 @@ test: build peers
 peers: build
 	$(BIN)/python -c "from benchmarks.jobs import install_peers; install_peers()"
 
-lint: build
+lint: build stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
+
+# Shows mypy that `cython.cimports.actormpi.x` is `actormpi.x`.
+stubs:
+	rm -rf build/typings
+	@for module in $(basename $(shell find actormpi -name '*.pxd' ! -name '*_api.pxd')); do \
+	    stub=build/typings/cython/cimports/$$module.pyi; mkdir -p $${stub%/*}; \
+	    echo "from $$module import *" | tr / . > $$stub; \
+	done
 
 docs: build
 	$(BIN)/python docs/make_api.py

@@ -14,12 +14,12 @@ from setuptools.command.build_ext import build_ext
 PACKAGE = Path("actormpi")
 # Without this flag, x86 compilers turn a prefetch for writing into one for reading.
 PREFETCH = ["-mprfchw"] if platform.machine() == "x86_64" else []
-stamp = runpy.run_path(str(PACKAGE / "base/stamp.py"))
-digests = stamp["digests"](PACKAGE)
+check = runpy.run_path(str(PACKAGE / "base/build_check.py"))
+digests = check["digests"](PACKAGE)
 
 
-def record(package: Path, built: dict[str, int]) -> None:
-    (package / stamp["STAMP"]).write_text(json.dumps(built))
+def record(built: dict[str, int]) -> None:
+    (PACKAGE / check["RECORD"]).write_text(json.dumps(built))
 
 
 class Build(build_ext):
@@ -28,12 +28,12 @@ class Build(build_ext):
     def run(self) -> None:
         every = self.extensions
         if self.inplace:
-            # Go by the stamp and not by timestamps, which a restored file can fool.
-            stale = stamp["stale"](PACKAGE, digests)
+            # Go by the digests and not by timestamps, which a restored file can fool.
+            stale = check["stale"](PACKAGE, digests)
             for name in stale:
                 for old in PACKAGE.glob(name.replace(".py", ".*.so")):
                     old.unlink()
-            record(PACKAGE, {name: digests[name] for name in digests.keys() - stale})
+            record({name: digests[name] for name in digests.keys() - stale})
             self.extensions = [e for e in every if not Path(self.get_ext_fullpath(e.name)).exists()]
         self.parallel = len(os.sched_getaffinity(0))
         generated = cythonize(
@@ -50,7 +50,8 @@ class Build(build_ext):
         self.force = True
         super().run()
         self.extensions = every
-        record(PACKAGE if self.inplace else Path(self.build_lib) / PACKAGE, digests)
+        if self.inplace:
+            record(digests)
 
 
 def extension(name: str) -> Extension:

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from actormpi.base.stamp import refuse_stale_build
+from actormpi.base.build_check import refuse_stale_build
 from actormpi.base.version import VERSION
 
 refuse_stale_build(Path(__file__).parent)
@@ -24,7 +24,7 @@ else:
     # The public names load on first use: the launcher must set thread counts before numpy loads.
 
     def __getattr__(name: str) -> object:
-        if name in ("actor", "api", "base", "launcher", "services", "transport"):
+        if name in ("actor", "api", "base", "launcher", "runtime", "services", "transport"):
             return import_module(f"actormpi.{name}")
         api = import_module("actormpi.api")
         globals().update({public: getattr(api, public) for public in ("__all__", *api.__all__)})

@@ -50,7 +50,7 @@ def peer_versions() -> str:
 def command(library: str, layout: Layout) -> list[str]:
     """Return the command that runs Python on every rank, given `-m MODULE` after it."""
     ranks = ["-n", str(layout.ranks)]
-    crowded = layout.ranks > CORES
+    oversubscribed = layout.ranks > CORES
     if library == OURS:
         words = [str(Path(sys.executable).with_name("actormpi")), "run", *ranks]
         words += ["--ranks-per-process", str(layout.per_process)] * (layout.per_process != 1)
@@ -58,14 +58,14 @@ def command(library: str, layout: Layout) -> list[str]:
         return words + ["-x", "ACTORMPI_PLAINTEXT=1"] * (layout.transport == "plaintext")
     if library == MPICH:
         home = PEERS / "mpich"
-        options = "-hosts 127.0.0.1" + " -bind-to core" * (not crowded)
+        options = "-hosts 127.0.0.1" + " -bind-to core" * (not oversubscribed)
     else:
         home = PEERS / "openmpi"
         options = "--allow-run-as-root --mca pml ob1 --mca btl "
         options += (
             "self,sm" if layout.transport == "shm" else "self,tcp --mca btl_tcp_if_include lo"
         )
-        options += " --oversubscribe --bind-to none" if crowded else " --use-hwthread-cpus"
+        options += " --oversubscribe --bind-to none" if oversubscribed else " --use-hwthread-cpus"
         options += " --mca coll_adapt_priority 100" * (library == ADAPT)
     return [str(home / "bin/mpiexec"), *options.split(), *ranks, str(home / "bin/python")]
 

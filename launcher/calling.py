@@ -12,8 +12,8 @@ from actormpi.base.errors import ArgumentError, MPIError, RankFailedError
 from actormpi.transport.environment import TRANSPORTS
 
 from .job import Job, new_secret
+from .outcome import Failure, Process
 from .output import Stream
-from .verdict import Failure, Process
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ async def launch(
     # Keepers import this package too, and must not load numpy before thread counts are set.
     from actormpi.api.running import check_main, rank_count
 
-    from .shipping import ship
+    from .pickle_main import ship
     from .supervisor import Supervisor
     from .watch import run_watched
 

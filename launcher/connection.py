@@ -16,16 +16,16 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from actormpi.base.descriptors import process_descriptor
-from actormpi.services.supervision import PIECE, pack, unpacker
+from actormpi.runtime.supervision import PIECE, pack, unpacker
 
+from .host_agent import GREETING, opening
 from .hosts import is_local
 from .job import Job
-from .keeper import GREETING, opening
 
 # The working directory leaves the path first, so that no file there can pass for a module of ours.
 _START = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); "
-    "from actormpi.launcher.keeper import main; main()"
+    "from actormpi.launcher.host_agent import main; main()"
 )
 _KEEPER = ("-c", _START)
 # ssh takes the first value of an option, so those in `--ssh` win over these.

@@ -13,10 +13,10 @@ from functools import partial
 from actormpi.base.errors import MPIError
 
 from .job import Job
+from .outcome import Failure, JobOutcome, signal_name
 from .output import Cursor, Stream
 from .supervisor import Supervisor
 from .timeline import Timeline
-from .verdict import Failure, Verdict, signal_name
 from .watch import run_watched
 
 # Seconds that ranks get for their `finally` blocks after Ctrl-C. A second one ends them at once.
@@ -115,7 +115,7 @@ class _Foreground:
                 status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
                 self.supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
 
-    def _conclude(self, verdict: Verdict) -> int:
+    def _conclude(self, verdict: JobOutcome) -> int:
         say, cause = self.supervisor.say, verdict.cause
         if cause is not None:
             if cause.traceback:

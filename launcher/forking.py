@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from actormpi.services.doors import Door, address
-from actormpi.services.supervision import LAUNCHER
+from actormpi.runtime.inspect_socket import InspectServer, address
+from actormpi.runtime.supervision import LAUNCHER
 from actormpi.transport.cores import cpu_quota, usable_cores
 
 from .job import Kind
@@ -95,7 +95,7 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
             os.environ.update({LAUNCHER: name[1:], "ACTORMPI_RANKS_PER_PROCESS": str(count)})
             os.environ["ACTORMPI_RANK"] = "auto" if first is None else str(first)
             if plan.kind != "command":
-                Door(plan.name, first, count)
+                InspectServer(plan.name, first, count)
             return None
     return children
 

@@ -1,7 +1,7 @@
 """`actormpi inspect`: report on this user's running jobs."""
 
 from actormpi.base.errors import ArgumentError
-from actormpi.services.doors import knock, listed, survey
+from actormpi.runtime.inspect_socket import connect, listed, query_job
 
 from .report import report
 
@@ -24,7 +24,7 @@ def inspect_jobs(pid: int | None) -> str:
 
 def _ask_launcher(job: str) -> str:
     """The launcher knows all hosts. It cannot answer while it is suspended or cannot print."""
-    if (opened := knock("launcher", job)) is None:
+    if (opened := connect("launcher", job)) is None:
         return ""
     with opened[0] as connection, connection.makefile(encoding="utf-8") as file:
         connection.settimeout(_PATIENCE)
@@ -35,5 +35,5 @@ def _ask_launcher(job: str) -> str:
 
 
 def _ask_processes(job: str) -> str:
-    text = report([(None, answer) for answer in survey(job)], [])
+    text = report([(None, answer) for answer in query_job(job)], [])
     return text and f"job {job}, its processes on this host\n{text}"

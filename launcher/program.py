@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 from actormpi.base.errors import ArgumentTypeError
-from actormpi.services.supervision import tell, tell_failure, tell_uncaught
+from actormpi.runtime.supervision import tell, tell_failure, tell_uncaught
 
 from .job import Kind
 
@@ -20,7 +20,7 @@ def preload(kind: Kind) -> None:
     if kind != "command":
         import actormpi.api.running  # noqa: F401
     if kind == "call":
-        from . import shipping  # noqa: F401
+        from . import pickle_main  # noqa: F401
 
 
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from actormpi.base.errors import name_ranks
-from actormpi.services.doors import Answer
-from actormpi.services.supervision import is_users_code
+from actormpi.runtime.inspect_socket import Answer
+from actormpi.runtime.supervision import is_users_code
 
 _MOST_CYCLES = 5
 _DEEPEST = 12

@@ -17,14 +17,14 @@ from typing import Any
 import msgpack
 
 from actormpi.base.version import VERSION
-from actormpi.services.doors import Answer
+from actormpi.runtime.inspect_socket import Answer
 
 from .connection import Connection
 from .forking import Plan
 from .hosts import is_local
 from .job import Job
+from .outcome import Failure, JobOutcome, Process
 from .output import Stream
-from .verdict import Failure, Process, Verdict
 
 # Seconds between the signal that lets ranks run their `finally` blocks, and SIGKILL.
 GRACE = 1.0
@@ -45,7 +45,9 @@ class Supervisor:
         self._streams = {1: stdout, 2: stderr}
         self._tag_output = tag_output
         self._hosted = {host: self._divide(host) for host in job.placement}
-        self.verdict = Verdict([p for hosted in self._hosted.values() for p in hosted], job.survive)
+        self.verdict = JobOutcome(
+            [p for hosted in self._hosted.values() for p in hosted], job.survive
+        )
         self.on_trace: Callable[[Iterable[Sequence[Any]]], None] | None = None
         self._connections: list[Connection] = []
         self._hellos: dict[Connection, tuple[list[str], int | None]] = {}
@@ -64,7 +66,7 @@ class Supervisor:
             for first in ranks[::step]
         ]
 
-    async def run(self) -> Verdict:
+    async def run(self) -> JobOutcome:
         """Return once the job has ended. Cancelling stops the ranks first."""
         job, listening = self.job, []
         try:
@@ -115,7 +117,7 @@ class Supervisor:
         for connection in self._running():
             connection.send("signal", number)
 
-    async def survey(self) -> list[tuple[str | None, Answer]]:
+    async def query_job(self) -> list[tuple[str | None, Answer]]:
         """Ask every process what it is doing. Return the answers that come, each with its host."""
         async with self._surveying:
             loop = asyncio.get_running_loop()
@@ -126,8 +128,8 @@ class Supervisor:
                 await asyncio.wait(self._surveys.values(), timeout=SURVEY_DELAY)
             return [
                 (self._hosted[connection.host][0].host, Answer(*fields))
-                for connection, survey in self._surveys.items()
-                for fields in (survey.result() if survey.done() else ())
+                for connection, query_job in self._surveys.items()
+                for fields in (query_job.result() if query_job.done() else ())
             ]
 
     def _running(self) -> list[Connection]:

@@ -8,15 +8,15 @@ import time
 from contextlib import suppress
 
 from actormpi.base.credentials import peer_credentials
-from actormpi.services.doors import address
-from actormpi.services.supervision import PULSE, STALL
+from actormpi.runtime.inspect_socket import address
+from actormpi.runtime.supervision import PULSE, STALL
 
+from .outcome import Failure, JobOutcome, Process
 from .report import report
 from .supervisor import Supervisor
-from .verdict import Failure, Process, Verdict
 
 
-async def run_watched(supervisor: Supervisor) -> Verdict:
+async def run_watched(supervisor: Supervisor) -> JobOutcome:
     """Run the job, and watch it meanwhile."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as door:
         door.bind(address("launcher", supervisor.name))
@@ -34,7 +34,7 @@ async def run_watched(supervisor: Supervisor) -> Verdict:
 
 
 async def _report(supervisor: Supervisor) -> str:
-    answers = await supervisor.survey()
+    answers = await supervisor.query_job()
     heard = {(host, answer.first) for host, answer in answers}
     # A machine that is listed under two names answers twice.
     ours = {(process.host, process.first) for process in supervisor.verdict.processes}

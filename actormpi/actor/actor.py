@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.frame import DATA, RTS_SYNC, WITHDRAW
 
-from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.context import Context, SessionState
 from actormpi.actor.inbox import Inbox
 from actormpi.actor.node import Endpoint, Node
 from actormpi.actor.outbox import Accounts, Outbox
@@ -17,9 +17,6 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.base.settings import Settings
 
-if not cython.compiled:
-    from actormpi.base.frame import DATA, STRICT_OFFER, WITHDRAW
-
 
 class Actor(Endpoint):
     node: Node
@@ -27,12 +24,13 @@ class Actor(Endpoint):
     settings: Settings
     inbox: Inbox
     outbox: Outbox
-    scopes: dict[int, Scope]  # The open ones, by index.
-    services: dict[object, Any]  # What a service keeps for this actor, under its own key.
-    on_sweep: list[Callable[[], object]]  # Called after a rank has left, or `node.disturb()`.
+    sessions: dict[int, SessionState]  # The open ones, by index.
+    on_sweep: list[
+        Callable[[], object]
+    ]  # Called after a rank has left, or `node.schedule_failure_sweep()`.
     on_tick: list[Callable[[], object]]  # Called four times a second or more while a task waits.
     opened: cython.long
-    contexts: cython.long
+    context_count: cython.long
 
     def __init__(self, node: Node, rank: int, settings: Settings) -> None:
         self.node = node
@@ -43,55 +41,59 @@ class Actor(Endpoint):
         accounts = Accounts(eager // node.size)
         self.inbox = Inbox(node, rank, accounts, settings.memory_budget - eager)
         self.outbox = Outbox(node, rank, accounts)
-        self.scopes = {}
-        self.services = {}
+        self.sessions = {}
+        self.handlers = {"heard": self._hear_acknowledgement}
         self.on_sweep = []
         self.on_tick = []
 
-    def open_scope(self) -> Scope:
-        scope = self.scopes[self.opened] = Scope(self.node, self.rank, self.opened)
+    def open_session(self) -> SessionState:
+        session = self.sessions[self.opened] = SessionState(self.node, self.rank, self.opened)
         self.opened += 1
-        return scope
+        return session
 
-    def new_context(self) -> int:
+    def new_context_id(self) -> int:
         """Return an even context that no other call, on any rank, returns.
 
         A communicator's collectives use the odd one after it. Contexts below 2**40 are
         left for the communicators of sessions, which are numbered without talking.
         """
-        self.contexts += 2
-        return (self.rank + 1) << 40 | self.contexts
+        self.context_count += 2
+        return (self.rank + 1) << 40 | self.context_count
 
-    def find_channel(self, context: int) -> Channel | None:
-        for scope in self.scopes.values():
-            if context in scope.channels:
-                return scope.channels[context]
+    def find_context(self, context_id: int) -> Context | None:
+        for session in self.sessions.values():
+            if context_id in session.contexts:
+                return session.contexts[context_id]
         return None
 
     def send(
         self,
-        channel: Channel,
+        context: Context,
         dest: cython.long,
         tag: cython.long,
         payload: Payload,
         synchronous: cython.bint = False,
         signature: cython.uint = 0,
     ) -> Operation:
-        """Start a send to a rank of the channel. One that is over at once returns `DONE`."""
-        return self.outbox.send(channel, dest, tag, payload, synchronous, signature)
+        """Start a send to a rank of the context. One that is over at once returns `DONE`."""
+        return self.outbox.send(context, dest, tag, payload, synchronous, signature)
 
     def post(self, receive: Receive) -> Receive:
         self.inbox.post(receive)
         return receive
 
     def tell(self, world_rank: int, topic: str, value: object) -> None:
-        """Send up to 16 KiB of plain data to the `handles(topic)` function of a rank."""
+        """Send up to 16 KiB of plain data to a rank, for its `handlers[topic]`."""
         self.node.tell(self.rank, self.node.routes[world_rank], world_rank, topic, value)
+
+    def _hear_acknowledgement(self, source: int, index: int) -> None:
+        if index in self.sessions:
+            self.sessions[index].farewell.heard(self.node.routes[source])
 
     def deliver(self, frame: Frame) -> cython.int:
         if frame.kind == DATA:
             return self.inbox.take_data(frame)
-        if frame.kind <= STRICT_OFFER:
+        if frame.kind <= RTS_SYNC:
             return self.inbox.arrive(frame)
         if frame.kind == WITHDRAW:
             return self.inbox.retract(frame)
@@ -115,11 +117,3 @@ class Actor(Endpoint):
         for callback in tuple(self.on_tick):
             callback()
         return 0
-
-
-def new_node(size: int, ranks: range) -> Node:
-    """Return a node with an actor for each of `ranks`, and no links to other processes yet."""
-    node = Node(size, ranks)
-    settings = Settings.from_environment()
-    node.actors.extend([Actor(node, rank, settings) for rank in ranks])
-    return node

@@ -4,8 +4,7 @@ from asyncio import CancelledError
 from typing import Any
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Scope
-from actormpi.actor.node import Node, handles
+from actormpi.actor.context import SessionState
 from actormpi.base.errors import CollectiveMismatchError, name_ranks, report
 from actormpi.base.operation import Operation
 from actormpi.transport.link import Link
@@ -19,13 +18,13 @@ class Farewell(Operation):
     From then on nothing more arrives: what is in the mailbox is all that nobody received.
     """
 
-    def __init__(self, actor: Actor, scope: Scope) -> None:
+    def __init__(self, actor: Actor, session: SessionState) -> None:
         self.actor = actor
-        self.scope = scope
+        self.session = session
         self.unheard = set(actor.node.links)
-        scope.services[Farewell] = self
+        session.farewell = self
         actor.on_sweep.append(self.review)
-        announce(actor, scope, None)
+        announce(actor, session, None)
 
     def heard(self, link: Link) -> None:
         self.unheard.discard(link)
@@ -36,7 +35,7 @@ class Farewell(Operation):
     def review(self) -> None:
         """A process whose ranks have all left may never answer, and need not."""
         for link in list(self.unheard):
-            if has_left(link, self.scope):
+            if has_left(link, self.session):
                 self.heard(link)
 
     def describe(self) -> str:
@@ -46,80 +45,68 @@ class Farewell(Operation):
         return [rank for link in self.unheard for rank in link.ranks]
 
 
-def has_left(link: Link, scope: Scope) -> bool:
-    return link.dead or all(rank in scope.departed for rank in link.ranks)
+def has_left(link: Link, session: SessionState) -> bool:
+    return link.dead or all(rank in session.departed for rank in link.ranks)
 
 
-def announce(actor: Actor, scope: Scope, failure: str | None) -> None:
+def announce(actor: Actor, session: SessionState, failure: str | None) -> None:
     for link in actor.node.links:
-        actor.node.tell(actor.rank, link, -1, "left", (scope.index, failure))
+        actor.node.tell(actor.rank, link, -1, "left", (session.index, failure))
 
 
-@handles("left")
-def _left(node: Node, source: int, value: Any) -> None:
-    session, failure = value
-    node.record_departure(int(session), source, None if failure is None else str(failure))
-    if failure is None:
-        node.tell(node.ranks.start, node.routes[source], source, "heard", session)
-
-
-@handles("heard")
-def _heard(actor: Actor, source: int, session: int) -> None:
-    if session in actor.scopes and Farewell in actor.scopes[session].services:
-        actor.scopes[session].services[Farewell].heard(actor.node.routes[source])
-
-
-def posted_receives(actor: Actor, scope: Scope) -> list[Any]:
+def posted_receives(actor: Actor, session: SessionState) -> list[Any]:
     entries: list[Any] = actor.inbox.posted.entries()
-    return [receive for receive in entries if receive.channel.scope is scope]
+    return [receive for receive in entries if receive.context.session is session]
 
 
-def transfers(actor: Actor, scope: Scope) -> list[Any]:
+def transfers(actor: Actor, session: SessionState) -> list[Any]:
     """Return the session's unfinished sends, and the receives whose bodies are on their way."""
     receives = [arrival.receive for arrival in actor.inbox.unfinished.values() if arrival.receive]
     operations: list[Any] = [*actor.outbox.sends.values(), *receives]
-    return [operation for operation in operations if operation.channel.scope is scope]
+    return [operation for operation in operations if operation.context.session is session]
 
 
-def stop_everything(actor: Actor, scope: Scope) -> None:
+def stop_everything(actor: Actor, session: SessionState) -> None:
     """End all operations of the session at once, as cancelled."""
-    for routine in scope.running():
+    for routine in session.running():
         routine.fail(CancelledError())
-    for receive in posted_receives(actor, scope):
+    for receive in posted_receives(actor, session):
         receive.cancel()
     for arrival in list(actor.inbox.unfinished.values()):
         receive = arrival.receive
-        if receive is not None and receive.channel.scope is scope:
+        if receive is not None and receive.context.session is session:
             actor.inbox.forget(arrival)
             receive.fail(CancelledError())
-    for send in transfers(actor, scope):
+    for send in transfers(actor, session):
         send.fail(CancelledError())
 
 
-def take_leftovers(actor: Actor, scope: Scope) -> list[Any]:
+def take_leftovers(actor: Actor, session: SessionState) -> list[Any]:
     """Empty the mailbox of the session. Return the envelopes whose senders think them taken."""
-    last = len(actor.scopes) == 1
+    last = len(actor.sessions) == 1
     arrivals: list[Any] = [*actor.inbox.unexpected.entries(), *actor.inbox.claimed]
     unreported = []
     for arrival in arrivals:
-        if arrival.context in scope.channels or (last and arrival.context >= FIRST_NEW_CONTEXT):
+        if arrival.context_id in session.contexts or (
+            last and arrival.context_id >= FIRST_NEW_CONTEXT
+        ):
             if not arrival.unacknowledged:
                 unreported.append(arrival.frame)
             actor.inbox.forget(arrival)
     return unreported
 
 
-def check_leftovers(actor: Actor, scope: Scope, envelopes: list[Any]) -> None:
+def check_leftovers(actor: Actor, session: SessionState, envelopes: list[Any]) -> None:
     """Report messages that nobody received. Raise if one belongs to a collective."""
     unreceived = []
     strays = set()
     for frame in envelopes:
-        channel = scope.channels.get(frame.context)
-        if channel is not None and channel.revoked:
+        context = session.contexts.get(frame.context_id)
+        if context is not None and context.revoked:
             continue
-        if channel is not None and channel.purpose == "collectives" and not channel.failed():
+        if context is not None and context.purpose == "collectives" and not context.failed():
             strays.add(frame.source)
-        elif channel.purpose == "messages" if channel is not None else frame.context % 2 == 0:
+        elif context.purpose == "messages" if context is not None else frame.context_id % 2 == 0:
             unreceived.append(frame)
     if unreceived:
         first = unreceived[0]
@@ -136,10 +123,10 @@ def check_leftovers(actor: Actor, scope: Scope, envelopes: list[Any]) -> None:
         )
 
 
-def raise_unseen(scope: Scope) -> None:
+def raise_unseen(session: SessionState) -> None:
     """Raise the first error that no wait has raised. That of a cancelled call is reported."""
-    operations = list(scope.unseen)
-    scope.unseen.clear()
+    operations = list(session.unseen)
+    session.unseen.clear()
     for operation in operations:
         if operation.abandoned:
             report(f"a call went on after its wait was cancelled, and failed: {operation.error}")

@@ -1,15 +1,11 @@
 cimport cython
 
-from actormpi.actor.channel cimport ANY, Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.mailbox cimport Posted, Unexpected
-from actormpi.actor.node cimport SOON, Node
-from actormpi.actor.outbox cimport Account, Accounts, cost_of
+from actormpi.actor.node cimport Node
+from actormpi.actor.outbox cimport Account, Accounts
 from actormpi.actor.receive cimport Arrival, Receive
-from actormpi.base.codec cimport allocate
-from actormpi.base.frame cimport (
-    ACCEPT, CREDIT, HEAD, OFFER, WHOLE, WITHDRAWN, Frame, new_frame,
-)
-from actormpi.base.native cimport now
+from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Link
@@ -49,4 +45,4 @@ cdef class Inbox:
     cdef int _reply(self, int kind, Frame frame, Py_ssize_t nbytes, bint direct) except -1
     cdef int _release_budget(self, Arrival arrival) except -1
     cdef int _refund(self, Frame frame, Py_ssize_t cost) except -1
-    cdef object _doom(self, Receive receive)
+    cdef object _error_for(self, Receive receive)

@@ -15,8 +15,22 @@ from collections import OrderedDict
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.actor.context import ANY
+from cython.cimports.actormpi.actor.node import TICK_DELAY_NS
+from cython.cimports.actormpi.actor.outbox import cost_of
+from cython.cimports.actormpi.base.codec import allocate
+from cython.cimports.actormpi.base.frame import (
+    CREDIT,
+    CTS,
+    EAGER,
+    EAGER_FIRST,
+    RTS,
+    WITHDRAWN,
+    new_frame,
+)
+from cython.cimports.actormpi.base.native import now
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.mailbox import Posted, Unexpected
 from actormpi.actor.node import Node
 from actormpi.actor.outbox import Account, Accounts
@@ -27,17 +41,9 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link
 
-if not cython.compiled:
-    from actormpi.actor.channel import ANY
-    from actormpi.actor.node import SOON
-    from actormpi.actor.outbox import cost_of
-    from actormpi.base.codec import allocate
-    from actormpi.base.frame import ACCEPT, CREDIT, HEAD, OFFER, WHOLE, WITHDRAWN, new_frame
-    from actormpi.base.native import now
-
 # A larger offer is pulled only while this process waits: it may be just about to post an `out`.
-MODEST = cython.declare(cython.Py_ssize_t, 8 << 20)
-SLIGHT = cython.declare(
+PULL_MAX_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
+INLINE_HOLD_BYTES = cython.declare(
     cython.Py_ssize_t, 2048
 )  # Cheaper to copy twice than to give its own array.
 STEP = cython.declare(cython.Py_ssize_t, 1 << 20)  # Of a held body, copied between two polls.
@@ -53,7 +59,7 @@ def _key(frame: Frame) -> cython.size_t:
 def _arrival(frame: Frame) -> Arrival:
     arrival: Arrival = Arrival.__new__(Arrival)
     arrival.frame = frame
-    arrival.context = frame.context
+    arrival.context_id = frame.context_id
     arrival.source = frame.source
     arrival.tag = frame.tag
     return arrival
@@ -86,12 +92,12 @@ class Inbox:
     # Calls from above.
 
     def post(self, receive: Receive) -> cython.int:
-        if self.unexpected.count and not receive.channel.revoked and self.try_match(receive):
+        if self.unexpected.count and not receive.context.revoked and self.try_match(receive):
             return 0
-        if receive.channel.troubled() or receive.others_only:
-            error = self._doom(receive)
+        if receive.context.has_failures() or receive.others_only:
+            error = self._error_for(receive)
             if error is not None:
-                receive.channel.acknowledge(receive.source, error)
+                receive.context.acknowledge(receive.source, error)
                 return receive.fail(error)
         receive.inbox = self
         receive.posted = True
@@ -99,7 +105,7 @@ class Inbox:
 
     def try_match(self, receive: Receive) -> cython.bint:
         """Give the receive the oldest waiting message that matches, if there is one."""
-        found = self.unexpected.find(receive.context, receive.source, receive.tag)
+        found = self.unexpected.find(receive.context_id, receive.source, receive.tag)
         if found is None:
             return False
         arrival: Arrival = cython.cast(Arrival, found)
@@ -121,7 +127,7 @@ class Inbox:
         receive.frame = frame
         if self.node.tracer is not None:
             self.node.tracer.received(frame)
-        if frame.kind == WHOLE and arrival.payload is None and arrival.error is None:
+        if frame.kind == EAGER and arrival.payload is None and arrival.error is None:
             self.discard(arrival)  # Its body is in the frame.
             return receive.take(frame)
         try:
@@ -136,9 +142,9 @@ class Inbox:
         if arrival.finished:
             self._accept(arrival, False)
             return self._hand_over(arrival, receive)
-        if receive.channel.troubled() and receive.channel.failure(frame.source):
+        if receive.context.has_failures() and receive.context.failure(frame.source):
             self.discard(arrival)
-            return receive.fail(receive.channel.doom(frame.source, receive))
+            return receive.fail(receive.context.error_for(frame.source, receive))
         arrival.receive = receive
         receive.arrival = arrival
         self.flowing = True
@@ -198,24 +204,24 @@ class Inbox:
 
     def arrive(self, frame: Frame) -> cython.int:
         receive: Receive | None = self._find_receive(frame) if self.posted.count else None
-        if receive is not None and frame.kind == WHOLE and not receive.claims:
+        if receive is not None and frame.kind == EAGER and not receive.claims:
             # The usual small message needs no `Arrival`.
             receive.frame = frame
             if frame.ticket:
-                self._reply(ACCEPT, frame, 0, False)
+                self._reply(CTS, frame, 0, False)
             if self.node.tracer is not None:
                 self.node.tracer.received(frame)
             self._refund(frame, cost_of(frame))
             return receive.take(frame)
         arrival: Arrival = _arrival(frame)
         link: Link = self.node.routes[frame.source]
-        arrival.asked = frame.kind in (WHOLE, HEAD)
-        arrival.unacknowledged = frame.ticket != 0 and frame.kind != HEAD
+        arrival.asked = frame.kind in (EAGER, EAGER_FIRST)
+        arrival.unacknowledged = frame.ticket != 0 and frame.kind != EAGER_FIRST
         arrival.credit = cost_of(frame) if arrival.asked else 0
         if frame.ticket:
             self.unfinished[_key(frame)] = arrival
-        if frame.kind == WHOLE:
-            if frame.nbytes <= SLIGHT:
+        if frame.kind == EAGER:
+            if frame.nbytes <= INLINE_HOLD_BYTES:
                 frame.own_body()
             else:
                 self._hold(arrival)
@@ -230,13 +236,13 @@ class Inbox:
             self.pooled += arrival.credit
             arrival.pooled, arrival.credit = arrival.credit, 0
             return self._refund(frame, arrival.pooled)
-        if frame.kind == OFFER and frame.nbytes <= self.pool - 65536:
+        if frame.kind == RTS and frame.nbytes <= self.pool - 65536:
             if frame.nbytes <= link.eager_limit and self.pooled + cost_of(frame) <= self.pool:
                 return self._pull(arrival)
             arrival.since = now()
             self.offers[arrival] = None
             self.node.offered = True
-            self.node.remind(SOON)
+            self.node.schedule_tick(TICK_DELAY_NS)
         return 0
 
     def take_data(self, frame: Frame) -> cython.int:
@@ -266,7 +272,7 @@ class Inbox:
     def retract(self, frame: Frame) -> cython.int:
         arrival: Arrival | None = self.unfinished.get(_key(frame))
         if arrival is None or not arrival.queued or not arrival.unacknowledged:
-            return 0  # Too late: an ACCEPT tells the sender so.
+            return 0  # Too late: a CTS tells the sender so.
         self.forget(arrival)
         return self._reply(WITHDRAWN, frame, 0, False)
 
@@ -276,17 +282,19 @@ class Inbox:
         """Take in offers that no receive is about to take. `stuck`: our own sends wait too."""
         if self.offers and self.flowing and not stuck:
             self.flowing = False
-            return self.node.remind(SOON)
+            return self.node.schedule_tick(TICK_DELAY_NS)
         while self.offers:
             arrival: Arrival = next(iter(self.offers))
-            large: cython.bint = arrival.frame.nbytes > MODEST
+            large: cython.bint = arrival.frame.nbytes > PULL_MAX_BYTES
             if self.pooled + cost_of(arrival.frame) > self.pool:
                 return 0
             if large and not self.node.is_waiting():
                 return 0
             link: Link = self.node.routes[arrival.source]
-            if link.copying or ((large or not stuck) and now() < arrival.since + SOON // 2):
-                return self.node.remind(SOON)
+            if link.copying or (
+                (large or not stuck) and now() < arrival.since + TICK_DELAY_NS // 2
+            ):
+                return self.node.schedule_tick(TICK_DELAY_NS)
             del self.offers[arrival]
             self._pull(arrival)
         return 0
@@ -294,17 +302,17 @@ class Inbox:
     def sweep(self) -> cython.int:
         receive: Receive | None
         entries: list[Any] = self.posted.entries() if self.posted.count else []
-        doomed = [(entry, self._doom(entry)) for entry in entries]
+        doomed = [(entry, self._error_for(entry)) for entry in entries]
         for receive, error in doomed:
             if error is not None and receive.posted:
-                receive.channel.acknowledge(receive.source, error)
+                receive.context.acknowledge(receive.source, error)
                 self.withdraw(receive, error)
         arrival: Arrival
         for arrival in list(self.unfinished.values()):
             receive = arrival.receive
-            if receive is None or arrival.finished or not receive.channel.troubled():
+            if receive is None or arrival.finished or not receive.context.has_failures():
                 continue
-            error = receive.channel.doom(arrival.source, receive)
+            error = receive.context.error_for(arrival.source, receive)
             # A rank that is closing still sends the bodies that have been accepted.
             if isinstance(error, DeadlockError) and arrival.source not in self.node.lost:
                 continue
@@ -318,7 +326,7 @@ class Inbox:
     def _find_receive(self, frame: Frame) -> Receive | None:
         """Take the oldest receive that matches, and answer the probes ahead of it."""
         while True:
-            found = self.posted.find(frame.context, frame.source, frame.tag)
+            found = self.posted.find(frame.context_id, frame.source, frame.tag)
             if found is None:
                 return None
             receive: Receive = cython.cast(Receive, found)
@@ -367,7 +375,7 @@ class Inbox:
         if arrival.finished:
             self.unfinished.pop(_key(arrival.frame), None)
         direct: cython.bint = arrival.transfer is not None and arrival.transfer.direct
-        self._reply(ACCEPT, arrival.frame, wanted, direct)
+        self._reply(CTS, arrival.frame, wanted, direct)
         if wanted and not arrival.frame.nbytes:
             if arrival.receive is None:
                 self._hold(arrival)
@@ -407,7 +415,7 @@ class Inbox:
 
     def _release_budget(self, arrival: Arrival) -> cython.int:
         if arrival.pooled and self.offers:
-            self.node.remind(SOON)
+            self.node.schedule_tick(TICK_DELAY_NS)
         self.pooled -= arrival.pooled
         credit: cython.Py_ssize_t = arrival.credit
         arrival.credit = arrival.pooled = 0
@@ -431,17 +439,17 @@ class Inbox:
         link: Link = self.node.routes[frame.source]
         return link.queue(reply, None)
 
-    def _doom(self, receive: Receive) -> MPIError | None:
-        channel: Channel = receive.channel
-        if not channel.troubled() and not receive.others_only:
+    def _error_for(self, receive: Receive) -> MPIError | None:
+        context: Context = receive.context
+        if not context.has_failures() and not receive.others_only:
             return None
-        error = channel.doom(receive.source, receive)
-        if error is not None or receive.source != ANY or not channel.is_deserted():
+        error = context.error_for(receive.source, receive)
+        if error is not None or receive.source != ANY or not context.is_deserted():
             return error
-        text = f"rank {channel.rank}'s {receive.describe()} has no other rank left to send to it"
+        text = f"rank {context.rank}'s {receive.describe()} has no other rank left to send to it"
         if receive.others_only:
             return DeadlockError(f"{text}.")
-        if channel.size > 1 and channel.purpose == "messages" and not receive.reported:
+        if context.size > 1 and context.purpose == "messages" and not receive.reported:
             receive.reported = True
             report(f"{text}. It waits on, in case another task of this rank sends.")
         return None

@@ -20,49 +20,51 @@ SMALLEST = cython.declare(cython.Py_ssize_t, 64)
 
 @cython.no_gc
 @cython.cclass
-class Card:
-    context: cython.size_t
+class Entry:
+    context_id: cython.size_t
     source: cython.long
     tag: cython.long
     order: cython.size_t
     entry: Operation | None  # None in a head.
-    earlier: Card
-    later: Card
-    chain: Card | None  # The next head in the same place; or the entry's card in another queue.
+    earlier: Entry
+    later: Entry
+    chain: Entry | None  # The next head in the same place; or the entry's card in another queue.
 
 
 class Index:
-    table: list[Card]  # Heads, or None. Empty until needed; then its length is a power of two.
+    table: list[Entry]  # Heads, or None. Empty until needed; then its length is a power of two.
     queues: cython.Py_ssize_t
-    cards: dict[Operation, Card]
+    cards: dict[Operation, Entry]
 
     def __init__(self) -> None:
         self.table = []
         self.cards = {}
 
-    def oldest(self, context: cython.size_t, source: cython.long, tag: cython.long) -> Card | None:
-        head: Card | None = self._head(context, source, tag)
+    def oldest(
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
+    ) -> Entry | None:
+        head: Entry | None = self._head(context_id, source, tag)
         return None if head is None else head.later
 
     def file(
         self, entry: Operation, source: cython.long, tag: cython.long, order: cython.size_t
     ) -> cython.int:
         """Add the entry to one queue of its context. It may stand in several."""
-        head: Card | None = self._head(entry.context, source, tag)
+        head: Entry | None = self._head(entry.context_id, source, tag)
         if head is None:
-            head = Card.__new__(Card)
-            head.context, head.source, head.tag = entry.context, source, tag
+            head = Entry.__new__(Entry)
+            head.context_id, head.source, head.tag = entry.context_id, source, tag
             head.earlier = head.later = head
             self._link(head)
         # The place is nearly always last, or else near the front: search from both ends.
-        before: Card = head.earlier
-        after: Card = head.later
+        before: Entry = head.earlier
+        after: Entry = head.later
         while before is not head and before.order > order:
             if after.order > order:
                 before = after.earlier
                 break
             before, after = before.earlier, after.later
-        card: Card = Card.__new__(Card)
+        card: Entry = Entry.__new__(Entry)
         card.entry, card.order, card.chain = entry, order, self.cards.get(entry)
         card.earlier, card.later = before, before.later
         before.later.earlier = card
@@ -72,7 +74,7 @@ class Index:
 
     def remove(self, entry: Operation) -> cython.int:
         """Take the entry out of all its queues."""
-        card: Card | None = self.cards.pop(entry)
+        card: Entry | None = self.cards.pop(entry)
         while card is not None:
             card.earlier.later = card.later
             card.later.earlier = card.earlier
@@ -84,47 +86,49 @@ class Index:
         return 0
 
     def _place(
-        self, context: cython.size_t, source: cython.long, tag: cython.long
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
     ) -> cython.Py_ssize_t:
         # Neighbouring tags get neighbouring places, which the cache likes.
-        mixed: cython.size_t = (context * MIX + source + (tag >> 6) * 8191) * MIX
+        mixed: cython.size_t = (context_id * MIX + source + (tag >> 6) * 8191) * MIX
         return ((mixed >> 24) + tag) & (len(self.table) - 1)
 
-    def _head(self, context: cython.size_t, source: cython.long, tag: cython.long) -> Card | None:
+    def _head(
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
+    ) -> Entry | None:
         if not self.queues:
             return None
-        head: Card | None = self.table[self._place(context, source, tag)]
+        head: Entry | None = self.table[self._place(context_id, source, tag)]
         while head is not None and (
-            head.tag != tag or head.source != source or head.context != context
+            head.tag != tag or head.source != source or head.context_id != context_id
         ):
             head = head.chain
         return head
 
-    def _link(self, head: Card) -> cython.int:
+    def _link(self, head: Entry) -> cython.int:
         if 2 * self.queues >= len(self.table):
-            old: list[Card] = self.table
+            old: list[Entry] = self.table
             blank: list[Any] = [None] * max(4 * len(old), SMALLEST)
             self.table, self.queues = blank, 0
-            moving: Card | None
+            moving: Entry | None
             for moving in old:
                 while moving is not None:
-                    following: Card | None = moving.chain
+                    following: Entry | None = moving.chain
                     self._link(moving)
                     moving = following
-        place: cython.Py_ssize_t = self._place(head.context, head.source, head.tag)
+        place: cython.Py_ssize_t = self._place(head.context_id, head.source, head.tag)
         head.chain = self.table[place]
         self.table[place] = head
         self.queues += 1
         return 0
 
-    def _unlink(self, head: Card) -> cython.int:
-        place: cython.Py_ssize_t = self._place(head.context, head.source, head.tag)
-        previous: Card = self.table[place]
+    def _unlink(self, head: Entry) -> cython.int:
+        place: cython.Py_ssize_t = self._place(head.context_id, head.source, head.tag)
+        previous: Entry = self.table[place]
         if previous is head:
             self.table[place] = head.chain  # type: ignore[assignment]
         else:
             while previous.chain is not head:
-                previous = cython.cast(Card, previous.chain)
+                previous = cython.cast(Entry, previous.chain)
             previous.chain = head.chain
         head.earlier = head.later = None  # type: ignore[assignment]  # Frees it: it is a cycle.
         self.queues -= 1

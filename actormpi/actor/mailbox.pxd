@@ -1,11 +1,10 @@
 cimport cython
 
-from actormpi.actor.channel cimport ANY
-from actormpi.actor.index cimport Card, Index
+from actormpi.actor.index cimport Entry, Index
 from actormpi.actor.receive cimport Arrival
 from actormpi.base.operation cimport Operation
 
-cdef class Tray:
+cdef class MatchQueue:
     cdef list[Operation] recent
     cdef Py_ssize_t start
     cdef Py_ssize_t stop
@@ -15,15 +14,15 @@ cdef class Tray:
 
     cdef int add(self, Operation entry) except -1
     cdef int remove(self, Operation entry) except -1
-    cdef Operation find(self, size_t context, long source, long tag)
-    cdef Operation _look_up(self, size_t context, long source, long tag)
+    cdef Operation find(self, size_t context_id, long source, long tag)
+    cdef Operation _look_up(self, size_t context_id, long source, long tag)
     cdef int _file(self, Operation entry) except -1
     cdef int _file_recent(self) except -1
 
 @cython.final
-cdef class Posted(Tray):
+cdef class Posted(MatchQueue):
     pass
 
 @cython.final
-cdef class Unexpected(Tray):
+cdef class Unexpected(MatchQueue):
     cdef int put_back(self, Arrival arrival) except -1

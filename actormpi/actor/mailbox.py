@@ -12,19 +12,17 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.actor.context import ANY
 
-from actormpi.actor.index import Card, Index
+from actormpi.actor.index import Entry, Index
 from actormpi.actor.receive import Arrival
 from actormpi.base.operation import Operation
-
-if not cython.compiled:
-    from actormpi.actor.channel import ANY
 
 REACH = cython.declare(cython.Py_ssize_t, 16)  # How far down the list a search goes.
 FILED = cython.declare(cython.Py_ssize_t, -1)
 
 
-class Tray:
+class MatchQueue:
     """An entry's `slot` is its place in `recent`, or FILED."""
 
     recent: list[Operation]  # In use from `start` to `stop`; inside, None marks a hole.
@@ -70,12 +68,12 @@ class Tray:
         return 0
 
     def find(
-        self, context: cython.size_t, source: cython.long, tag: cython.long
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
         """Return the oldest entry that matches, and leave it in place."""
         entry: Operation | None
         if self.index.queues:
-            entry = self._look_up(context, source, tag)
+            entry = self._look_up(context_id, source, tag)
             if entry is not None:
                 return entry
         slot: cython.Py_ssize_t
@@ -83,7 +81,7 @@ class Tray:
             entry = self.recent[slot]
             if (
                 entry is not None
-                and entry.context == context
+                and entry.context_id == context_id
                 and (entry.source == source or entry.source == ANY or source == ANY)
                 and (entry.tag == tag or entry.tag == ANY or tag == ANY)
             ):
@@ -91,12 +89,12 @@ class Tray:
         if self.stop <= self.start + REACH:
             return None
         self._file_recent()
-        return self._look_up(context, source, tag)
+        return self._look_up(context_id, source, tag)
 
     def _look_up(
-        self, context: cython.size_t, source: cython.long, tag: cython.long
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
-        card: Card | None = self.index.oldest(context, source, tag)
+        card: Entry | None = self.index.oldest(context_id, source, tag)
         return None if card is None else card.entry
 
     def _file(self, entry: Operation) -> cython.int:
@@ -115,24 +113,24 @@ class Tray:
         return 0
 
 
-class Posted(Tray):
+class Posted(MatchQueue):
     """Receives, each filed under its own pattern. A message tries all four patterns."""
 
     def _look_up(
-        self, context: cython.size_t, source: cython.long, tag: cython.long
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
-        oldest: Card | None = None
+        oldest: Entry | None = None
         pattern: cython.int
         for pattern in range(4):
-            card: Card | None = self.index.oldest(
-                context, ANY if pattern & 1 else source, ANY if pattern & 2 else tag
+            card: Entry | None = self.index.oldest(
+                context_id, ANY if pattern & 1 else source, ANY if pattern & 2 else tag
             )
             if card is not None and (oldest is None or card.order < oldest.order):
                 oldest = card
         return None if oldest is None else oldest.entry
 
 
-class Unexpected(Tray):
+class Unexpected(MatchQueue):
     """Messages, each filed under all four patterns. A receive tries its own."""
 
     def put_back(self, arrival: Arrival) -> cython.int:

@@ -1,10 +1,12 @@
-from actormpi.base.frame cimport CONTROL, META_LIMIT, Frame, new_frame
+from actormpi.base.frame cimport Frame
 from actormpi.transport.link cimport Link, LocalLink
 from actormpi.transport.progress cimport Progress
 
-cdef long SOON
+cdef long TICK_DELAY_NS
 
 cdef class Endpoint:
+    cdef readonly dict handlers
+
     cdef int deliver(self, Frame frame) except -1
     cdef int stall(self) except -1
     cpdef int sweep(self) except -1
@@ -18,15 +20,16 @@ cdef class Node(Progress):
     cdef readonly list[Link] routes
     cdef public object hosts
     cdef public object processes
-    cdef public object crowded_hosts
+    cdef public object oversubscribed_hosts
     cdef public object tracer
+    cdef readonly dict handlers
     cdef readonly dict lost
     cdef dict departures
-    cdef readonly long epoch
+    cdef readonly long failure_generation
     cdef bint offered
     cdef long swept
-    cdef public long sessions
+    cdef public long open_sessions
 
     cpdef int tell(self, long source, Link link, long dest, str topic, object value) except -1
     cdef int refuse(self, Frame frame, str fault) except -1
-    cpdef int disturb(self) except -1
+    cpdef int schedule_failure_sweep(self) except -1

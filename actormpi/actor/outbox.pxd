@@ -1,11 +1,9 @@
 cimport cython
 
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.node cimport Node
-from actormpi.base.frame cimport (
-    ACCEPT, CREDIT, HEAD, OFFER, STRICT_OFFER, WHOLE, WITHDRAW, Frame, new_frame,
-)
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.frame cimport Frame
+from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Link, Stream
 
@@ -27,7 +25,7 @@ cdef class Accounts:
 
 @cython.final
 cdef class Send(Stream):
-    cdef readonly Channel channel
+    cdef readonly Context context
     cdef Link link
     cdef dict registry
     cdef readonly bint unmatched
@@ -44,8 +42,8 @@ cdef class Outbox:
     cdef Frame blank
 
     cdef Operation send(
-        self, Channel channel, long dest, long tag, Payload payload, bint synchronous,
+        self, Context context, long dest, long tag, Payload payload, bint synchronous,
         unsigned int signature)
-    cdef Send _register(self, Channel channel, Frame frame, Payload payload, Link link)
+    cdef Send _register(self, Context context, Frame frame, Payload payload, Link link)
     cdef int answer(self, Frame frame) except -1
     cdef int sweep(self) except -1

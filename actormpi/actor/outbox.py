@@ -12,27 +12,25 @@ from asyncio import CancelledError
 from collections.abc import Iterable
 
 import cython
+from cython.cimports.actormpi.base.frame import (
+    CREDIT,
+    CTS,
+    EAGER,
+    EAGER_FIRST,
+    RTS,
+    RTS_SYNC,
+    WITHDRAW,
+    new_frame,
+)
+from cython.cimports.actormpi.base.operation import DONE
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.node import Node
 from actormpi.base.errors import DeadlockError, report
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link, Stream
-
-if not cython.compiled:
-    from actormpi.base.frame import (
-        ACCEPT,
-        CREDIT,
-        HEAD,
-        OFFER,
-        STRICT_OFFER,
-        WHOLE,
-        WITHDRAW,
-        new_frame,
-    )
-    from actormpi.base.operation import DONE
 
 
 def cost_of(frame: Frame) -> cython.Py_ssize_t:
@@ -73,10 +71,10 @@ class Accounts:
 class Send(Stream):
     """A send that could not finish inside its call."""
 
-    channel: Channel
+    context: Context
     link: Link
     registry: dict[int, Send]
-    unmatched: cython.bint  # It waits for an ACCEPT.
+    unmatched: cython.bint  # It waits for a CTS.
     has_body: cython.bint  # The body has yet to leave.
     starved: cython.bint  # With credit and room, it would have finished at once.
 
@@ -101,8 +99,8 @@ class Send(Stream):
         return True
 
     def describe(self) -> str:
-        text = f"send of {self.payload.nbytes} bytes to rank {self.channel.local_rank(self.dest)}"
-        purpose = self.channel.purpose
+        text = f"send of {self.payload.nbytes} bytes to rank {self.context.local_rank(self.dest)}"
+        purpose = self.context.purpose
         return f"{text} (tag {self.tag})" if purpose == "messages" else f"{text} ({purpose})"
 
     def needs(self) -> Iterable[int]:
@@ -115,7 +113,7 @@ class Outbox:
     accounts: Accounts
     sends: dict[int, Send]  # The unfinished, by ticket.
     last_ticket: cython.uint
-    blank: Frame | None  # A WHOLE frame that a link has copied, to be used again.
+    blank: Frame | None  # A EAGER frame that a link has copied, to be used again.
 
     def __init__(self, node: Node, rank: int, accounts: Accounts) -> None:
         self.node = node
@@ -125,17 +123,17 @@ class Outbox:
 
     def send(
         self,
-        channel: Channel,
+        context: Context,
         dest: cython.long,
         tag: cython.long,
         payload: Payload,
         synchronous: cython.bint,
         signature: cython.uint,
     ) -> Operation:
-        frame: Frame = new_frame(WHOLE, self.rank, 0) if self.blank is None else self.blank
+        frame: Frame = new_frame(EAGER, self.rank, 0) if self.blank is None else self.blank
         self.blank = None
-        frame.dest = dest if channel.identity else channel.world_rank(dest)
-        frame.context = channel.context
+        frame.dest = dest if context.identity else context.world_rank(dest)
+        frame.context_id = context.context_id
         frame.tag = tag
         frame.signature = signature
         frame.form = payload.form
@@ -148,8 +146,10 @@ class Outbox:
             frame.nbytes <= link.eager_limit and account.spent + cost <= self.accounts.allowance
         )
         send: Send
-        if channel.revoked or (self.node.epoch and frame.dest in channel.scope.departed):
-            send = self._register(channel, frame, payload, link)
+        if context.revoked or (
+            self.node.failure_generation and frame.dest in context.session.departed
+        ):
+            send = self._register(context, frame, payload, link)
             if _refuse(send, eager and not synchronous):
                 return send
             frame.ticket = 0
@@ -166,31 +166,31 @@ class Outbox:
                 if link.remote:
                     self.blank = frame
                 return DONE
-            send = self._register(channel, frame, payload, link)
+            send = self._register(context, frame, payload, link)
             send.unmatched, send.starved = synchronous, not synchronous
             frame.ticket = send.ticket if synchronous else 0
             link.queue(frame, None if synchronous else send)
             return send
-        send = self._register(channel, frame, payload, link)
+        send = self._register(context, frame, payload, link)
         send.has_body = True
         send.unmatched = synchronous or not eager
         send.starved = not (synchronous or eager) and frame.nbytes <= link.whole_limit
-        frame.kind = STRICT_OFFER if synchronous else HEAD if eager else OFFER
+        frame.kind = RTS_SYNC if synchronous else EAGER_FIRST if eager else RTS
         if send.unmatched:
             link.offer(send)
         link.queue(frame, None)
-        if frame.kind == HEAD:
+        if frame.kind == EAGER_FIRST:
             account.spent += cost
             link.stream(send)
         return send
 
-    def _register(self, channel: Channel, frame: Frame, payload: Payload, link: Link) -> Send:
+    def _register(self, context: Context, frame: Frame, payload: Payload, link: Link) -> Send:
         self.last_ticket += 1
         while not self.last_ticket or self.last_ticket in self.sends:  # It has wrapped around.
             self.last_ticket += 1
         send: Send = Send.__new__(Send)
         send.ticket = frame.ticket = self.last_ticket
-        send.channel = channel
+        send.context = context
         send.link = link
         send.origin = self.rank
         send.dest = frame.dest
@@ -202,7 +202,7 @@ class Outbox:
         return send
 
     def answer(self, frame: Frame) -> cython.int:
-        """Take a receiver's CREDIT, ACCEPT or WITHDRAWN."""
+        """Take a receiver's CREDIT, CTS or WITHDRAWN."""
         if frame.kind == CREDIT:
             account: Account = self.accounts.of(frame.source)
             if frame.nbytes > account.spent:
@@ -215,9 +215,11 @@ class Outbox:
         if send is None or send.dest != frame.source or not send.unmatched:
             return 0  # It has failed meanwhile.
         send.unmatched = False
-        if frame.kind != ACCEPT:
+        if frame.kind != CTS:
             if self.node.tracer is not None:
-                self.node.tracer.withdrawn(send.origin, send.dest, send.channel.context, send.tag)
+                self.node.tracer.withdrawn(
+                    send.origin, send.dest, send.context.context_id, send.tag
+                )
             return send.fail(CancelledError())
         if send.transfer is not None:
             if frame.tag:
@@ -228,7 +230,7 @@ class Outbox:
     def sweep(self) -> cython.int:
         send: Send
         for send in list(self.sends.values()):
-            error = send.channel.doom(send.dest, send) if send.channel.troubled() else None
+            error = send.context.error_for(send.dest, send) if send.context.has_failures() else None
             # A rank that is closing still takes the bodies that are on their way to it.
             on_its_way = not send.unmatched and not send.link.dead
             if error is not None and not (on_its_way and isinstance(error, DeadlockError)):
@@ -238,11 +240,11 @@ class Outbox:
 
 def _refuse(send: Send, eager: bool) -> bool:
     """End a send before it starts, and say whether it has to stay unsent."""
-    channel: Channel = send.channel
-    error = channel.doom(send.dest, send)
-    if eager and isinstance(error, DeadlockError) and channel.purpose == "messages":
+    context: Context = send.context
+    error = context.error_for(send.dest, send)
+    if eager and isinstance(error, DeadlockError) and context.purpose == "messages":
         # A moment earlier this send would have finished, so it does not fail now.
-        report(f"nobody received rank {channel.rank}'s {send.describe()}: that rank has closed.")
+        report(f"nobody received rank {context.rank}'s {send.describe()}: that rank has closed.")
     elif error is not None:
         send.fail(error)
     send.finish()

@@ -1,8 +1,6 @@
 cimport cython
 
-from actormpi.actor.channel cimport ANY, Channel
-from actormpi.base.codec cimport aim, allocate, decode, element_count, encode, exact_room, read_simple
-from actormpi.base.native cimport copy
+from actormpi.actor.context cimport Context
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
@@ -27,7 +25,7 @@ cdef class Arrival(Operation):
     cdef Transfer transfer
 
 cdef class Receive(Operation):
-    cdef readonly Channel channel
+    cdef readonly Context context
     cdef object inbox
     cdef public object out
     cdef public Payload payload
@@ -44,7 +42,7 @@ cdef class Receive(Operation):
     cdef bint decoded
     cdef object value
 
-    cpdef int expect(self, Channel channel, long source, long tag) except -1
+    cpdef int expect(self, Context context, long source, long tag) except -1
     cdef int take(self, Frame frame) except -1
     cpdef int prepare(self, Frame frame, Payload held) except -1
     cpdef int absorb(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes) except -1
@@ -53,4 +51,4 @@ cdef class Receive(Operation):
     cdef Status new_status(self)
     cdef int _fill_status(self, Status status) except -1
 
-cpdef Receive new_receive(Channel channel, long source, long tag, object out)
+cpdef Receive new_receive(Context context, long source, long tag, object out)

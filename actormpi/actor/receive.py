@@ -12,28 +12,26 @@ from collections.abc import Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.actor.context import ANY
+from cython.cimports.actormpi.base.codec import (
+    aim,
+    allocate,
+    decode,
+    element_count,
+    encode,
+    exact_room,
+    read_simple,
+)
+from cython.cimports.actormpi.base.native import copy
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.base.errors import CollectiveMismatchError, MPIError
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
-from actormpi.base.outs import fill
+from actormpi.base.out_buffers import fill
 from actormpi.base.payload import Payload
 from actormpi.base.status import Status
 from actormpi.transport.link import Transfer
-
-if not cython.compiled:
-    from actormpi.actor.channel import ANY
-    from actormpi.base.codec import (
-        aim,
-        allocate,
-        decode,
-        element_count,
-        encode,
-        exact_room,
-        read_simple,
-    )
-    from actormpi.base.native import copy
 
 
 class Arrival(Operation):
@@ -45,7 +43,7 @@ class Arrival(Operation):
     received: cython.Py_ssize_t
     copied: cython.Py_ssize_t  # From `payload` to the receive.
     asked: cython.bint  # The body is here, or coming.
-    unacknowledged: cython.bint  # The sender waits for an ACCEPT.
+    unacknowledged: cython.bint  # The sender waits for a CTS.
     queued: cython.bint
     credit: cython.Py_ssize_t  # What it takes of the sender's allowance,
     pooled: cython.Py_ssize_t  # or of the actor's pool.
@@ -54,7 +52,7 @@ class Arrival(Operation):
 
 
 class Receive(Operation):
-    channel: Channel
+    context: Context
     inbox: Any
     out: Any  # As `outs.as_out` returns it.
     payload: Payload | None  # Where the body goes. Set beforehand, it demands that exact size.
@@ -71,11 +69,11 @@ class Receive(Operation):
     decoded: cython.bint
     value: Any
 
-    def expect(self, channel: Channel, source: cython.long, tag: cython.long) -> cython.int:
-        """Set the pattern. `source` is a rank of the channel; it and `tag` may be ANY."""
-        self.channel = channel
-        self.context = channel.context
-        self.source = ANY if source == ANY else channel.world_rank(source)
+    def expect(self, context: Context, source: cython.long, tag: cython.long) -> cython.int:
+        """Set the pattern. `source` is a rank of the context; it and `tag` may be ANY."""
+        self.context = context
+        self.context_id = context.context_id
+        self.source = ANY if source == ANY else context.world_rank(source)
         self.tag = tag
         return 0
 
@@ -134,9 +132,9 @@ class Receive(Operation):
     def refuse(self, error: Any) -> cython.int:
         """Fail, because of the message that this receive has consumed."""
         assert self.frame is not None
-        sender = self.channel.local_rank(self.frame.source)
-        where = f"rank {self.channel.rank} cannot take the message from rank {sender}"
-        if self.channel.purpose == "messages":
+        sender = self.context.local_rank(self.frame.source)
+        where = f"rank {self.context.rank} cannot take the message from rank {sender}"
+        if self.context.purpose == "messages":
             where += f" (tag {self.frame.tag})"
         if isinstance(error, MPIError):
             error.args = (f"{where}: {error}",)
@@ -152,7 +150,7 @@ class Receive(Operation):
                 self.value = decode(self.payload)
             except Exception as error:
                 raise MPIError(
-                    f"the value that rank {self.channel.rank} received from rank "
+                    f"the value that rank {self.context.rank} received from rank "
                     f"{self.status().source} cannot be rebuilt here: {error!r}",
                     "ERR_CONVERSION",
                 ) from error
@@ -196,7 +194,7 @@ class Receive(Operation):
     def _fill_status(self, status: Status) -> cython.int:
         frame: Frame | None = self.frame
         if frame is not None:
-            status.source = self.channel.local_rank(frame.source)
+            status.source = self.context.local_rank(frame.source)
             status.tag = frame.tag
             status.nbytes = frame.nbytes
             try:
@@ -208,19 +206,19 @@ class Receive(Operation):
     def describe(self) -> str:
         call = "probe" if self.peeks or self.claims else "receive"
         world_rank = self.source if self.frame is None else self.frame.source
-        source = "any rank" if world_rank == ANY else f"rank {self.channel.local_rank(world_rank)}"
-        if self.channel.purpose != "messages":
-            return f"{call} from {source} ({self.channel.purpose})"
+        source = "any rank" if world_rank == ANY else f"rank {self.context.local_rank(world_rank)}"
+        if self.context.purpose != "messages":
+            return f"{call} from {source} ({self.context.purpose})"
         return f"{call} from {source} ({'any tag' if self.tag == ANY else f'tag {self.tag}'})"
 
     def needs(self) -> Iterable[int]:
         if self.frame is not None:
             return (self.frame.source,)
-        return self.channel.members if self.source == ANY else (self.source,)
+        return self.context.members if self.source == ANY else (self.source,)
 
 
-def new_receive(channel: Channel, source: cython.long, tag: cython.long, out: object) -> Receive:
+def new_receive(context: Context, source: cython.long, tag: cython.long, out: object) -> Receive:
     receive: Receive = Receive.__new__(Receive)
-    receive.expect(channel, source, tag)
+    receive.expect(context, source, tag)
     receive.out = out
     return receive

@@ -1,10 +1,9 @@
-from actormpi.actor.channel cimport Scope
-from actormpi.base.native cimport resume, returned
+from actormpi.actor.context cimport SessionState
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 
 cdef class Routine(Operation):
-    cdef readonly Scope scope
+    cdef readonly SessionState session
     cdef readonly Operation awaiting
     cdef public object value
     cdef object coroutine
@@ -12,6 +11,6 @@ cdef class Routine(Operation):
     cdef bint counted
     cdef readonly bint released
 
-    cpdef Routine start(self, Scope scope, object coroutine, bint background=*)
+    cpdef Routine start(self, SessionState session, object coroutine, bint background=*)
     cpdef Payload borrow(self, Payload payload)
     cpdef Operation pause(self)

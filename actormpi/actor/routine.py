@@ -10,17 +10,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.native import resume, returned
 
-from actormpi.actor.channel import Scope
+from actormpi.actor.context import SessionState
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 
-if not cython.compiled:
-    from actormpi.base.native import resume, returned
-
 
 class Routine(Operation):
-    scope: Scope
+    session: SessionState
     awaiting: Operation | None
     value: Any
     coroutine: Any
@@ -28,14 +26,16 @@ class Routine(Operation):
     counted: cython.bint
     released: cython.bint  # The caller's arrays have been given back.
 
-    def start(self, scope: Scope, coroutine: object, background: cython.bint = False) -> Routine:
+    def start(
+        self, session: SessionState, coroutine: object, background: cython.bint = False
+    ) -> Routine:
         """Run `coroutine`. Closing the session waits for it, unless it is `background`."""
-        self.scope = scope
+        self.session = session
         self.coroutine = coroutine
         self.step()
         if not self.finished and not background:
             self.counted = True
-            scope.enlist(self)
+            session.enlist(self)
         return self
 
     def borrow(self, payload: Payload) -> Payload:
@@ -53,7 +53,7 @@ class Routine(Operation):
     def pause(self) -> Operation:
         """Return something to await between pieces of a long computation."""
         pause = _Pause()
-        self.scope.node.schedule(pause)
+        self.session.node.schedule(pause)
         return pause
 
     def step(self) -> object:
@@ -77,7 +77,7 @@ class Routine(Operation):
         return None
 
     def notify(self, operation: Operation) -> cython.int:
-        return self.scope.node.schedule(self)
+        return self.session.node.schedule(self)
 
     def fail(self, error: Any) -> cython.int:
         if not self.finished:
@@ -88,7 +88,7 @@ class Routine(Operation):
         self.coroutine = None
         if self.counted:
             self.counted = False
-            self.scope.discharge(self)
+            self.session.discharge(self)
         return Operation.finish(self)
 
     def outcome(self) -> Any:

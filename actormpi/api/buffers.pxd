@@ -1,5 +1,4 @@
-from actormpi.api.handle cimport as_call, as_request
-from actormpi.services.buffers.level cimport Level
+from actormpi.services.buffers.level cimport BufferSlot
 
 cdef class Buffering:
     cpdef tuple _buffers(self)

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-import cython
+from cython.cimports.actormpi.api.handle import as_call, as_request
 
 from actormpi.api.request import Request
-from actormpi.services.buffers.level import Automatic, Level
-
-if not cython.compiled:
-    from actormpi.api.handle import as_call, as_request
+from actormpi.services.buffers.level import Automatic, BufferSlot
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -24,7 +21,7 @@ class Buffering:
         A message takes its size plus `BSEND_OVERHEAD` from its communicator's buffer; if
         there is none, from its session's; and else from its rank's.
         """
-        level: Level = self._buffers()[0]
+        level: BufferSlot = self._buffers()[0]
         level.attach(buffer)
 
     def detach_buffer(self) -> Coroutine[Any, Any, tuple[Any, int]]:
@@ -32,21 +29,21 @@ class Buffering:
 
         If the wait is cancelled, the buffer stays attached.
         """
-        level: Level
-        level, scope = self._buffers()
-        return as_call(scope, level.detach(), "detach_buffer")
+        level: BufferSlot
+        level, session = self._buffers()
+        return as_call(session, level.detach(), "detach_buffer")
 
     def flush_buffer(self) -> Coroutine[Any, Any, None]:
         """Wait until the messages that are in the buffer now have left it."""
-        level: Level
-        level, scope = self._buffers()
-        return as_call(scope, level.flush(), "flush_buffer")
+        level: BufferSlot
+        level, session = self._buffers()
+        return as_call(session, level.flush(), "flush_buffer")
 
     def iflush_buffer(self) -> Request[None]:
         """Start `flush_buffer`, and return its request. Later messages never delay it."""
-        level: Level
-        level, scope = self._buffers()
-        return as_request(scope, level.flush(), "iflush_buffer")
+        level: BufferSlot
+        level, session = self._buffers()
+        return as_request(session, level.flush(), "iflush_buffer")
 
     def _buffers(self) -> tuple[Any, Any]:
         """Check that the object is usable. Return its level, and the scope to wait in."""

@@ -10,8 +10,11 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
 import cython
+from cython.cimports.actormpi.api.handle import as_call, as_request
+from cython.cimports.actormpi.base.ops import as_reduction
+from cython.cimports.actormpi.services.collectives.collective import begin
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.api.messaging import Messaging
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, MPIError
@@ -19,6 +22,7 @@ from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
 from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.context import CollectiveContext
 from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
 from actormpi.services.collectives.kinds import kind_of
 from actormpi.services.collectives.quick import (
@@ -30,12 +34,6 @@ from actormpi.services.collectives.quick import (
     reduce_scatter,
     scan,
 )
-from actormpi.services.collectives.team import Team
-
-if not cython.compiled:
-    from actormpi.api.handle import as_call, as_request
-    from actormpi.base.ops import as_reduction
-    from actormpi.services.collectives.collective import begin
 
 T = TypeVar("T")
 
@@ -68,33 +66,41 @@ _ALLTOALL = cython.declare(_Way, _Way(alltoall))
 
 
 class Collectives(Messaging):
-    _collective_channel: Channel
-    _team: Team
+    _collective_context: Context
+    _coll: CollectiveContext
 
     def __init__(
         self,
         session: Any,
-        context: int,
+        context_id: int,
         members: Sequence[int],
         rank: int,
         settings: Settings | None = None,
     ) -> None:
-        super().__init__(session, context, members, rank)
-        self._collective_channel = Channel(self._scope, context + 1, members, rank, "collectives")
+        super().__init__(session, context_id, members, rank)
+        self._collective_context = Context(
+            self._state, context_id + 1, members, rank, "collectives"
+        )
         self._configure(self._actor.settings if settings is None else settings)
 
     def _configure(self, settings: Settings) -> None:
         """Use these settings for the collectives that start from now on."""
-        self._team = Team(self._actor, self._collective_channel, settings)
+        self._coll = CollectiveContext(
+            self._actor,
+            self._collective_context,
+            settings,
+            self._services.collective_errors,
+            self._services.process.layouts,
+        )
 
     def barrier(self) -> Coroutine[Any, Any, None]:
         """Wait until every rank has called this."""
-        return as_call(self._scope, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "barrier")
+        return as_call(self._state, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "barrier")
 
     def ibarrier(self) -> Request[None]:
         """Start `barrier`, and return its request."""
         return as_request(
-            self._scope, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "ibarrier"
+            self._state, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "ibarrier"
         )
 
     def bcast(
@@ -105,23 +111,23 @@ class Collectives(Messaging):
         Only the root's `data` counts. Elsewhere pass `None`, or the same array as `out`.
         Without `out`, the root gets its own `data` back, uncopied.
         """
-        return as_call(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "bcast")
+        return as_call(self._state, _start(self, _BCAST, data, out, root, ABSENT), "bcast")
 
     def ibcast(self, data: Any, root: SupportsIndex = 0, *, out: Any = None) -> Request[Any]:
         """Start `bcast`, and return its request."""
-        return as_request(self._scope, _start(self, _BCAST, data, out, root, ABSENT), "ibcast")
+        return as_request(self._state, _start(self, _BCAST, data, out, root, ABSENT), "ibcast")
 
     def reduce(
         self, data: T, op: OpLike = SUM, root: SupportsIndex = 0, *, out: Any = None
     ) -> Coroutine[Any, Any, T | None]:
         """Return x0 ∘ x1 ∘ ... on the root, in `out` if given, and `None` elsewhere."""
-        return as_call(self._scope, _start(self, _REDUCE, data, out, root, op), "reduce")
+        return as_call(self._state, _start(self, _REDUCE, data, out, root, op), "reduce")
 
     def ireduce(
         self, data: T, op: OpLike = SUM, root: SupportsIndex = 0, *, out: Any = None
     ) -> Request[T | None]:
         """Start `reduce`, and return its request."""
-        return as_request(self._scope, _start(self, _REDUCE, data, out, root, op), "ireduce")
+        return as_request(self._state, _start(self, _REDUCE, data, out, root, op), "ireduce")
 
     def allreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
         """Return x0 ∘ x1 ∘ ... on every rank, bit for bit the same. `out` may be `data`.
@@ -129,44 +135,44 @@ class Collectives(Messaging):
         `data` is an array, a number, or dicts, lists and tuples of them. Under your own
         operation it is any picklable value.
         """
-        return as_call(self._scope, _start(self, _ALLREDUCE, data, out, ABSENT, op), "allreduce")
+        return as_call(self._state, _start(self, _ALLREDUCE, data, out, ABSENT, op), "allreduce")
 
     def iallreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T]:
         """Start `allreduce`, and return its request."""
         return as_request(
-            self._scope, _start(self, _ALLREDUCE, data, out, ABSENT, op), "iallreduce"
+            self._state, _start(self, _ALLREDUCE, data, out, ABSENT, op), "iallreduce"
         )
 
     def scan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
         """Return the reduction over the ranks up to and including this one."""
-        return as_call(self._scope, _start(self, _SCAN, data, out, ABSENT, op), "scan")
+        return as_call(self._state, _start(self, _SCAN, data, out, ABSENT, op), "scan")
 
     def iscan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T]:
         """Start `scan`, and return its request."""
-        return as_request(self._scope, _start(self, _SCAN, data, out, ABSENT, op), "iscan")
+        return as_request(self._state, _start(self, _SCAN, data, out, ABSENT, op), "iscan")
 
     def exscan(
         self, data: T, op: OpLike = SUM, *, out: Any = None
     ) -> Coroutine[Any, Any, T | None]:
         """Return the reduction over the ranks below this one, and `None` on rank 0."""
-        return as_call(self._scope, _start(self, _EXSCAN, data, out, ABSENT, op), "exscan")
+        return as_call(self._state, _start(self, _EXSCAN, data, out, ABSENT, op), "exscan")
 
     def iexscan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Request[T | None]:
         """Start `exscan`, and return its request."""
-        return as_request(self._scope, _start(self, _EXSCAN, data, out, ABSENT, op), "iexscan")
+        return as_request(self._state, _start(self, _EXSCAN, data, out, ABSENT, op), "iexscan")
 
     def reduce_scatter(
         self, items: Any, op: OpLike = SUM, *, out: Any = None
     ) -> Coroutine[Any, Any, Any]:
         """Return the reduction of every rank's `items[self.rank]`."""
         return as_call(
-            self._scope, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "reduce_scatter"
+            self._state, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "reduce_scatter"
         )
 
     def ireduce_scatter(self, items: Any, op: OpLike = SUM, *, out: Any = None) -> Request[Any]:
         """Start `reduce_scatter`, and return its request."""
         return as_request(
-            self._scope, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "ireduce_scatter"
+            self._state, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "ireduce_scatter"
         )
 
     def gather(
@@ -176,13 +182,13 @@ class Collectives(Messaging):
 
         `out` is as for `allgather`.
         """
-        return as_call(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "gather")
+        return as_call(self._state, _start(self, _GATHER, data, out, root, ABSENT), "gather")
 
     def igather(
         self, data: T, root: SupportsIndex = 0, *, out: Any = None
     ) -> Request[list[T] | None]:
         """Start `gather`, and return its request."""
-        return as_request(self._scope, _start(self, _GATHER, data, out, root, ABSENT), "igather")
+        return as_request(self._state, _start(self, _GATHER, data, out, root, ABSENT), "igather")
 
     def allgather(self, data: T, *, out: Any = None) -> Coroutine[Any, Any, list[T]]:
         """Return every rank's `data` as a list. Sizes may differ.
@@ -191,43 +197,43 @@ class Collectives(Messaging):
         takes the pieces end to end. The list then holds views of it.
         """
         return as_call(
-            self._scope, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "allgather"
+            self._state, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "allgather"
         )
 
     def iallgather(self, data: T, *, out: Any = None) -> Request[list[T]]:
         """Start `allgather`, and return its request."""
         return as_request(
-            self._scope, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "iallgather"
+            self._state, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "iallgather"
         )
 
     def scatter(
         self, items: Any, root: SupportsIndex = 0, *, out: Any = None
     ) -> Coroutine[Any, Any, Any]:
         """Return the root's `items[self.rank]`. Only the root's `items` counts."""
-        return as_call(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "scatter")
+        return as_call(self._state, _start(self, _SCATTER, items, out, root, ABSENT), "scatter")
 
     def iscatter(self, items: Any, root: SupportsIndex = 0, *, out: Any = None) -> Request[Any]:
         """Start `scatter`, and return its request."""
-        return as_request(self._scope, _start(self, _SCATTER, items, out, root, ABSENT), "iscatter")
+        return as_request(self._state, _start(self, _SCATTER, items, out, root, ABSENT), "iscatter")
 
     def alltoall(self, items: Any, *, out: Any = None) -> Coroutine[Any, Any, list[Any]]:
         """Send `items[r]` to each rank r, and return a list of what each sent to this one.
 
         `out` is as for `allgather`, and may be `items`.
         """
-        return as_call(self._scope, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "alltoall")
+        return as_call(self._state, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "alltoall")
 
     def ialltoall(self, items: Any, *, out: Any = None) -> Request[list[Any]]:
         """Start `alltoall`, and return its request."""
         return as_request(
-            self._scope, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "ialltoall"
+            self._state, _start(self, _ALLTOALL, items, out, ABSENT, ABSENT), "ialltoall"
         )
 
 
 @cython.cfunc
 def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any) -> Operation:
     """A bad root or op is bad on every rank, so it is refused before a tag is spent."""
-    comm._scope.node.prepare_send()
+    comm._state.node.prepare_send()
     comm._check_usable()
     rank: cython.long = -1
     if root is not ABSENT:
@@ -239,7 +245,7 @@ def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any
             error.error_class = "ERR_ROOT"
             raise
     reduction: Op | None = None if op is ABSENT else as_reduction(op)
-    collective: Collective = begin(comm._team, way.kind, way.algorithm, data, out, rank, reduction)
+    collective: Collective = begin(comm._coll, way.kind, way.algorithm, data, out, rank, reduction)
     if collective.sends and not collective.finished:
-        comm._relieve(collective.sends[0])
+        comm._progress_if_blocked(collective.sends[0])
     return collective

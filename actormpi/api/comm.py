@@ -11,6 +11,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex
 
 import cython
+from cython.cimports.actormpi.api.group import group_of, integer, members_of
+from cython.cimports.actormpi.api.handle import as_call, as_request
+from cython.cimports.actormpi.services.collectives.collective import begin
 from numpy.typing import DTypeLike
 
 import actormpi.api
@@ -22,17 +25,12 @@ from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, CollectiveMismatchError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.settings import Settings
-from actormpi.services import aborting
+from actormpi.runtime import aborting
 from actormpi.services.collectives.allreduce import barrier
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.communicators import recovery, revoking
-from actormpi.services.communicators.forming import divide, duplicate
-
-if not cython.compiled:
-    from actormpi.api.group import group_of, integer, members_of
-    from actormpi.api.handle import as_call, as_request
-    from actormpi.services.collectives.collective import begin
+from actormpi.services.communicators import recovery
+from actormpi.services.communicators.construct import divide, duplicate
 
 if TYPE_CHECKING:
     from actormpi.api.topology import CartComm, GraphComm
@@ -48,18 +46,18 @@ class Comm(Collectives):
     @property
     def group(self) -> Group:
         """The ranks of this communicator."""
-        return group_of(self._channel.members)
+        return group_of(self._context.members)
 
     def dup(self, info: Info | None = None) -> Coroutine[Any, Any, Self]:
         """Return a communicator with the same ranks and topology, whose messages are its own.
 
         It has no buffer attached, and the default settings but for `info`.
         """
-        return as_call(self._scope, self._collective(_DUP, _dup, info), "dup")
+        return as_call(self._state, self._collective(_DUP, _dup, info), "dup")
 
     def idup(self, info: Info | None = None) -> Request[Self]:
         """Start `dup`, and return its request."""
-        return as_request(self._scope, self._collective(_DUP, _dup, info), "idup")
+        return as_request(self._state, self._collective(_DUP, _dup, info), "idup")
 
     def split(
         self, color: SupportsIndex | None, key: SupportsIndex = 0
@@ -120,13 +118,13 @@ class Comm(Collectives):
         if self is self.session.world:
             raise MPIError("the world communicator is freed when its session closes.", "ERR_COMM")
         self._freed = True
-        self._channel.free()
-        self._collective_channel.free()
-        return as_call(self._scope, self._level.retire(), "free")
+        self._context.free()
+        self._collective_context.free()
+        return as_call(self._state, self._level.retire(), "free")
 
     def get_info(self) -> dict[str, str]:
         """Return the settings of this communicator's collectives, defaults included."""
-        return self._team.settings.info()
+        return self._coll.settings.info()
 
     def set_info(self, info: Info) -> Coroutine[Any, Any, None]:
         """Change settings, for the collectives that start after this call.
@@ -137,12 +135,12 @@ class Comm(Collectives):
 
     def abort(self, code: Any = 1) -> NoReturn:
         """End the whole job at once, with this exit code."""
-        aborting.abort(self._actor, code)
+        aborting.abort(self._services, code)
 
     @property
     def failed(self) -> tuple[int, ...]:
         """The ranks of this communicator that this rank knows to have died."""
-        return recovery.failed(self._channel)
+        return recovery.failed(self._context)
 
     def revoke(self) -> None:
         """Make all operations here, present and future, raise `RevokedError` on every rank.
@@ -150,7 +148,7 @@ class Comm(Collectives):
         One rank's call is enough, and it is not awaited. `agree`, `shrink` and `free` still work.
         """
         self._check_usable()
-        revoking.revoke(self._actor.node, self._channel.context)
+        self._services.process.revocations.revoke(self._context.context_id)
 
     def agree(self, flag: Any) -> Coroutine[Any, Any, int]:
         """Return the AND of all living ranks' flags: the same on each, whoever dies meanwhile.
@@ -159,8 +157,8 @@ class Comm(Collectives):
         every rank whose flag is missing.
         """
         self._check_usable()
-        agreeing = recovery.agree(self._actor, self._channel, recovery.as_flag(flag))
-        return as_call(self._scope, Routine().start(self._scope, agreeing), "agree")
+        agreeing = recovery.agree(self._services.agreements, self._context, recovery.as_flag(flag))
+        return as_call(self._state, Routine().start(self._state, agreeing), "agree")
 
     def shrink(self) -> Coroutine[Any, Any, Comm]:
         """Return a communicator of the living ranks, in their order. Each of them calls this.
@@ -168,8 +166,8 @@ class Comm(Collectives):
         All get the same members. A rank that dies during the call may still be among them.
         """
         self._check_usable()
-        shrinking = recovery.shrink(self._actor, self._channel, self._plain)
-        return as_call(self._scope, Routine().start(self._scope, shrinking), "shrink")
+        shrinking = recovery.shrink(self._services.agreements, self._context, self._plain)
+        return as_call(self._state, Routine().start(self._state, shrinking), "shrink")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: rank {self.rank} of {self.size}>"
@@ -178,25 +176,26 @@ class Comm(Collectives):
         self, kind: cython.int, algorithm: Callable[..., Any], arguments: Any
     ) -> Operation:
         self._check_usable()
-        return begin(self._team, kind, algorithm, self, arguments)
+        return begin(self._coll, kind, algorithm, self, arguments)
 
     def _call(self, name: str, algorithm: Callable[..., Any], arguments: Any) -> Request[Any]:
-        return as_call(self._scope, self._collective(kind_of(name), algorithm, arguments), name)
+        return as_call(self._state, self._collective(kind_of(name), algorithm, arguments), name)
 
-    def _plain(self, context: Any, members: Sequence[int], rank: Any) -> Any:
-        return new_comm(Comm, self.session, context, members, rank)
+    def _plain(self, context_id: Any, members: Sequence[int], rank: Any) -> Any:
+        return new_comm(Comm, self.session, context_id, members, rank)
 
-    def _twin(self, context: Any, members: Sequence[int], rank: Any) -> Any:
+    def _twin(self, context_id: Any, members: Sequence[int], rank: Any) -> Any:
         """Like `_plain`, but keep the topology."""
-        return new_comm(type(self), self.session, context, members, rank)
+        return new_comm(type(self), self.session, context_id, members, rank)
 
 
-def new_comm(kind: Any, session: Any, context: Any, members: Sequence[int], rank: Any) -> Any:
+def new_comm(kind: Any, session: Any, context_id: Any, members: Sequence[int], rank: Any) -> Any:
     """Return a communicator. A rank that got its own earlier may have revoked it already."""
-    comm: Comm = kind(session, context, members, rank)
-    if context in session._revoked:
-        revoking.shut(comm._channel)
-        revoking.shut(comm._collective_channel)
+    comm: Comm = kind(session, context_id, members, rank)
+    revocations = comm._services.process.revocations
+    if context_id in revocations.known:
+        revocations.shut(comm._context)
+        revocations.shut(comm._collective_context)
     return comm
 
 
@@ -213,7 +212,7 @@ def _tuned_twin(comm: Comm, settings: Settings, *place: Any) -> Any:
 
 
 def _split_shared(collective: Collective, comm: Comm, arguments: None) -> Any:
-    if collective.team.layout().one_host:
+    if collective.coll.layout().one_host:
         return duplicate(collective, comm._plain)
     return divide(collective, comm._actor.node.hosts[comm._actor.rank], 0, comm._plain)
 
@@ -228,13 +227,13 @@ def _split(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -> An
 def _create(collective: Collective, comm: Comm, group: Any) -> Any:
     members, rank = members_of(group), comm._actor.rank
 
-    def build(context: Any, found: Sequence[int], position: Any) -> Any:
+    def build(context_id: Any, found: Sequence[int], position: Any) -> Any:
         if found != members:
             raise CollectiveMismatchError(
                 f"only the world ranks {list(found)!r:.200} passed {group!r:.200}. All of its "
                 "members must belong to this communicator, and pass the same group."
             )
-        return comm._plain(context, found, position)
+        return comm._plain(context_id, found, position)
 
     if rank not in members:
         return divide(collective, None, 0, build)
@@ -242,10 +241,10 @@ def _create(collective: Collective, comm: Comm, group: Any) -> Any:
 
 
 def _set_info(collective: Collective, comm: Comm, info: Info) -> Any:
-    before = comm._team.settings
+    before = comm._coll.settings
     after = before.with_info(info)
     comm._configure(after)
-    collective.sign(comm._team.seed)
+    collective.sign(comm._coll.seed)
     return _confirm(collective, comm, before, after)
 
 
@@ -253,6 +252,6 @@ async def _confirm(collective: Collective, comm: Comm, before: Settings, after: 
     try:
         await barrier(collective, None, None)
     except BaseException:  # Another rank's failure closes this coroutine.
-        if comm._team.settings is after:
+        if comm._coll.settings is after:
             comm._configure(before)
         raise

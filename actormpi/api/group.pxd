@@ -1,7 +1,5 @@
 cimport cython
 
-from actormpi.services.communicators.forming cimport compact
-
 cpdef object integer(object value, str name, str error_class)
 cpdef list integers(object values, str name, str error_class)
 cpdef list ranks_below(long size, object values, str name)

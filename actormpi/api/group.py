@@ -7,13 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.services.communicators.construct import compact
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.status import PROC_NULL
-
-if not cython.compiled:
-    from actormpi.services.communicators.forming import compact
-
 
 MOST_RANKS = 2**31 - 1
 

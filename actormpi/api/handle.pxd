@@ -1,15 +1,14 @@
 cimport cython
 
-from actormpi.actor.channel cimport Scope
+from actormpi.actor.context cimport SessionState
 from actormpi.actor.node cimport Node
-from actormpi.base.native cimport current_thread, install_slots, now
 from actormpi.base.operation cimport Operation
-from actormpi.transport.progress cimport Parked, park
+from actormpi.transport.progress cimport Parked
 
 @cython.final
 cdef class Handle:
     cdef readonly Operation operation
-    cdef readonly Scope scope
+    cdef readonly SessionState session
     cdef str call
     cdef bint plain
     cdef bint awaited
@@ -27,5 +26,5 @@ cdef class Handle:
     cdef object _yield_turn(self)
     cdef bint _resume(self) except -1
 
-cpdef object as_call(Scope scope, Operation operation, str call)
-cpdef object as_request(Scope scope, Operation operation, str call)
+cpdef object as_call(SessionState session, Operation operation, str call)
+cpdef object as_request(SessionState session, Operation operation, str call)

@@ -11,17 +11,15 @@ from asyncio import CancelledError, InvalidStateError, current_task
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.native import current_thread, install_slots, now
+from cython.cimports.actormpi.transport.progress import park
 
-from actormpi.actor.channel import Scope
+from actormpi.actor.context import SessionState
 from actormpi.actor.node import Node
 from actormpi.api.request import Request
 from actormpi.base.operation import Operation
 from actormpi.base.status import Status
 from actormpi.transport.progress import Parked
-
-if not cython.compiled:
-    from actormpi.base.native import current_thread, install_slots, now
-    from actormpi.transport.progress import park
 
 TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, for a few turns.
 
@@ -31,7 +29,7 @@ TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, 
 @cython.cclass
 class Handle:
     operation: Operation
-    scope: Scope | None  # None only for a wait on nothing.
+    session: SessionState | None  # None only for a wait on nothing.
     call: str
     plain: cython.bint  # From a call such as `recv`: it must be awaited, and only once.
     awaited: cython.bint
@@ -47,9 +45,9 @@ class Handle:
         """Return what to yield to the task, or `...` once the result can be taken."""
         self.awaited = True
         operation: Operation = self.operation
-        if self.scope is None:
+        if self.session is None:
             return ...
-        node: Node = self.scope.node
+        node: Node = self.session.node
         resumed: cython.bint = self._resume()
         if self.thrown is not None:
             if not operation.abandon(self.plain):
@@ -69,14 +67,14 @@ class Handle:
             if not resumed and node.overdue():
                 return self._yield_turn()
             if self.since:
-                node.tracer.waited(self.scope, self.call, self.since, now())
+                node.tracer.waited(self.session, self.call, self.since, now())
                 self.since = 0
             return ...
         if self.turns < TURNS and not node.throttled:
             self.turns += 1
             return self._yield_turn()
         self._own()
-        self.parked = park(node, operation, self.scope, self.call)
+        self.parked = park(node, operation, self.session, self.call)
         return self.parked.future
 
     def _of_this_task(self) -> Handle:
@@ -89,16 +87,16 @@ class Handle:
         if self.others is None:
             self.others = {}
         if task not in self.others:
-            self.others[task] = _new_handle(self.scope, self.operation, self.call, False)
+            self.others[task] = _new_handle(self.session, self.operation, self.call, False)
         return self.others[task]
 
     def _yield_turn(self) -> Any:
-        assert self.scope is not None
+        assert self.session is not None
         self._own()
         self.turning = True
-        self.scope.node.runnable += 1
-        if now() > self.scope.node.slice_end:  # The next turn starts a new slice.
-            self.scope.node.stir()
+        self.session.node.runnable += 1
+        if now() > self.session.node.slice_end:  # The next turn starts a new slice.
+            self.session.node.schedule_poll()
         return None
 
     def _own(self) -> cython.int:
@@ -108,9 +106,9 @@ class Handle:
 
     def _resume(self) -> cython.bint:
         """Undo the last suspension, and say whether there was one."""
-        if self.turning and self.scope is not None:
+        if self.turning and self.session is not None:
             self.turning = False
-            self.scope.node.runnable -= 1
+            self.session.node.runnable -= 1
             return True
         if self.parked is None:
             return False
@@ -129,7 +127,7 @@ class Handle:
     def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> object:
         error = kind if error is None else error
         error = error() if isinstance(error, type) else error
-        if self.scope is None:
+        if self.session is None:
             raise error
         self._of_this_task().thrown = error
         if self.plain and not self.operation.finished:
@@ -139,7 +137,7 @@ class Handle:
     def close(self) -> None:
         self.awaited = True
         self._resume()
-        if self.scope is not None and self.scope.node.thread == current_thread():
+        if self.session is not None and self.session.node.thread == current_thread():
             self.operation.abandon(self.plain)
 
     def __dealloc__(self) -> None:
@@ -149,7 +147,7 @@ class Handle:
                 RuntimeWarning,
                 stacklevel=1,
             )
-            if self.scope is not None and self.scope.node.thread == current_thread():
+            if self.session is not None and self.session.node.thread == current_thread():
                 self.operation.abandon(True)
 
     def __bool__(self) -> bool:
@@ -164,8 +162,8 @@ class Handle:
     def done(self) -> bool:
         """Advance a little, and say whether the operation is over."""
         # A finished send may still lie in a batch.
-        if self.scope is not None and (not self.operation.finished or self.scope.node.batching):
-            self.scope.node.test(self.operation)
+        if self.session is not None and (not self.operation.finished or self.session.node.batching):
+            self.session.node.test(self.operation)
         if self.operation.error is not None and self.operation.held():
             return False
         return self.operation.finished
@@ -179,8 +177,8 @@ class Handle:
 
     def cancel(self) -> bool:
         """Try to withdraw an unmatched send or receive. See `Request.cancel`."""
-        if self.scope is not None:
-            self.scope.node.check_thread()
+        if self.session is not None:
+            self.session.node.check_thread()
         return self.operation.cancel()
 
     def cancelled(self) -> bool:
@@ -206,26 +204,28 @@ install_slots(Handle, _step, _collect)
 Request.register(Handle)
 
 
-def as_request(scope: Scope | None, operation: Operation, call: str) -> Request[Any]:
+def as_request(session: SessionState | None, operation: Operation, call: str) -> Request[Any]:
     """Return the `Request` of a nonblocking call."""
-    return _new_handle(scope, operation, call, False)  # type: ignore[return-value]
+    return _new_handle(session, operation, call, False)  # type: ignore[return-value]
 
 
-def as_call(scope: Scope | None, operation: Operation, call: str) -> Request[Any]:
+def as_call(session: SessionState | None, operation: Operation, call: str) -> Request[Any]:
     """Return what a plain call, such as `recv`, gives its caller to await."""
-    return _new_handle(scope, operation, call, True)  # type: ignore[return-value]
+    return _new_handle(session, operation, call, True)  # type: ignore[return-value]
 
 
 @cython.cfunc
 @cython.inline
-def _new_handle(scope: Scope | None, operation: Operation, call: str, plain: cython.bint) -> Handle:
+def _new_handle(
+    session: SessionState | None, operation: Operation, call: str, plain: cython.bint
+) -> Handle:
     handle: Handle = Handle.__new__(Handle)
     handle.operation = operation
-    handle.scope = scope
+    handle.session = session
     handle.call = call
     handle.plain = plain
-    if scope is not None and (not operation.finished or operation.error is not None):
+    if session is not None and (not operation.finished or operation.error is not None):
         if operation.finished and operation.ledger is None:
-            scope.unseen[operation] = None
-        operation.ledger = scope.unseen
+            session.unseen[operation] = None
+        operation.ledger = session.unseen
     return handle

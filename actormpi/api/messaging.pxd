@@ -1,24 +1,23 @@
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport ANY, Channel, Scope
+from actormpi.actor.context cimport Context, SessionState
 from actormpi.actor.outbox cimport Send
 from actormpi.actor.receive cimport Receive
 from actormpi.api.buffers cimport Buffering
-from actormpi.api.handle cimport Handle, as_call, as_request
-from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed, null_receive
-from actormpi.base.codec cimport check_out, encode
-from actormpi.base.native cimport as_integer
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.api.handle cimport Handle
+from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed
+from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.buffers.level cimport Level
+from actormpi.services.buffers.level cimport BufferSlot
 
 cdef class Messaging(Buffering):
     cdef readonly long rank
     cdef readonly long size
     cdef readonly object session
+    cdef readonly object _services
     cdef readonly Actor _actor
-    cdef readonly Scope _scope
-    cdef readonly Channel _channel
-    cdef readonly Level _level
+    cdef readonly SessionState _state
+    cdef readonly Context _context
+    cdef readonly BufferSlot _level
     cdef public bint _freed
     cdef Receive _vain_probe
     cdef object __weakref__
@@ -27,7 +26,7 @@ cdef class Messaging(Buffering):
     cdef long _rank_of(self, object value, str name, bint wildcard) except? -3
     cdef long _tag_of(self, object value, bint wildcard) except? -3
     cdef Operation _send(self, int mode, object data, object dest, object tag)
-    cdef int _relieve(self, Operation send) except -1
+    cdef int _progress_if_blocked(self, Operation send) except -1
     cdef Operation _receive(
         self, Receive receive, object source, object tag, object out, object status, bint post)
     cdef Operation _exchange(

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any
 from typing import SupportsIndex as Index  # With `int`, Cython would truncate a float.
 
 import cython
+from cython.cimports.actormpi.actor.context import ANY
+from cython.cimports.actormpi.api.handle import as_call, as_request
+from cython.cimports.actormpi.api.receives import null_receive
+from cython.cimports.actormpi.base.codec import check_out, encode
+from cython.cimports.actormpi.base.native import as_integer
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.context import Context, SessionState
 from actormpi.actor.outbox import Send
 from actormpi.actor.receive import Receive
 from actormpi.api.buffers import Buffering
@@ -19,18 +25,11 @@ from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, DeadlockError, MPIError
 from actormpi.base.operation import Operation
-from actormpi.base.outs import may_overlap
+from actormpi.base.out_buffers import may_overlap
 from actormpi.base.payload import Payload
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
-from actormpi.services.buffers.level import Level
-
-if not cython.compiled:
-    from actormpi.actor.channel import ANY
-    from actormpi.api.handle import as_call, as_request
-    from actormpi.api.receives import null_receive
-    from actormpi.base.codec import check_out, encode
-    from actormpi.base.native import as_integer
-    from actormpi.base.operation import DONE
+from actormpi.runtime.rank import Rank
+from actormpi.services.buffers.level import BufferSlot
 
 if TYPE_CHECKING:
     from actormpi.api.session import Session
@@ -51,56 +50,58 @@ class Messaging(Buffering):
     rank: int
     size: int
     session: Session
+    _services: Rank
     _actor: Actor
-    _scope: Scope
-    _channel: Channel
-    _level: Level
+    _state: SessionState
+    _context: Context
+    _level: BufferSlot
     _freed: cython.bint
     _vain_probe: Receive | None  # The last that found nothing. A loop that polls uses it again.
 
-    def __init__(self, session: Any, context: int, members: Sequence[int], rank: int) -> None:
+    def __init__(self, session: Any, context_id: int, members: Sequence[int], rank: int) -> None:
         self.rank = rank
         self.size = len(members)
         self.session = session
-        self._actor = session._actor
-        self._scope = session._scope
-        self._channel = Channel(self._scope, context, members, rank, "messages")
-        self._level = cython.cast(Level, session._level).nest("communicator")
+        self._services = session._rank
+        self._actor = self._services.actor
+        self._state = session._state
+        self._context = Context(self._state, context_id, members, rank, "messages")
+        self._level = cython.cast(BufferSlot, session._level).nest("communicator")
 
     def send(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send an array or any picklable value. Arrays may change again once this returns."""
-        return as_call(self._scope, self._send(STANDARD, data, dest, tag), "send")
+        return as_call(self._state, self._send(STANDARD, data, dest, tag), "send")
 
     def isend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `send`, and return its request."""
-        return as_request(self._scope, self._send(STANDARD, data, dest, tag), "isend")
+        return as_request(self._state, self._send(STANDARD, data, dest, tag), "isend")
 
     def ssend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send, and wait until a matching receive has started."""
-        return as_call(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "ssend")
+        return as_call(self._state, self._send(SYNCHRONOUS, data, dest, tag), "ssend")
 
     def issend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `ssend`, and return its request."""
-        return as_request(self._scope, self._send(SYNCHRONOUS, data, dest, tag), "issend")
+        return as_request(self._state, self._send(SYNCHRONOUS, data, dest, tag), "issend")
 
     def bsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send through the attached buffer, without waiting for any receiver.
 
         If the message does not fit, this raises `ERR_BUFFER` and sends nothing.
         """
-        return as_call(self._scope, self._send(BUFFERED_GRADUALLY, data, dest, tag), "bsend")
+        return as_call(self._state, self._send(BUFFERED_GRADUALLY, data, dest, tag), "bsend")
 
     def ibsend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Do a `bsend` inside this call, and return its request, which has finished."""
-        return as_request(self._scope, self._send(BUFFERED, data, dest, tag), "ibsend")
+        return as_request(self._state, self._send(BUFFERED, data, dest, tag), "ibsend")
 
     def rsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
         """Send to a receive that is already posted. If it is not, this is a `send`."""
-        return as_call(self._scope, self._send(STANDARD, data, dest, tag), "rsend")
+        return as_call(self._state, self._send(STANDARD, data, dest, tag), "rsend")
 
     def irsend(self, data: object, dest: Index, tag: Index = 0) -> Request[None]:
         """Start `rsend`, and return its request."""
-        return as_request(self._scope, self._send(STANDARD, data, dest, tag), "irsend")
+        return as_request(self._state, self._send(STANDARD, data, dest, tag), "irsend")
 
     def recv(
         self,
@@ -116,7 +117,7 @@ class Messaging(Buffering):
         The filled view is returned. `status` is filled with the source, tag and size.
         """
         receive = self._receive(Receive.__new__(Receive), source, tag, out, status, True)
-        return as_call(self._scope, receive, "recv")
+        return as_call(self._state, receive, "recv")
 
     def irecv(
         self,
@@ -128,7 +129,7 @@ class Messaging(Buffering):
     ) -> Request[Any]:
         """Start `recv`, and return its request."""
         receive = self._receive(Receive.__new__(Receive), source, tag, out, status, True)
-        return as_request(self._scope, receive, "irecv")
+        return as_request(self._state, receive, "irecv")
 
     def sendrecv(
         self,
@@ -143,7 +144,7 @@ class Messaging(Buffering):
     ) -> Coroutine[Any, Any, Any]:
         """Send and receive at once, and return what was received. `out` may be `data`."""
         exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
-        return as_call(self._scope, exchange, "sendrecv")
+        return as_call(self._state, exchange, "sendrecv")
 
     def isendrecv(
         self,
@@ -158,13 +159,13 @@ class Messaging(Buffering):
     ) -> Request[Any]:
         """Start `sendrecv`, and return its request."""
         exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
-        return as_request(self._scope, exchange, "isendrecv")
+        return as_request(self._state, exchange, "isendrecv")
 
     def probe(
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> Coroutine[Any, Any, Status]:
         """Wait for a matching message, and return its status. The message stays queued."""
-        return as_call(self._scope, self._probe(_new_probe(False), source, tag, True), "probe")
+        return as_call(self._state, self._probe(_new_probe(False), source, tag, True), "probe")
 
     def iprobe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Status | None:
         """Return the status of a matching message that has arrived, or None. Not awaited."""
@@ -175,7 +176,7 @@ class Messaging(Buffering):
         self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
     ) -> Coroutine[Any, Any, Message]:
         """Wait for a matching message, and take it out of the queue without receiving it."""
-        return as_call(self._scope, self._probe(_new_probe(True), source, tag, True), "mprobe")
+        return as_call(self._state, self._probe(_new_probe(True), source, tag, True), "mprobe")
 
     def improbe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Message | None:
         """Take a matching message that has arrived, or return None. Not awaited."""
@@ -221,13 +222,13 @@ class Messaging(Buffering):
 
     def _buffers(self) -> tuple[Any, Any]:
         self._check_usable()
-        return self._level, self._scope
+        return self._level, self._state
 
     def _check_usable(self) -> cython.int:
-        if self._freed or self._scope.closed:
+        if self._freed or self._state.closed:
             why = "it has been freed" if self._freed else "its session has closed"
             raise MPIError(f"this communicator cannot be used: {why}.", "ERR_COMM")
-        return self._scope.node.check_thread()
+        return self._state.node.check_thread()
 
     def _rank_of(self, value: object, name: str, wildcard: cython.bint) -> cython.long:
         rank: cython.long = as_integer(value, name, "ERR_RANK")
@@ -255,7 +256,7 @@ class Messaging(Buffering):
         )
 
     def _send(self, mode: cython.int, data: object, dest: object, tag: object) -> Operation:
-        self._scope.node.prepare_send()
+        self._state.node.prepare_send()
         self._check_usable()
         rank: cython.long = self._rank_of(dest, "dest", False)
         number: cython.long = self._tag_of(tag, False)
@@ -264,17 +265,17 @@ class Messaging(Buffering):
         payload: Payload = encode(data)
         if mode < BUFFERED:
             outbox = self._actor.outbox
-            send = outbox.send(self._channel, rank, number, payload, mode == SYNCHRONOUS, 0)
+            send = outbox.send(self._context, rank, number, payload, mode == SYNCHRONOUS, 0)
             if not send.finished:
-                self._relieve(send)
+                self._progress_if_blocked(send)
             return send
         pool = self._level.select(payload)
-        return pool.send(self._channel, rank, number, payload, mode == BUFFERED_GRADUALLY)
+        return pool.send(self._context, rank, number, payload, mode == BUFFERED_GRADUALLY)
 
-    def _relieve(self, send: Operation) -> cython.int:
+    def _progress_if_blocked(self, send: Operation) -> cython.int:
         """Advance if a small send lacks credit or room. A caller who only sends would get none."""
         if type(send) is Send and cython.cast(Send, send).starved:
-            self._scope.node.test(send)
+            self._state.node.test(send)
         return 0
 
     def _receive(
@@ -296,7 +297,7 @@ class Messaging(Buffering):
         receive.out = check_out(out)
         if rank == NOBODY:
             return null_receive(out, status)
-        receive.expect(self._channel, rank, number)
+        receive.expect(self._context, rank, number)
         receive.report_to = status
         if post:
             self._actor.inbox.post(receive)
@@ -320,7 +321,7 @@ class Messaging(Buffering):
             return send
         if not send.finished and out is not None and may_overlap(data, receive.out):
             while not send.abandon(False):  # It goes on from a private copy.
-                self._scope.node.test(send)
+                self._state.node.test(send)
         if incoming is receive:
             self._actor.inbox.post(receive)
         if send.finished:
@@ -342,17 +343,19 @@ class Messaging(Buffering):
         started: Operation = self._probe(probe, source, tag, False)
         if started is not probe:
             return started.outcome()
-        if not self._channel.revoked:
+        if not self._context.revoked:
             if self._actor.inbox.try_match(probe):
                 return probe.outcome()
-            self._scope.node.test(probe)
+            self._state.node.test(probe)
             if self._actor.inbox.try_match(probe):
                 return probe.outcome()
-        error = self._channel.doom(probe.source, probe) if self._channel.troubled() else None
+        error = (
+            self._context.error_for(probe.source, probe) if self._context.has_failures() else None
+        )
         if error is None or isinstance(error, DeadlockError):
             self._vain_probe = probe
             return None
-        self._channel.acknowledge(probe.source, error)
+        self._context.acknowledge(probe.source, error)
         raise error
 
 
@@ -389,7 +392,7 @@ class _Messages:
         receive: Receive = Streamed.__new__(Streamed)
         receive.others_only = receive.stores = True
         self.comm._receive(receive, self.source, self.tag, None, None, True)
-        return as_call(self.comm._scope, receive, "messages")
+        return as_call(self.comm._state, receive, "messages")
 
 
 @cython.final
@@ -417,7 +420,7 @@ class PersistentRequest:
             )
         else:
             operation = self.comm._send(self.mode, self.data, self.peer, self.tag)
-        request: Any = as_request(self.comm._scope, operation, "start")
+        request: Any = as_request(self.comm._state, operation, "start")
         self.latest = request
         return request
 

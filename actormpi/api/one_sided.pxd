@@ -1,26 +1,19 @@
 cimport cython
 from cpython.ref cimport Py_REFCNT
 
-from actormpi.api.handle cimport Handle, as_request
-from actormpi.api.receives cimport null_receive
-from actormpi.api.scalars cimport Scalars, is_scalar
-from actormpi.base.arrays cimport (
-    array_address, array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous,
-    is_writable_array,
-)
-from actormpi.base.native cimport as_integer, copy
-from actormpi.base.operation cimport DONE, Operation
-from actormpi.base.ops cimport Op, as_op
-from actormpi.base.payload cimport of_array
-from actormpi.services.windows.actions cimport ACCUMULATE, FETCH, GET, PUT, SWAP, Action
-from actormpi.services.windows.lanes cimport Lane, Errand
-from actormpi.services.windows.member cimport Member
+from actormpi.api.handle cimport Handle
+from actormpi.services.windows.scalars cimport Scalars
+from actormpi.base.operation cimport Operation
+from actormpi.base.ops cimport Op
+from actormpi.services.windows.actions cimport Action
+from actormpi.services.windows.targets cimport TargetQueue, RmaOp
+from actormpi.services.windows.state cimport WindowState
 
 cdef class OneSided:
     cdef readonly object local
     cdef readonly long rank
     cdef readonly long size
-    cdef Member _member
+    cdef WindowState _member
     cdef object _dtype
     cdef int _code
     cdef Py_ssize_t _itemsize
@@ -43,5 +36,5 @@ cdef class OneSided:
         Py_ssize_t offset)
     cdef Operation _get(self, object target, object offset, object count, object out)
     cdef Operation _run(
-        self, str call, Lane lane, Action action, Py_ssize_t offset, Py_ssize_t count,
+        self, str call, TargetQueue lane, Action action, Py_ssize_t offset, Py_ssize_t count,
         object operands, object result, bint lent)

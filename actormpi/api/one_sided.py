@@ -8,41 +8,40 @@ from typing import Any, SupportsIndex
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.api.handle import as_request
+from cython.cimports.actormpi.api.receives import null_receive
+from cython.cimports.actormpi.base.arrays import (
+    array_address,
+    array_nbytes,
+    array_ndim,
+    dtype_code,
+    empty_vector,
+    is_contiguous,
+    is_writable_array,
+)
+from cython.cimports.actormpi.base.native import as_integer, copy
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.base.ops import as_op
+from cython.cimports.actormpi.base.payload import of_array
+from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH, GET, PUT, SWAP
+from cython.cimports.actormpi.services.windows.scalars import is_scalar
 from numpy.typing import NDArray
 
 from actormpi.api.handle import Handle
 from actormpi.api.request import Request
-from actormpi.api.scalars import Scalars
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
-from actormpi.base.outs import as_out, fit
+from actormpi.base.out_buffers import as_out, fit
 from actormpi.base.status import PROC_NULL
 from actormpi.base.strided import slabs
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Errand, Lane
-from actormpi.services.windows.member import Member
+from actormpi.services.windows.scalars import Scalars
+from actormpi.services.windows.state import WindowState
+from actormpi.services.windows.targets import RmaOp, TargetQueue
 
 if not cython.compiled:
     from sys import getrefcount as Py_REFCNT
-
-    from actormpi.api.handle import as_request
-    from actormpi.api.receives import null_receive
-    from actormpi.api.scalars import is_scalar
-    from actormpi.base.arrays import (
-        array_address,
-        array_nbytes,
-        array_ndim,
-        dtype_code,
-        empty_vector,
-        is_contiguous,
-        is_writable_array,
-    )
-    from actormpi.base.native import as_integer, copy
-    from actormpi.base.operation import DONE
-    from actormpi.base.ops import as_op
-    from actormpi.base.payload import of_array
-    from actormpi.services.windows.actions import ACCUMULATE, FETCH, GET, PUT, SWAP
 
 _ndarray = cython.declare(object, np.ndarray)
 
@@ -51,7 +50,7 @@ class OneSided:
     local: NDArray[Any]
     rank: int
     size: int
-    _member: Member
+    _member: WindowState
     _dtype: Any
     _code: cython.int
     _itemsize: cython.Py_ssize_t
@@ -59,10 +58,10 @@ class OneSided:
     _fetched: Any  # Where a scalar that is fetched at once lands.
     _spare: Handle | None
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: WindowState) -> None:
         self.local = member.region.array
-        self.rank = member.channel.rank
-        self.size = member.channel.size
+        self.rank = member.context.rank
+        self.size = member.context.size
         self._member = member
         self._dtype = self.local.dtype
         self._itemsize = self.local.itemsize
@@ -84,7 +83,7 @@ class OneSided:
         out: Any = None,
     ) -> Request[Any]:
         """Read `count` elements: by default as many as `out` has, or else all from `offset`."""
-        return as_request(self._member.scope, self._get(target, offset, count, out), "get")
+        return as_request(self._member.session, self._get(target, offset, count, out), "get")
 
     def accumulate(
         self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0, op: OpLike = SUM
@@ -106,7 +105,7 @@ class OneSided:
         """Accumulate, and fetch the old values in the form of `data`. `NO_OP` only reads."""
         action: Action = self._action(FETCH, op)
         operation = self._update("get_accumulate", action, data, target, offset, out)
-        return as_request(self._member.scope, operation, "get_accumulate")
+        return as_request(self._member.session, operation, "get_accumulate")
 
     def fetch_and_op(
         self,
@@ -120,7 +119,7 @@ class OneSided:
         """MPI's name for `get_accumulate` of one element: `await win.fetch_and_op(1, 0)`."""
         action: Action = self._action(FETCH, op)
         operation = self._update("fetch_and_op", action, data, target, offset, out)
-        return as_request(self._member.scope, operation, "fetch_and_op")
+        return as_request(self._member.session, operation, "fetch_and_op")
 
     def compare_and_swap(
         self, value: Any, compare: Any, target: SupportsIndex, offset: SupportsIndex = 0
@@ -141,18 +140,18 @@ class OneSided:
                 call, action, value, array_address(pair), pair, rank, start
             )
         elif rank >= 0:
-            lane: Lane = self._member.access(rank, start, 1, call)
+            lane: TargetQueue = self._member.access(rank, start, 1, call)
             result = np.empty(np.shape(value), self._dtype)
             operation = self._run(call, lane, action, start, 1, pair, result, False)
-        return as_request(self._member.scope, operation, call)
+        return as_request(self._member.session, operation, call)
 
     def _request(self, operation: Operation, call: str) -> Request[None]:
         """Most requests are done, and dropped at once. Such a one serves again."""
         if operation is not DONE:
-            return as_request(self._member.scope, operation, call)
+            return as_request(self._member.session, operation, call)
         # Two references are the attribute's and the argument's.
         if self._spare is None or Py_REFCNT(self._spare) > 2 or self._spare.task is not None:
-            self._spare = cython.cast(Handle, as_request(self._member.scope, DONE, call))
+            self._spare = cython.cast(Handle, as_request(self._member.session, DONE, call))
         self._spare.call = call
         return self._spare  # type: ignore[return-value]
 
@@ -240,7 +239,7 @@ class OneSided:
         result = self._room(out, data, count) if action.fetches else None
         if rank < 0:
             return null_receive(out, None)
-        lane: Lane = self._member.access(rank, start, count, call)
+        lane: TargetQueue = self._member.access(rank, start, count, call)
         if not action.writes:
             data = None
         elif _touches(lane, start, count, data) or (out is not None and _share(data, result)):
@@ -260,7 +259,7 @@ class OneSided:
         """Act on one element, and fetch a scalar of the same family as `value`."""
         if rank < 0:
             return DONE
-        lane: Lane = self._member.access(rank, offset, 1, call)
+        lane: TargetQueue = self._member.access(rank, offset, 1, call)
         if not action.fetches and lane.attempt(action, offset, 1, source, 0):
             return DONE
         plain: cython.bint = type(value) is int or not isinstance(value, np.generic)
@@ -270,10 +269,10 @@ class OneSided:
             operands = self._vector(1)
             copy(array_address(operands), source, self._itemsize)
         result = self._vector(1) if action.fetches else None
-        errand: Errand = _errand(call, lane, action, offset, 1, operands, result, False)
-        errand.unwrap = np.ndarray.item if plain else operator.itemgetter(0)
-        lane.submit(errand)
-        return errand
+        rma: RmaOp = _new_rma(call, lane, action, offset, 1, operands, result, False)
+        rma.unwrap = np.ndarray.item if plain else operator.itemgetter(0)
+        lane.submit(rma)
+        return rma
 
     def _get(self, target: object, offset: object, count: object, out: Any) -> Operation:
         action: Action = self._action(GET, None)
@@ -292,14 +291,14 @@ class OneSided:
             )
         else:
             number = max(self._member.lane(rank).count - start, 0)
-        lane: Lane = self._member.access(rank, start, number, "get")
+        lane: TargetQueue = self._member.access(rank, start, number, "get")
         result = self._room(out, None, number)
         return self._run("get", lane, action, start, number, None, result, out is not None)
 
     def _run(
         self,
         call: str,
-        lane: Lane,
+        lane: TargetQueue,
         action: Action,
         offset: cython.Py_ssize_t,
         count: cython.Py_ssize_t,
@@ -318,36 +317,36 @@ class OneSided:
         into: cython.size_t = 0 if result is None else array_address(result)
         if not count or (flat and lane.attempt(action, offset, count, source, into)):
             return DONE if result is None else null_receive(result, None)
-        errand: Errand = _errand(call, lane, action, offset, count, operands, result, lent)
-        lane.submit(errand)
-        return errand
+        rma: RmaOp = _new_rma(call, lane, action, offset, count, operands, result, lent)
+        lane.submit(rma)
+        return rma
 
 
 @cython.cfunc
-def _errand(
+def _new_rma(
     call: str,
-    lane: Lane,
+    lane: TargetQueue,
     action: Action,
     offset: cython.Py_ssize_t,
     count: cython.Py_ssize_t,
     operands: Any,
     result: Any,
     lent: cython.bint,
-) -> Errand:
-    errand: Errand = Errand.__new__(Errand)
-    errand.call = call
-    errand.lane = lane
-    errand.action = action
-    errand.offset = offset
-    errand.count = count
-    errand.operands = None if operands is None else of_array(operands, True)
-    errand.result = None if result is None else of_array(result, lent)
-    return errand
+) -> RmaOp:
+    rma: RmaOp = RmaOp.__new__(RmaOp)
+    rma.call = call
+    rma.lane = lane
+    rma.action = action
+    rma.offset = offset
+    rma.count = count
+    rma.operands = None if operands is None else of_array(operands, True)
+    rma.result = None if result is None else of_array(result, lent)
+    return rma
 
 
 @cython.cfunc
 def _touches(
-    lane: Lane, offset: cython.Py_ssize_t, count: cython.Py_ssize_t, array: Any
+    lane: TargetQueue, offset: cython.Py_ssize_t, count: cython.Py_ssize_t, array: Any
 ) -> cython.bint:
     """Say whether an array shares memory with the very elements that an operation names."""
     if lane.region is None:

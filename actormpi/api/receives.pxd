@@ -1,8 +1,6 @@
-from actormpi.actor.channel cimport Channel, Scope
+from actormpi.actor.context cimport Context, SessionState
 from actormpi.actor.inbox cimport Inbox
-from actormpi.actor.receive cimport Arrival, Receive, new_receive
-from actormpi.api.handle cimport as_call, as_request
-from actormpi.base.codec cimport check_out
+from actormpi.actor.receive cimport Arrival, Receive
 from actormpi.base.operation cimport Operation
 from actormpi.base.status cimport Status
 
@@ -21,7 +19,7 @@ cdef class Message:
     cdef Receive _claim
     cdef readonly Status status
 
-    cdef Scope _scope(self)
+    cdef SessionState _state(self)
     cdef Operation _open(self, object out)
 
 cdef class Exchange(Operation):

@@ -6,19 +6,17 @@ from collections.abc import Coroutine, Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.actor.receive import new_receive
+from cython.cimports.actormpi.api.handle import as_call, as_request
+from cython.cimports.actormpi.base.codec import check_out
 
-from actormpi.actor.channel import Scope
+from actormpi.actor.context import SessionState
 from actormpi.actor.inbox import Inbox
 from actormpi.actor.receive import Arrival, Receive
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, DeadlockError
 from actormpi.base.operation import Operation
 from actormpi.base.status import ANY_TAG, PROC_NULL, Status
-
-if not cython.compiled:
-    from actormpi.actor.receive import new_receive
-    from actormpi.api.handle import as_call, as_request
-    from actormpi.base.codec import check_out
 
 
 @cython.cclass
@@ -81,25 +79,25 @@ class Message:
 
     def recv(self, out: Any = None) -> Coroutine[Any, Any, Any]:
         """Return the message's data, in `out` if given."""
-        return as_call(self._scope(), self._open(out), "recv")
+        return as_call(self._state(), self._open(out), "recv")
 
     def irecv(self, out: Any = None) -> Request[Any]:
         """Start `recv`, and return its request."""
-        return as_request(self._scope(), self._open(out), "irecv")
+        return as_request(self._state(), self._open(out), "irecv")
 
-    def _scope(self) -> Scope | None:
-        return None if self._claim is None else self._claim.channel.scope
+    def _state(self) -> SessionState | None:
+        return None if self._claim is None else self._claim.context.session
 
     def _open(self, out: Any) -> Operation:
         claim: Receive | None = self._claim
         if claim is None:
             return null_receive(out, None)
-        claim.channel.scope.node.check_thread()
-        if claim.arrival is None or claim.channel.scope.closed:
+        claim.context.session.node.check_thread()
+        if claim.arrival is None or claim.context.session.closed:
             raise ArgumentError(
                 "this message has been received already, or its session has closed.", "ERR_REQUEST"
             )
-        receive: Receive = new_receive(claim.channel, self.status.source, claim.tag, check_out(out))
+        receive: Receive = new_receive(claim.context, self.status.source, claim.tag, check_out(out))
         arrival: Arrival = claim.arrival
         claim.arrival = claim.value = None  # The value is this message, which would make a cycle.
         inbox: Inbox = claim.inbox

@@ -8,18 +8,16 @@ import copy
 import inspect
 import operator
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import uvloop
 
-from actormpi.actor.actor import Actor, new_node
-from actormpi.actor.node import Node
-from actormpi.api.interrupts import Interrupts
-from actormpi.api.session import Session, current_actor, job_node
+from actormpi.actor.actor import Actor
+from actormpi.api.session import Session, current_rank, job_process
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
-from actormpi.services import diagnosis
-from actormpi.services.aborting import abort
-from actormpi.services.supervision import tell_failure
+from actormpi.runtime.interrupts import Interrupts
+from actormpi.runtime.rank import Process, Rank
+from actormpi.runtime.supervision import tell_failure
 from actormpi.transport.environment import MAX_RANKS
 
 T = TypeVar("T")
@@ -53,7 +51,7 @@ async def run_inprocess(main: Main[T], n: int, *args: Any) -> list[T]:
     exception is raised here, with a note of its rank. Cancelling stops all ranks.
     """
     size = rank_count("n", n)
-    return await _Ranks(main, args, copy_args=True).run(new_node(size, range(size)))
+    return await _Ranks(main, args, copy_args=True).run(Process(size, range(size)))
 
 
 def rank_count(name: str, value: int) -> int:
@@ -88,11 +86,13 @@ class _Ranks(Generic[T]):
         self._stopping = False
         self.exited = False  # Some rank has called `sys.exit(0)`.
 
-    async def run(self, node: Node) -> list[T]:
-        actors = cast(list[Actor], node.actors)
+    async def run(self, process: Process) -> list[T]:
         # Arguments that were unpickled for a single rank are its own already.
-        self._copy_args &= not self._hosted or len(actors) > 1
-        self._tasks = [asyncio.create_task(self._run(a), name=f"rank {a.rank}") for a in actors]
+        self._copy_args &= not self._hosted or len(process.ranks) > 1
+        self._tasks = [
+            asyncio.create_task(self._run(rank), name=f"rank {rank.actor.rank}")
+            for rank in process.ranks
+        ]
         try:
             await asyncio.wait(self._tasks)
         except asyncio.CancelledError:
@@ -103,11 +103,12 @@ class _Ranks(Generic[T]):
             raise self._failure
         return [task.result() for task in self._tasks]
 
-    async def _run(self, actor: Actor) -> T | None:
-        current_actor.set(actor)
-        actor.services[diagnosis.MAIN] = asyncio.current_task()
+    async def _run(self, rank: Rank) -> T | None:
+        current_rank.set(rank)
+        actor = rank.actor
+        rank.main = asyncio.current_task()
         if not self._hosted:
-            actor.services[abort] = lambda error: self._fail(actor, error)
+            rank.on_abort = lambda error: self._fail(actor, error)
         try:
             async with Session() as session:
                 try:
@@ -172,7 +173,7 @@ def _host(ranks: _Ranks[T]) -> list[T]:
 
     async def join_and_run() -> list[T]:
         interrupts.task = asyncio.current_task()
-        return await ranks.run(await job_node())
+        return await ranks.run(await job_process())
 
     try:
         interrupts.install()

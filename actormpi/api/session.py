@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-from collections.abc import Container, Coroutine
+from collections.abc import Coroutine
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from actormpi.actor import closing
-from actormpi.actor.actor import Actor, new_node
-from actormpi.actor.channel import Scope
+from actormpi.actor.actor import Actor
+from actormpi.actor.context import SessionState
 from actormpi.actor.node import Node
 from actormpi.api.buffers import Buffering
 from actormpi.api.comm import Comm, new_comm
@@ -19,18 +19,20 @@ from actormpi.api.handle import as_call
 from actormpi.api.receives import null_receive
 from actormpi.api.waiting import settled
 from actormpi.base.errors import ArgumentError, MPIError
-from actormpi.services import diagnosis
-from actormpi.services.buffers.level import Level, rank_level
-from actormpi.services.communicators import forming, recovery, revoking
-from actormpi.services.supervision import tell, tell_joining
+from actormpi.runtime import diagnosis
+from actormpi.runtime.rank import Process, Rank
+from actormpi.runtime.supervision import tell, tell_joining
+from actormpi.services.buffers.level import BufferSlot
+from actormpi.services.communicators import recovery
+from actormpi.services.windows.lifetime import ServeUntilPeersClose
 from actormpi.transport.environment import read_job
 from actormpi.transport.join import join
 
-current_actor: ContextVar[Actor] = ContextVar("actormpi.actor")
-_joining: asyncio.Future[Node] | None = None
+current_rank: ContextVar[Rank] = ContextVar("actormpi.rank")
+_joining: asyncio.Future[Process] | None = None
 
 
-async def job_node() -> Node:
+async def job_process() -> Process:
     """Join the job that the environment describes, once. The links last as long as the process."""
     global _joining
     if _joining is None or (_joining.done() and (_joining.cancelled() or _joining.exception())):
@@ -38,38 +40,49 @@ async def job_node() -> Node:
     return _joining.result() if _joining.done() else await asyncio.shield(_joining)
 
 
-async def _join() -> Node:
+async def _join() -> Process:
     job = read_job()
     tell_joining()
-    node = new_node(1, range(1)) if job is None else await join(job, new_node)
+    processes = []
+
+    def new_node(size: int, ranks: range) -> Node:
+        processes.append(Process(size, ranks))
+        return processes[0].node
+
+    if job is None:
+        new_node(1, range(1))
+    else:
+        await join(job, new_node)
+    node = processes[0].node
     atexit.register(node.close)
     tell("joined", node.ranks.start)
-    diagnosis.observe(node, job)
-    return node
+    diagnosis.observe(processes[0], job)
+    return processes[0]
 
 
-def calling_actor() -> Actor:
+def calling_rank() -> Rank:
     """Return the rank on whose behalf the running task acts."""
-    if (actor := current_actor.get(None)) is not None:
-        return actor
+    if (rank := current_rank.get(None)) is not None:
+        return rank
     if _joining is None or not _joining.done():
         raise MPIError("no rank is running here. Use mpi.run, or open a Session.", "ERR_SESSION")
-    actor, *others = cast(list[Actor], _joining.result().actors)
+    rank, *others = _joining.result().ranks
     if others:
         raise MPIError(
             f"this process hosts {len(others) + 1} ranks, and this task belongs to none of them. "
             "Start them with mpi.run, or give each rank a process of its own.",
             "ERR_SESSION",
         )
-    return actor
+    return rank
 
 
 class _CallingRank(Buffering):
-    def _buffers(self) -> tuple[Level, Scope | None]:
-        actor = calling_actor()
-        if actor.scopes:
+    def _buffers(self) -> tuple[BufferSlot, SessionState | None]:
+        rank = calling_rank()
+        actor = rank.actor
+        if actor.sessions:
             actor.node.check_thread()
-        return rank_level(actor), next(iter(actor.scopes.values()), None)
+        return rank.bsend, next(iter(actor.sessions.values()), None)
 
 
 _calling_rank = _CallingRank()
@@ -93,16 +106,16 @@ class Session(Buffering):
     world: Comm
     """The communicator of all ranks."""
 
+    _rank: Rank
     _actor: Actor
-    _scope: Scope
-    _level: Level
-    _revoked: Container[int]
+    _state: SessionState
+    _level: BufferSlot
     _parent: Comm | None = None
 
     async def __aenter__(self) -> Self:
-        if current_actor.get(None) is None:
-            await job_node()
-        self._open(calling_actor())
+        if current_rank.get(None) is None:
+            await job_process()
+        self._open(calling_rank())
         return self
 
     async def __aexit__(
@@ -111,8 +124,8 @@ class Session(Buffering):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        actor, scope = self._actor, self._scope
-        scope.closed = True
+        actor, session = self._actor, self._state
+        session.closed = True
         clean = error is None or (isinstance(error, SystemExit) and not error.code)
         try:
             if clean:
@@ -122,23 +135,25 @@ class Session(Buffering):
             raise
         finally:
             if not clean:
-                closing.stop_everything(actor, scope)
-                closing.announce(actor, scope, f"it raised {error!r}"[:400])
-            leftovers = closing.take_leftovers(actor, scope)
+                closing.stop_everything(actor, session)
+                closing.announce(actor, session, f"it raised {error!r}"[:400])
+            leftovers = closing.take_leftovers(actor, session)
             self._detach()
         if clean:
-            recovery.forgive(scope)
-            closing.raise_unseen(scope)
-            closing.check_leftovers(actor, scope, leftovers)
+            recovery.clear_errors(session)
+            closing.raise_unseen(session)
+            closing.check_leftovers(actor, session, leftovers)
 
     def comm(self, pset: str) -> Coroutine[Any, Any, Comm]:
         """Return a new communicator of a process set. Each of its ranks must call this."""
         self._check_open()
-        actor, scope = self._actor, self._scope
+        actor, session = self._actor, self._state
         name = str(pset).strip().lower()
         if name == "mpi://self":
-            alone = new_comm(Comm, self, actor.new_context(), range(actor.rank, actor.rank + 1), 0)
-            return as_call(scope, null_receive(alone, None), "comm")
+            alone = new_comm(
+                Comm, self, actor.new_context_id(), range(actor.rank, actor.rank + 1), 0
+            )
+            return as_call(session, null_receive(alone, None), "comm")
         if name != "mpi://world":
             raise ArgumentError(
                 f"there is no process set {pset!r}, only {' and '.join(self.psets)}."
@@ -146,62 +161,62 @@ class Session(Buffering):
         # A parent that the program never sees: `world` may be revoked, or in a collective.
         if self._parent is None:
             self._parent = new_comm(
-                Comm, self, 4 * scope.index + 2, range(actor.node.size), actor.rank
+                Comm, self, 4 * session.index + 2, range(actor.node.size), actor.rank
             )
         return self._parent.dup()
 
-    def _open(self, actor: Actor) -> None:
+    def _open(self, rank: Rank) -> None:
+        actor = rank.actor
         node, loop = actor.node, asyncio.get_running_loop()
-        if hasattr(self, "_scope"):
+        if hasattr(self, "_state"):
             raise MPIError("a Session can be entered only once. Make a new one.", "ERR_SESSION")
-        if node.sessions or node.disowned:
+        if node.open_sessions or node.disowned:
             node.check_thread()
         else:
             node.attach(loop)
             diagnosis.attach(node, loop)
-        node.sessions += 1
-        self._actor, self._scope = actor, actor.open_scope()
-        self._level = rank_level(actor).nest("session")
-        self._revoked = revoking.revoked_in(node)
-        self.world = new_comm(Comm, self, 4 * self._scope.index, range(node.size), actor.rank)
+        node.open_sessions += 1
+        self._rank, self._actor, self._state = rank, actor, actor.open_session()
+        self._level = rank.bsend.nest("session")
+        self.world = new_comm(Comm, self, 4 * self._state.index, range(node.size), actor.rank)
 
-    def _buffers(self) -> tuple[Level, Scope]:
+    def _buffers(self) -> tuple[BufferSlot, SessionState]:
         self._check_open()
-        return self._level, self._scope
+        return self._level, self._state
 
     def _check_open(self) -> None:
-        if not hasattr(self, "_scope") or self._scope.closed:
+        if not hasattr(self, "_state") or self._state.closed:
             raise MPIError(
                 "this session is not open. Use it inside `async with mpi.Session()`.", "ERR_SESSION"
             )
         self._actor.node.check_thread()
 
     async def _drain(self) -> None:
-        actor, scope = self._actor, self._scope
-        for receive in closing.posted_receives(actor, scope):
-            if receive.channel.purpose == "messages":
+        actor, session = self._actor, self._state
+        for receive in closing.posted_receives(actor, session):
+            if receive.context.purpose == "messages":
                 receive.cancel()
-        while scope.busy:
-            await settled(scope, scope.routines[scope.busy - 1], "close")
-        await settled(scope, closing.Farewell(actor, scope), "close")
-        for finish in list(scope.on_close):
-            await finish()
-        while operations := closing.transfers(actor, scope):
+        while session.busy:
+            await settled(session, session.routines[session.busy - 1], "close")
+        await settled(session, closing.Farewell(actor, session), "close")
+        await settled(session, ServeUntilPeersClose(self._rank.windows, actor, session), "close")
+        while operations := closing.transfers(actor, session):
             for operation in operations:
-                await settled(scope, operation, "close")
-        closing.stop_everything(actor, scope)
-        # Answers that are still queued, such as an ACCEPT, must leave before the loop may end.
-        while any(link.backlog and not closing.has_left(link, scope) for link in actor.node.links):
+                await settled(session, operation, "close")
+        closing.stop_everything(actor, session)
+        # Answers that are still queued, such as a CTS, must leave before the loop may end.
+        while any(
+            link.backlog and not closing.has_left(link, session) for link in actor.node.links
+        ):
             await asyncio.sleep(0.001)
 
     def _detach(self) -> None:
         node = self._actor.node
-        del self._actor.scopes[self._scope.index]
-        forming.discard_handed(self._actor, self._scope)
+        del self._actor.sessions[self._state.index]
         self._level.close()
-        if not self._actor.scopes:
-            rank_level(self._actor).close()
-        node.sessions -= 1
-        if not node.sessions:
+        if not self._actor.sessions:
+            self._rank.bsend.close()
+        node.open_sessions -= 1
+        if not node.open_sessions:
             diagnosis.detach(node)
             node.detach()

@@ -1,8 +1,5 @@
-from actormpi.api.comm cimport Comm, new_comm
-from actormpi.api.group cimport integer, integers, ranks_below
-from actormpi.api.handle cimport as_call, as_request
+from actormpi.api.comm cimport Comm
 from actormpi.services.collectives.collective cimport Collective
-from actormpi.services.collectives.exchange cimport exchange, one_each
 
 cdef class Neighbourhood(Comm):
     cdef readonly tuple sources

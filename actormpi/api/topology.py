@@ -11,6 +11,10 @@ from typing import Any, SupportsIndex
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.api.comm import new_comm
+from cython.cimports.actormpi.api.group import integer, integers, ranks_below
+from cython.cimports.actormpi.api.handle import as_call, as_request
+from cython.cimports.actormpi.services.collectives.exchange import exchange, one_each
 
 from actormpi.api.comm import Comm
 from actormpi.api.group import MOST_RANKS
@@ -19,13 +23,7 @@ from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMis
 from actormpi.base.status import PROC_NULL
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.communicators.forming import convene, divide, duplicate
-
-if not cython.compiled:
-    from actormpi.api.comm import new_comm
-    from actormpi.api.group import integer, integers, ranks_below
-    from actormpi.api.handle import as_call, as_request
-    from actormpi.services.collectives.exchange import exchange, one_each
+from actormpi.services.communicators.construct import divide, duplicate, gather_and_decide
 
 MOST_AXES = 1024
 _BOOLS = (int, np.integer, np.bool)
@@ -51,22 +49,22 @@ class Neighbourhood(Comm):
         `out` is as for `allgather`. From `PROC_NULL` comes `None`, or its part of `out` untouched.
         """
         exchanging = self._collective(_ALLGATHER, _allgather, (data, out))
-        return as_call(self._scope, exchanging, "neighbor_allgather")
+        return as_call(self._state, exchanging, "neighbor_allgather")
 
     def ineighbor_allgather(self, data: Any, *, out: Any = None) -> Request[list[Any]]:
         """Start `neighbor_allgather`, and return its request."""
         exchanging = self._collective(_ALLGATHER, _allgather, (data, out))
-        return as_request(self._scope, exchanging, "ineighbor_allgather")
+        return as_request(self._state, exchanging, "ineighbor_allgather")
 
     def neighbor_alltoall(self, items: Any, *, out: Any = None) -> Coroutine[Any, Any, list[Any]]:
         """Like `neighbor_allgather`, but send `items[i]` to `destinations[i]`."""
         exchanging = self._collective(_ALLTOALL, _alltoall, (items, out))
-        return as_call(self._scope, exchanging, "neighbor_alltoall")
+        return as_call(self._state, exchanging, "neighbor_alltoall")
 
     def ineighbor_alltoall(self, items: Any, *, out: Any = None) -> Request[list[Any]]:
         """Start `neighbor_alltoall`, and return its request."""
         exchanging = self._collective(_ALLTOALL, _alltoall, (items, out))
-        return as_request(self._scope, exchanging, "ineighbor_alltoall")
+        return as_request(self._state, exchanging, "ineighbor_alltoall")
 
     def _connect(self, sources: Any, destinations: Any, swap: cython.long) -> Any:
         self.sources = sources
@@ -80,8 +78,8 @@ class Neighbourhood(Comm):
 class GraphComm(Neighbourhood):
     """A communicator from `Comm.graph`."""
 
-    def _twin(self, context: Any, members: Sequence[int], rank: Any) -> Any:
-        twin: GraphComm = new_comm(GraphComm, self.session, context, members, rank)
+    def _twin(self, context_id: Any, members: Sequence[int], rank: Any) -> Any:
+        twin: GraphComm = new_comm(GraphComm, self.session, context_id, members, rank)
         return twin._connect(self.sources, self.destinations, 0)
 
 
@@ -140,8 +138,8 @@ class CartComm(Neighbourhood):
         # goes up must leave first, to meet the receive from below.
         return self._connect(sides, sides, 1)
 
-    def _twin(self, context: Any, members: Sequence[int], rank: Any) -> Any:
-        return _new_cart(self, self.dims, self.periods, context, members, rank)
+    def _twin(self, context_id: Any, members: Sequence[int], rank: Any) -> Any:
+        return _new_cart(self, self.dims, self.periods, context_id, members, rank)
 
 
 def dims_create(n: SupportsIndex, ndims: SupportsIndex | Iterable[int]) -> tuple[int, ...]:
@@ -191,8 +189,10 @@ def form_graph(collective: Collective, comm: Comm, arguments: tuple[Any, Any]) -
 
 
 async def _graph(collective: Collective, comm: Comm, sources: Any, destinations: Any) -> Any:
-    context = await convene(collective, (sources, destinations), _check_edges)
-    graph: GraphComm = new_comm(GraphComm, comm.session, context, comm._channel.members, comm.rank)
+    context_id = await gather_and_decide(collective, (sources, destinations), _check_edges)
+    graph: GraphComm = new_comm(
+        GraphComm, comm.session, context_id, comm._context.members, comm.rank
+    )
     return graph._connect(sources, destinations, 0)
 
 
@@ -206,9 +206,9 @@ def _form_slice(collective: Collective, cart: CartComm, remain: Any) -> Any:
 
 
 def _new_cart(
-    parent: Comm, dims: Any, periods: Any, context: Any, members: Sequence[int], rank: Any
+    parent: Comm, dims: Any, periods: Any, context_id: Any, members: Sequence[int], rank: Any
 ) -> Any:
-    cart: CartComm = new_comm(CartComm, parent.session, context, members, rank)
+    cart: CartComm = new_comm(CartComm, parent.session, context_id, members, rank)
     return cart._arrange(dims, periods)
 
 
@@ -270,7 +270,7 @@ def _check_edges(collective: Collective, entries: list[Any]) -> list[int]:
             f"rank {source} lists rank {dest} as a destination {out[edge]} time(s), but rank "
             f"{dest} lists rank {source} as a source {into[edge]} time(s)."
         )
-    return [collective.team.actor.new_context()] * len(entries)
+    return [collective.coll.actor.new_context_id()] * len(entries)
 
 
 def _allgather(collective: Collective, comm: Neighbourhood, arguments: tuple[Any, Any]) -> Any:

@@ -1,5 +1,5 @@
-from actormpi.actor.channel cimport Scope
-from actormpi.api.handle cimport Handle, as_call
+from actormpi.actor.context cimport SessionState
+from actormpi.api.handle cimport Handle
 from actormpi.base.operation cimport Operation
 
 cdef class Wait(Operation):

@@ -7,15 +7,13 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 import cython
+from cython.cimports.actormpi.api.handle import as_call
 
-from actormpi.actor.channel import Scope
+from actormpi.actor.context import SessionState
 from actormpi.api.handle import Handle
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
-
-if not cython.compiled:
-    from actormpi.api.handle import as_call
 
 T = TypeVar("T")
 
@@ -27,7 +25,7 @@ class Wait(Operation):
     missing: cython.Py_ssize_t
 
     def begin(self, requests: Any, every: cython.bint, call: str) -> Request[Any]:
-        scope: Scope | None = None
+        session: SessionState | None = None
         failed: cython.bint = False
         self.operations = []
         for request in requests:
@@ -45,7 +43,7 @@ class Wait(Operation):
                     f"Use i{handle.call}() and not {handle.call}(), or asyncio.gather.",
                     "ERR_REQUEST",
                 )
-            scope = scope if handle.scope is None else handle.scope
+            session = session if handle.session is None else handle.session
             self.operations.append(handle.operation)
             self.missing += not handle.operation.finished
             failed |= handle.operation.error is not None
@@ -57,7 +55,7 @@ class Wait(Operation):
             for operation in self.operations:
                 if not operation.finished:
                     operation.listen(self)
-        return as_call(scope, self, call)
+        return as_call(session, self, call)
 
     def notify(self, operation: Operation) -> cython.int:
         self.missing -= 1
@@ -155,7 +153,7 @@ def waitsome(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, list[tuple[i
     return wait.begin(requests, False, "waitsome")
 
 
-def settled(scope: Scope, operation: Operation, call: str) -> Request[Any]:
+def settled(session: SessionState, operation: Operation, call: str) -> Request[Any]:
     """Wait for an operation to end, and leave its result and its error to whoever owns it."""
     wait: Wait = Wait.__new__(Wait)
     wait.operations = [operation]
@@ -163,4 +161,4 @@ def settled(scope: Scope, operation: Operation, call: str) -> Request[Any]:
     wait.finished = operation.finished
     if not operation.finished:
         operation.listen(wait)
-    return as_call(scope, wait, call)
+    return as_call(session, wait, call)

@@ -1,11 +1,10 @@
 cimport cython
 
 from actormpi.api.collectives cimport Collectives
-from actormpi.api.handle cimport as_call
 from actormpi.api.one_sided cimport OneSided
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.operation cimport Operation
 from actormpi.services.windows.epochs cimport Access, Epoch, Exposure, Locking
-from actormpi.services.windows.member cimport Member
+from actormpi.services.windows.state cimport WindowState
 
 @cython.final
 cdef class Block:
@@ -15,6 +14,7 @@ cdef class Block:
 cdef class Window(OneSided):
     cdef dict _blocks
     cdef object _everyone
+    cdef object _windows
 
     cdef object _flush(self, str call, object target, bint local)
     cdef list _ranks_of(self, object group)

@@ -10,6 +10,8 @@ from typing import Any, SupportsIndex
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.api.handle import as_call
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.api.collectives import Collectives
 from actormpi.api.group import Group, integers
@@ -18,14 +20,10 @@ from actormpi.api.waiting import settled
 from actormpi.base.arena import alloc
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, name_ranks
 from actormpi.base.operation import Operation
-from actormpi.base.outs import as_out
+from actormpi.base.out_buffers import as_out
 from actormpi.services.windows import lifetime
 from actormpi.services.windows.epochs import Access, Epoch, Exposure, Locking
-from actormpi.services.windows.member import Member
-
-if not cython.compiled:
-    from actormpi.api.handle import as_call
-    from actormpi.base.operation import DONE
+from actormpi.services.windows.state import WindowState
 
 
 class Window(OneSided):
@@ -38,11 +36,13 @@ class Window(OneSided):
 
     _blocks: dict[object, Block]  # Kept, because making one costs more than taking a lock.
     _everyone: Group
+    _windows: lifetime.Windows
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, windows: lifetime.Windows, member: WindowState) -> None:
         super().__init__(member)
+        self._windows = windows
         self._blocks = {}
-        self._everyone = Group(member.channel.members)
+        self._everyone = Group(member.context.members)
 
     def shared_query(self, rank: SupportsIndex) -> Any:
         """Return the array of a rank on this host, in an allocated window. `free` ends it."""
@@ -65,7 +65,7 @@ class Window(OneSided):
     def fence(self) -> Coroutine[Any, Any, None]:
         """With all ranks: complete every operation so far, and open an epoch on every target."""
         self._member.check_usable()
-        return as_call(self._member.scope, self._member.open_all(), "fence")
+        return as_call(self._member.session, self._member.open_all(), "fence")
 
     def lock(
         self, target: SupportsIndex, exclusive: Any = True
@@ -107,7 +107,7 @@ class Window(OneSided):
     def free(self) -> Coroutine[Any, Any, None]:
         """With all ranks: end the window, once all have finished with it. `local` stays valid."""
         self._member.check_usable()
-        return as_call(self._member.scope, lifetime.free(self._member), "free")
+        return as_call(self._member.session, lifetime.free(self._windows, self._member), "free")
 
     def get_info(self) -> dict[str, str]:
         """Return the values of `accumulate_ordering` and `accumulate_ops` that are in force."""
@@ -116,7 +116,7 @@ class Window(OneSided):
     def set_info(self, info: Mapping[str, object]) -> Coroutine[Any, Any, None]:
         """With all ranks: change the keys that `info` names, for later operations."""
         self._member.check_usable()
-        return as_call(self._member.scope, lifetime.set_info(self._member, info), "set_info")
+        return as_call(self._member.session, lifetime.set_info(self._member, info), "set_info")
 
     def __repr__(self) -> str:
         return f"<Window: rank {self.rank} of {self.size}, {self._dtype} {self.local.shape}>"
@@ -126,13 +126,13 @@ class Window(OneSided):
         rank: cython.long = -1 if target is None else self._target_of(target)
         nobody: cython.bint = rank < 0 and target is not None
         flush: Operation = DONE if nobody else self._member.flush(rank, local, call)
-        return as_call(self._member.scope, flush, call)
+        return as_call(self._member.session, flush, call)
 
     def _ranks_of(self, group: Any) -> list[Any]:
         """A `Group` holds world ranks; any other sequence, ranks of this window."""
         ranks: list[Any]
         if type(group) is Group:
-            ranks = [self._member.channel.local_rank(member) for member in group._members]
+            ranks = [self._member.context.local_rank(member) for member in group._members]
             if -1 in ranks:
                 raise ArgumentError(f"{group!r} has ranks outside this window.", "ERR_GROUP")
             return ranks
@@ -178,7 +178,7 @@ class Block:
         if epoch.finished:
             epoch = self.epoch = epoch.again()
         epoch.open()
-        return as_call(epoch.member.scope, epoch, epoch.call)
+        return as_call(epoch.member.session, epoch, epoch.call)
 
     def __await__(self) -> Any:
         call = self.epoch.call
@@ -186,27 +186,27 @@ class Block:
 
     def __aexit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         epoch: Epoch = self.epoch
-        member: Member = epoch.member
-        if member.scope.closed:  # Closing has ended the epoch.
+        member: WindowState = epoch.member
+        if member.session.closed:  # Closing has ended the epoch.
             return as_call(None, DONE, epoch.call)
         if not epoch.live or not epoch.finished:
             raise member.out_of_turn(f"leave {epoch.call}()", "it is not inside it")
-        member.scope.node.check_thread()
+        member.session.node.check_thread()
         closing: Operation = epoch.close()
         if error is None:
-            return as_call(member.scope, closing, epoch.call)
+            return as_call(member.session, closing, epoch.call)
         patient = isinstance(error, Exception) and type(epoch) is not Exposure
-        return _unwind(member.scope, closing, patient)
+        return _unwind(member.session, closing, patient)
 
 
-async def _unwind(scope: Any, closing: Operation, patient: bool) -> None:
+async def _unwind(session: Any, closing: Operation, patient: bool) -> None:
     """End an epoch under an exception, which no later error hides and no other rank's call delays.
 
     What is not waited for goes on by itself, without the caller's arrays.
     """
     try:
         if patient:
-            await settled(scope, closing, "end of epoch")
+            await settled(session, closing, "end of epoch")
     finally:
         while not closing.abandon(False):
             await asyncio.sleep(0)
@@ -235,13 +235,9 @@ def _make(
     comm: Collectives, call: str, memory: Callable[[], Any], info: Any
 ) -> Coroutine[Any, Any, Any]:
     comm._check_usable()
-    scope = comm._scope
-    if Window not in scope.services:
-        scope.services[Window] = True
-        scope.on_close.append(partial(_serve_to_the_end, comm._actor, scope))
-    creation = lifetime.Creation(comm._team, comm._channel, call, memory, info, Window)
-    return as_call(scope, creation, call)
-
-
-def _serve_to_the_end(actor: Any, scope: Any) -> Any:
-    return as_call(scope, lifetime.Vigil(actor, scope), "close")
+    session = comm._state
+    windows = comm._services.windows
+    creation = lifetime.Creation(
+        windows, comm._coll, comm._context, call, memory, info, partial(Window, windows)
+    )
+    return as_call(session, creation, call)

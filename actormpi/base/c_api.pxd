@@ -59,7 +59,7 @@ cdef packed struct Header:
     uint16_t meta_size
     int32_t source
     int32_t dest
-    uint64_t context
+    uint64_t context_id
     int64_t tag
     uint32_t signature
     uint32_t ticket

@@ -1,11 +1,4 @@
-from actormpi.base.arrays cimport (
-    array_nbytes, array_ndim, dtype_code, empty_vector, is_contiguous, is_fortran,
-    array_address, is_like, is_writable_array, list_of, numbers_in, packed_shape, room_for, vector_code,
-)
-from actormpi.base.frame cimport META_LIMIT
-from actormpi.base.native cimport blank_bytes, bytes_at, copy
-from actormpi.base.payload cimport RAW, Payload, of_array, of_bytes, of_memory, of_parts
-from actormpi.base.pickling cimport dump
+from actormpi.base.payload cimport Payload
 
 cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, INTEGERS, FLOATS, BYTES
 cdef int _INTEGER, _FLOAT

@@ -23,32 +23,30 @@ from typing import Any
 import cython
 import msgpack
 import numpy as np
+from cython.cimports.actormpi.base.arrays import (
+    array_address,
+    array_nbytes,
+    array_ndim,
+    dtype_code,
+    empty_vector,
+    is_contiguous,
+    is_fortran,
+    is_like,
+    is_writable_array,
+    list_of,
+    numbers_in,
+    packed_shape,
+    room_for,
+    vector_code,
+)
+from cython.cimports.actormpi.base.frame import META_LIMIT
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_at, copy
+from cython.cimports.actormpi.base.payload import RAW, of_array, of_bytes, of_memory, of_parts
+from cython.cimports.actormpi.base.pickling import dump
 
 from actormpi.base.errors import ProtocolError
-from actormpi.base.outs import as_out, fit
+from actormpi.base.out_buffers import as_out, fit
 from actormpi.base.payload import Payload
-
-if not cython.compiled:
-    from actormpi.base.arrays import (
-        array_address,
-        array_nbytes,
-        array_ndim,
-        dtype_code,
-        empty_vector,
-        is_contiguous,
-        is_fortran,
-        is_like,
-        is_writable_array,
-        list_of,
-        numbers_in,
-        packed_shape,
-        room_for,
-        vector_code,
-    )
-    from actormpi.base.frame import META_LIMIT
-    from actormpi.base.native import blank_bytes, bytes_at, copy
-    from actormpi.base.payload import RAW, of_array, of_bytes, of_memory, of_parts
-    from actormpi.base.pickling import dump
 
 SHAPED, DESCRIBED, SCALAR = 32, 63, 64
 PACKED, PICKLED, INTEGERS, FLOATS, BYTES = range(96, 101)

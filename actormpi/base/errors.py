@@ -1,18 +1,32 @@
 """The errors and the warning of the library. Each message names the cause, then the cure."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 
 class MPIError(Exception):
-    """Base of all errors. `error_class` is MPI's name for it, such as `"ERR_TRUNCATE"`."""
+    """Base of all errors. `error_class` is MPI's name for it, such as `"ERR_TRUNCATE"`.
+
+    Where an operation could not finish, `rank` is the rank that started it, `call` says what it
+    was, and `cause` why it failed. Otherwise `rank` is None, and `cause` is the whole message.
+    """
 
     error_class = "ERR_OTHER"
+    rank: int | None = None
+    call = ""
 
     def __init__(self, message: str, error_class: str | None = None) -> None:
         super().__init__(message)
+        self.cause = message
         if error_class is not None:
             self.error_class = error_class
+
+    def _at(self, rank: int, call: str) -> Self:
+        """Name the operation that failed, in place of any that was named before."""
+        self.rank, self.call = rank, call
+        self.args = (f"rank {rank} cannot finish {call}: {self.cause}",)
+        return self
 
 
 class ArgumentError(MPIError, ValueError):
@@ -69,6 +83,28 @@ class ProtocolError(MPIError):
 
 class MPIWarning(RuntimeWarning):
     """Something is probably wrong, and no call can raise it."""
+
+
+def to_wire(error: BaseException) -> tuple[Any, ...]:
+    """Return an error as plain data that fits into a control message."""
+    if not isinstance(error, MPIError):
+        return MPIError.error_class, repr(error)[:2000], None, "", ()
+    dead = error.ranks[:1000] if isinstance(error, RankFailedError) else ()
+    return error.error_class, error.cause[:2000], error.rank, error.call[:1000], dead
+
+
+def from_wire(fields: Sequence[Any]) -> MPIError:
+    """Return the error that another rank has passed through `to_wire`."""
+    error_class, cause, rank, call, dead = fields
+    kinds = {
+        kind.error_class: kind for kind in (CollectiveMismatchError, DeadlockError, RevokedError)
+    }
+    error: MPIError
+    if error_class == RankFailedError.error_class:
+        error = RankFailedError(cause, dead)
+    else:
+        error = kinds.get(error_class, MPIError)(cause, error_class)
+    return error if rank is None else error._at(rank, call)
 
 
 def report(message: str) -> None:

@@ -2,7 +2,7 @@ cimport cython
 
 from actormpi.base.operation cimport Operation
 
-cdef int WHOLE, DATA, HEAD, OFFER, STRICT_OFFER, ACCEPT, CREDIT, WITHDRAW, WITHDRAWN, CONTROL
+cdef int EAGER, DATA, EAGER_FIRST, RTS, RTS_SYNC, CTS, CREDIT, WITHDRAW, WITHDRAWN, CONTROL
 cdef Py_ssize_t META_LIMIT
 
 @cython.final
@@ -11,7 +11,7 @@ cdef class Frame:
     cdef public int form
     cdef public long source
     cdef public long dest
-    cdef public size_t context
+    cdef public size_t context_id
     cdef public long tag
     cdef public unsigned int signature
     cdef public unsigned int ticket

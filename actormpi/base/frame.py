@@ -1,16 +1,16 @@
 """The unit that every transport carries, and its layout in memory.
 
-    header (48 bytes) | meta, padded to 16 bytes | body (WHOLE and DATA only)
+    header (48 bytes) | meta, padded to 16 bytes | body (EAGER and DATA only)
 
 The header's first word belongs to the transport; a ring keeps its ready flag there. A
 header and 16 bytes of body share one cache line.
 
-    WHOLE         a message with all of its body; a ticket asks for an ACCEPT at the match
+    EAGER         a message with all of its body; a ticket asks for a CTS at the match
     DATA          `nbytes` of a body, at the offset in `tag`
-    HEAD          a message whose DATA follows unasked
-    OFFER         a message whose DATA follows an ACCEPT
-    STRICT_OFFER  the same, but only a matching receive may accept it
-    ACCEPT        the message was taken; `nbytes` is nonzero if its body is wanted, and
+    EAGER_FIRST          a message whose DATA follows unasked
+    RTS         a message whose DATA follows a CTS
+    RTS_SYNC  the same, but only a matching receive may accept it
+    CTS        the message was taken; `nbytes` is nonzero if its body is wanted, and
                   `tag` if the receiver has taken up a direct transfer
     CREDIT        `nbytes` of eager messages were consumed
     WITHDRAW      take an unmatched message back; WITHDRAWN confirms it
@@ -27,7 +27,7 @@ from cython.cimports.libc.string import memcpy
 from actormpi.base.errors import ProtocolError
 from actormpi.base.operation import Operation
 
-WHOLE, DATA, HEAD, OFFER, STRICT_OFFER, ACCEPT, CREDIT, WITHDRAW, WITHDRAWN, CONTROL = range(10)
+EAGER, DATA, EAGER_FIRST, RTS, RTS_SYNC, CTS, CREDIT, WITHDRAW, WITHDRAWN, CONTROL = range(10)
 META_LIMIT = 16 * 1024
 
 
@@ -39,7 +39,7 @@ class Frame:
     form: cython.int  # How the codec encoded the value.
     source: cython.long  # World ranks. A `dest` of -1 addresses the process itself.
     dest: cython.long
-    context: cython.size_t
+    context_id: cython.size_t
     tag: cython.long
     signature: cython.uint
     ticket: cython.uint
@@ -68,7 +68,7 @@ class Frame:
         header.meta_size = len(self.meta)
         header.source = self.source
         header.dest = self.dest
-        header.context = self.context
+        header.context_id = self.context_id
         header.tag = self.tag
         header.signature = self.signature
         header.ticket = self.ticket
@@ -119,7 +119,7 @@ def parse_frame(address: cython.size_t, limit: cython.Py_ssize_t) -> Frame | Non
     header: Header = cython.cast(cython.pointer[Header], address)[0]
     frame: Frame = new_frame(header.kind, header.source, header.dest)
     frame.form = header.form
-    frame.context = header.context
+    frame.context_id = header.context_id
     frame.tag = header.tag
     frame.signature = header.signature
     frame.ticket = header.ticket

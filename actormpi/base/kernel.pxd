@@ -1,10 +1,6 @@
 cimport cython
 cimport numpy as cnp
 
-from actormpi.base.arrays cimport array_address, array_at
-from actormpi.base.native cimport copy
-from actormpi.base.nests cimport DEEPEST
-
 @cython.final
 cdef class Kernel:
     cdef readonly object dtype
@@ -23,7 +19,6 @@ cdef class Kernel:
     cpdef object combine(self, object a, object b, object out)
     cdef object _view(self, size_t address, Py_ssize_t count)
     cdef bint _is_flat(self, object array)
-
 
 cdef bint touches(object a, object b) except -1
 cdef bint _touches(object a, object b, int room) except -1

@@ -9,14 +9,11 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports import numpy as cnp
+from cython.cimports.actormpi.base.arrays import array_address, array_at
+from cython.cimports.actormpi.base.native import copy
+from cython.cimports.actormpi.base.pytree import DEEPEST
 from cython.cimports.actormpi.base.ufunc_api import Loops
-
-if not cython.compiled:
-    import numpy as cnp
-
-    from actormpi.base.arrays import array_address, array_at
-    from actormpi.base.native import copy
-    from actormpi.base.nests import DEEPEST
 
 cnp.import_array()
 

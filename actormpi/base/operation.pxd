@@ -5,7 +5,7 @@ cdef class Operation:
     cdef readonly Operation listener
     cdef list[Operation] listeners
     cdef public dict ledger
-    cdef readonly size_t context
+    cdef readonly size_t context_id
     cdef readonly long source
     cdef readonly long tag
     cdef Py_ssize_t slot

@@ -24,7 +24,7 @@ class Operation:
     listeners: list[Operation] | None  # All but the first.
     ledger: dict[Operation, None] | None  # Where an error is kept until somebody sees it.
     # The envelope by which a mailbox files it, and its place in the list that holds it.
-    context: cython.size_t
+    context_id: cython.size_t
     source: cython.long
     tag: cython.long
     slot: cython.Py_ssize_t

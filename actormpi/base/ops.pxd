@@ -1,9 +1,6 @@
 from numpy cimport ndarray
 
-from actormpi.base.arrays cimport copy_elements, is_writable_array
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, overlaps_partly
-from actormpi.base.nests cimport DEEPEST, check_depth, children, outs_of, rebuild
-
+from actormpi.base.kernel cimport Kernel
 
 cdef class Op:
     cdef readonly object fn
@@ -27,16 +24,13 @@ cdef class Op:
     cdef object _combine_arrays(self, object a, object b, object out)
     cdef object _call(self, object a, object b)
 
-
 cdef class _Predefined(Op):
     cdef str _kinds
     cdef object _numbers
     cdef object _arithmetic
 
-
 cdef class _Locating(Op):
     pass
-
 
 cpdef Op as_op(object op)
 cpdef Op as_reduction(object op)

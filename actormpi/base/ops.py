@@ -13,18 +13,17 @@ from typing import Any, TypeAlias, TypeVar
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import copy_elements, is_writable_array
+from cython.cimports.actormpi.base.kernel import alike, dtype_of, overlaps_partly
+from cython.cimports.actormpi.base.pytree import DEEPEST, check_depth, children, outs_of, rebuild
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMismatchError
 from actormpi.base.kernel import Kernel, keep_left, keep_right
-from actormpi.base.nests import describe
-from actormpi.base.outs import as_out, fit
+from actormpi.base.out_buffers import as_out, fit
+from actormpi.base.pytree import describe
 
 if not cython.compiled:
     from numpy import ndarray
-
-    from actormpi.base.arrays import copy_elements, is_writable_array
-    from actormpi.base.kernel import alike, dtype_of, overlaps_partly
-    from actormpi.base.nests import DEEPEST, check_depth, children, outs_of, rebuild
 
 T = TypeVar("T")
 _generic, _floating, _void = np.generic, np.floating, np.void

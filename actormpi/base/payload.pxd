@@ -1,10 +1,5 @@
 cimport cython
 
-from actormpi.base.arrays cimport (
-    array_address, array_at, array_nbytes, copy_elements, empty_like, is_contiguous,
-)
-from actormpi.base.native cimport bytes_address, copy
-
 cdef int RAW
 cdef Py_ssize_t STAGE
 

@@ -12,19 +12,17 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import (
+    array_address,
+    array_at,
+    array_nbytes,
+    copy_elements,
+    empty_like,
+    is_contiguous,
+)
+from cython.cimports.actormpi.base.native import bytes_address, copy
 
 from actormpi.base.strided import copy_range
-
-if not cython.compiled:
-    from actormpi.base.arrays import (
-        array_address,
-        array_at,
-        array_nbytes,
-        copy_elements,
-        empty_like,
-        is_contiguous,
-    )
-    from actormpi.base.native import bytes_address, copy
 
 RAW = 127  # The form of bytes whose meaning both ends know.
 STAGE = 128 * 1024  # A strided array is read through a contiguous window of about this size.

@@ -1,1 +1,1 @@
-from actormpi.base.arrays cimport array_ndim, copy_elements
+# Compiled; it exports no C names.

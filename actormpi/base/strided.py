@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import cython
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_ndim, copy_elements
+from cython.cimports.actormpi.base.arrays import array_ndim, copy_elements
 
 
 def slabs(array: Any, start: cython.Py_ssize_t, stop: cython.Py_ssize_t) -> Iterator[Any]:

@@ -1,19 +1,16 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address
-from actormpi.base.frame cimport DATA, Frame, new_frame
-from actormpi.base.native cimport (
-    Mapping, add, bytes_address, compare_swap, copy, copy_across, load, now, store,
-)
+from actormpi.base.frame cimport Frame
+from actormpi.base.native cimport Mapping
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Stream, Transfer
-from actormpi.transport.race cimport Lap, Race
+from actormpi.transport.path_tuner cimport TimedTransfer, PathTuner
 from actormpi.transport.shm cimport ShmLink
 
 cdef class DirectLink
 
 @cython.final
-cdef class Copy(Lap):
+cdef class Copy(TimedTransfer):
     cdef DirectLink link
     cdef size_t slot
     cdef Py_ssize_t index
@@ -45,7 +42,7 @@ cdef class DirectLink(ShmLink):
     cdef size_t theirs
     cdef bint lower
     cdef int pid
-    cdef readonly dict races
+    cdef readonly dict tuners
     cdef long verified
     cdef size_t generation
     cdef list outgoing
@@ -57,7 +54,7 @@ cdef class DirectLink(ShmLink):
     cpdef bint share(self, size_t address) except -1
     cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
     cpdef bint reachable(self) except -1
-    cdef Race _race_for(self, Py_ssize_t nbytes, bint stored)
+    cdef PathTuner _tuner_for(self, Py_ssize_t nbytes, bint stored)
     cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cdef int start(self, Copy transfer) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

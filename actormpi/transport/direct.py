@@ -23,28 +23,26 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.frame import DATA, new_frame
+from cython.cimports.actormpi.base.native import (
+    add,
+    bytes_address,
+    compare_swap,
+    copy,
+    copy_across,
+    load,
+    now,
+    store,
+)
 
 from actormpi.base.arena import arena_of, arenas
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Hub, Stream, Transfer
-from actormpi.transport.race import Lap, Race
+from actormpi.transport.path_tuner import PathTuner, TimedTransfer
 from actormpi.transport.shm import ShmLink, rings_size
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.frame import DATA, new_frame
-    from actormpi.base.native import (
-        add,
-        bytes_address,
-        compare_swap,
-        copy,
-        copy_across,
-        load,
-        now,
-        store,
-    )
 
 # A board: five words about the process, then the slots, a cache line each.
 COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
@@ -98,7 +96,7 @@ def _change(slot: cython.size_t, flags: cython.size_t, less: cython.size_t) -> c
     return (word | flags) - less
 
 
-class Copy(Lap):
+class Copy(TimedTransfer):
     """One end's part in the direct copy of a message."""
 
     link: DirectLink
@@ -146,7 +144,7 @@ class Copy(Lap):
         word: cython.size_t = _change(self.slot, SHUT, 0)
         if word & ENGAGED:
             self.link.wake_sleeper()
-            self.link.hub.stir()
+            self.link.hub.schedule_poll()
         deadline: cython.long = now() + 200_000  # A chunk seldom takes longer.
         while not self._settled(load(self.slot)):
             if now() > deadline:
@@ -239,7 +237,7 @@ class DirectLink(ShmLink):
     theirs: cython.size_t
     lower: cython.bint
     pid: cython.int  # 0 once the kernel has refused.
-    races: dict[int, Race]
+    tuners: dict[int, PathTuner]
     verified: cython.long
     generation: cython.size_t
     outgoing: list[Any]  # By slot.
@@ -264,7 +262,7 @@ class DirectLink(ShmLink):
         self.mine, self.theirs = (boards, boards + BOARD) if lower else (boards + BOARD, boards)
         self.lower = lower
         self.pid = pid
-        self.races = {}
+        self.tuners = {}
         self.outgoing = [None] * SLOTS
         self.copies, self.shared, self.arenas, self.origins = [], [], [], []
         self.cookie = os.urandom(8)
@@ -276,9 +274,9 @@ class DirectLink(ShmLink):
         if self.dead or payload.nbytes < SMALLEST or payload.run(0) < payload.nbytes:
             return 0
         # A line that the peer has read must be fetched back before it is written again.
-        pushes: cython.bint = payload.fresh and not self.hub.crowded
+        pushes: cython.bint = payload.fresh and not self.hub.oversubscribed
         # In a crowd the ring is small and stays cached, and beats the kernel's walk of small pages.
-        staged: cython.bint = self.hub.crowded and payload.nbytes > self.eager_limit
+        staged: cython.bint = self.hub.oversubscribed and payload.nbytes > self.eager_limit
         staged &= payload._holder(0).nbytes < KERNEL_FROM
         if not self.share(payload.locate(0)) and (pushes or staged):
             return 0
@@ -311,12 +309,12 @@ class DirectLink(ShmLink):
         if not transfer.mapped:
             if not self.reachable():
                 return None
-            race: Race | None = self._race_for(offer.nbytes, target is not None)
-            if race is not None and not race.picks_kernel():
-                lap: Lap = Lap.__new__(Lap)
-                lap.nbytes = offer.nbytes
-                return lap.enter(race)
-            transfer.enter(race)
+            tuner: PathTuner | None = self._tuner_for(offer.nbytes, target is not None)
+            if tuner is not None and not tuner.picks_kernel():
+                timed: TimedTransfer = TimedTransfer.__new__(TimedTransfer)
+                timed.nbytes = offer.nbytes
+                return timed.enter(tuner)
+            transfer.enter(tuner)
         if target is not None and target.pin(0, transfer) is not None:
             transfer.payload, transfer.here = target, target.locate(0)
             if self.share(transfer.here) and word & PUSHED:
@@ -340,7 +338,7 @@ class DirectLink(ShmLink):
         while place and transfer.stream is not None and self.copies[place - 1].stream is None:
             place -= 1
         self.copies.insert(place, transfer)
-        return self.hub.stir()
+        return self.hub.schedule_poll()
 
     def pump(self) -> cython.bint:
         self.copying = len(self.copies) > 0
@@ -407,17 +405,17 @@ class DirectLink(ShmLink):
                 self.pid = 0
         return self.pid != 0
 
-    def _race_for(self, nbytes: cython.Py_ssize_t, stored: cython.bint) -> Race | None:
+    def _tuner_for(self, nbytes: cython.Py_ssize_t, stored: cython.bint) -> PathTuner | None:
         """None: take the kernel. In a crowd, the receiver then need not wait for a turn."""
-        if self.hub.crowded or (stored and nbytes >= UNCACHED):
+        if self.hub.oversubscribed or (stored and nbytes >= UNCACHED):
             return None
         kind: cython.long = stored
         rest: cython.Py_ssize_t = nbytes // SMALLEST
         while rest > 1:
             kind, rest = kind + 2, rest >> 1
-        if kind not in self.races:
-            self.races[kind] = Race(stored and nbytes >= KERNEL_FROM)
-        return self.races[kind]
+        if kind not in self.tuners:
+            self.tuners[kind] = PathTuner(stored and nbytes >= KERNEL_FROM)
+        return self.tuners[kind]
 
     def copy_by_kernel(
         self,

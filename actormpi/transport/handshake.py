@@ -31,7 +31,7 @@ def derive(secret: bytes, purpose: bytes, *parts: bytes) -> bytes:
     return hmac.digest(secret, b"".join((purpose, b"\0", *parts)), "sha256")
 
 
-class Line:
+class AuthStream:
     """One end of a connection. Call `challenge` on the listening end and `answer` on the other."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -5,29 +5,31 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from actormpi.base.errors import name_ranks
+from actormpi.transport.bootstrap import JoinError, PeerInfo, is_numeric, meet, resolve
 from actormpi.transport.cores import cpu_quota, usable_cores
 from actormpi.transport.environment import Job
-from actormpi.transport.neighbours import Doorstep, Neighbour
 from actormpi.transport.progress import Progress
-from actormpi.transport.rendezvous import Card, JoinError, is_numeric, meet, resolve
+from actormpi.transport.shm_listener import Neighbour, ShmListener
 
 if TYPE_CHECKING:
     from actormpi.transport.zmq_sockets import Sockets
 
-Node = TypeVar("Node", bound=Any)
 
-
-async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
-    """Return `new_node(size, ranks)`, linked to every other process."""
+async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
+    """Call `new_node(size, ranks)`, and link that node to every other process."""
     sockets: Sockets | None = None
-    with closing(Doorstep()) as doorstep, ExitStack() as unused:
+    with closing(ShmListener()) as listener, ExitStack() as unused:
 
         def make_card(address: str | None) -> dict[str, Any]:
             nonlocal sockets
-            card = {"door": doorstep.name, "token": doorstep.token, "cores": sorted(usable_cores())}
+            card = {
+                "socket": listener.name,
+                "token": listener.token,
+                "cores": sorted(usable_cores()),
+            }
             wanted = job.transport == "zmq" or (job.transport == "auto" and address is not None)
             if wanted and job.count < job.size:
                 # Imported here, so that a one-host job does not pay for loading ZeroMQ.
@@ -48,11 +50,11 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
                 f"{name_ranks(mine.ranks)} cannot share memory with {name_ranks(far[0].ranks)}, "
                 "which has another host, network namespace or user. Use the transport auto."
             )
-        neighbours = [Neighbour(c.ranks, c.endpoints["door"], c.endpoints["token"]) for c in near]
+        neighbours = [Neighbour(c.ranks, c.endpoints["socket"], c.endpoints["token"]) for c in near]
         try:
             async with asyncio.timeout(job.join_timeout):
-                crowded = node.hosts[mine.ranks.start] in node.crowded_hosts
-                for link in await doorstep.link(node, mine.ranks, neighbours, crowded):
+                oversubscribed = node.hosts[mine.ranks.start] in node.oversubscribed_hosts
+                for link in await listener.link(node, mine.ranks, neighbours, oversubscribed):
                     node.add_link(link)
         except TimeoutError:
             raise JoinError(
@@ -63,45 +65,44 @@ async def join(job: Job, new_node: Callable[[int, range], Node]) -> Node:
             await _link_far(node, sockets, mine, far)
             unused.pop_all()
     _weigh_crowding(node, mine, cards)
-    return node
 
 
-async def _link_far(node: Any, sockets: Sockets, mine: Card, far: list[Card]) -> None:
-    from actormpi.transport.zmq_link import Switchboard
+async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerInfo]) -> None:
+    from actormpi.transport.zmq_link import ZmqReceiver
     from actormpi.transport.zmq_sockets import Address
 
     # ZeroMQ would look a name up in its I/O thread, and tell nobody of a failure.
     names = {card.endpoints["zmq"][0] for card in far}
     numbers = {name: name if is_numeric(name) else await resolve(name) for name in names}
-    switchboard = Switchboard(node, mine.ranks.start, sockets)
+    receiver = ZmqReceiver(node, mine.ranks.start, sockets)
     # Each starts with the process after itself, so that not all call on rank 0 at once.
     for card in sorted(far, key=lambda card: card.ranks.start < mine.ranks.start):
         host, port, salt = card.endpoints["zmq"]
-        node.add_link(switchboard.add(card.ranks, Address(numbers[host], port, salt)))
+        node.add_link(receiver.add(card.ranks, Address(numbers[host], port, salt)))
     node.batching = True
 
 
-def _place_ranks(node: Any, job: Job, cards: list[Card]) -> None:
+def _place_ranks(node: Any, job: Job, cards: list[PeerInfo]) -> None:
     hosts: dict[object, int] = {}
     places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
     node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
     node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
-    node.crowded_hosts = _crowded_hosts(node.hosts, cards)
+    node.oversubscribed_hosts = _oversubscribed_hosts(node.hosts, cards)
 
 
-def _crowded_hosts(hosts: list[int], cards: list[Card]) -> frozenset[int]:
+def _oversubscribed_hosts(hosts: list[int], cards: list[PeerInfo]) -> frozenset[int]:
     by_host: dict[int, list[list[int]]] = {}
     for card in cards:
         by_host.setdefault(hosts[card.ranks.start], []).append(card.endpoints["cores"])
     return frozenset(host for host, sets in by_host.items() if len(sets) > len(set().union(*sets)))
 
 
-def _weigh_crowding(node: Progress, mine: Card, cards: list[Card]) -> None:
+def _weigh_crowding(node: Progress, mine: PeerInfo, cards: list[PeerInfo]) -> None:
     """Decide whether a wait may spin, from the processes that compete for this one's cores."""
     kernel = mine.host.partition("/")[0]
     sets = [set(card.endpoints["cores"]) for card in cards if card.host.startswith(kernel)]
     rivals = [cores for cores in sets if cores & usable_cores()]
     cores = len(set().union(*rivals))
     # A wait that kept its core would hold up ZeroMQ's I/O thread, and so its own message.
-    node.crowded = len(rivals) * (2 if node.batching else 1) > cores
+    node.oversubscribed = len(rivals) * (2 if node.batching else 1) > cores
     node.throttled = cpu_quota() < min(cores, sum(card.host == mine.host for card in cards))

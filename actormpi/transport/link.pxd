@@ -1,4 +1,4 @@
-from actormpi.base.frame cimport DATA, Frame, new_frame
+from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload, Pin
 
@@ -8,13 +8,13 @@ cdef class Hub:
     cdef readonly object loop
     cdef readonly bint delivering
     cdef bint scheduled
-    cdef public bint crowded
+    cdef public bint oversubscribed
     cdef size_t next_line
 
     cpdef int receive(self, Link link, Frame frame) except -1
     cpdef int lose(self, Link link, str reason) except -1
     cpdef int reject(self, Link link, str fault) except -1
-    cpdef int stir(self) except -1
+    cpdef int schedule_poll(self) except -1
 
 cdef class Transfer(Pin):
     cdef bint direct

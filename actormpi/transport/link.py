@@ -11,13 +11,11 @@ from asyncio import AbstractEventLoop
 from collections import deque
 
 import cython
+from cython.cimports.actormpi.base.frame import DATA, new_frame
 
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload, Pin
-
-if not cython.compiled:
-    from actormpi.base.frame import DATA, new_frame
 
 SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 16 << 10)
 STREAK = cython.declare(cython.Py_ssize_t, 4 << 20)  # Bytes before the next stream has a turn.
@@ -28,7 +26,7 @@ class Hub:
 
     loop: AbstractEventLoop | None
     delivering: cython.bint
-    crowded: cython.bint  # More processes than cores: polling gives the core away.
+    oversubscribed: cython.bint  # More processes than cores: polling gives the core away.
     next_line: cython.size_t  # Where a ring is likely to be written next, or 0.
     scheduled: cython.bint
 
@@ -43,7 +41,7 @@ class Hub:
     def reject(self, link: Link, fault: str) -> cython.int:
         return self.lose(link, f"it sent a malformed frame: {fault}")
 
-    def stir(self) -> cython.int:
+    def schedule_poll(self) -> cython.int:
         """Poll all links on the next turn of the loop."""
         return 0
 
@@ -83,7 +81,7 @@ class Link:
     ranks: range  # The world ranks at the other end.
     first: cython.long
     stop: cython.long
-    whole_limit: cython.Py_ssize_t  # The largest body of a WHOLE frame,
+    whole_limit: cython.Py_ssize_t  # The largest body of a EAGER frame,
     eager_limit: cython.Py_ssize_t  # of a message sent unasked,
     chunk_limit: cython.Py_ssize_t  # and of a DATA frame.
     remote: cython.bint
@@ -181,7 +179,7 @@ class Link:
             frame.waiting = waiting
             self.backlog.append(frame)
             self.pending = self.queued = True
-            self.hub.stir()
+            self.hub.schedule_poll()
         return 0
 
     def stream(self, stream: Stream) -> cython.int:
@@ -192,7 +190,7 @@ class Link:
         self.pending = True
         while stream.offset < self.eager_limit and len(self.streams) == 1 and Link.pump(self):
             pass
-        return self.hub.stir() if self.pending else 0
+        return self.hub.schedule_poll() if self.pending else 0
 
     def pump(self) -> cython.bint:
         """Put the backlog, or else one chunk. Say whether anything went."""

@@ -1,7 +1,6 @@
 cimport cython
 
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport current_core, current_thread, now, prefetch, relinquish
 from actormpi.base.operation cimport Operation
 from actormpi.transport.link cimport Hub, Link
 
@@ -41,7 +40,7 @@ cdef class Progress(Hub):
     cdef int test(self, Operation operation) except -1
     cpdef bint overdue(self) noexcept
     cdef void keep_polling(self, long time) noexcept
-    cpdef int remind(self, long delay) except -1
+    cpdef int schedule_tick(self, long delay) except -1
     cdef int stall(self) except -1
     cpdef int tick(self) except -1
 
@@ -51,11 +50,11 @@ cdef class Parked(Operation):
     cdef readonly Operation operation
     cdef readonly object future
     cdef readonly object task
-    cdef readonly object scope
+    cdef readonly object session
     cdef readonly str call
     cdef readonly long since
     cdef bint woken
 
     cdef int leave(self) except -1
 
-cdef Parked park(Progress progress, Operation operation, object scope, str call)
+cdef Parked park(Progress progress, Operation operation, object session, str call)

@@ -16,15 +16,19 @@ from typing import Any
 from weakref import WeakSet
 
 import cython
+from cython.cimports.actormpi.base.native import (
+    current_core,
+    current_thread,
+    now,
+    prefetch,
+    relinquish,
+)
 
 from actormpi.base.errors import MPIError
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.transport.cores import leave_core
 from actormpi.transport.link import Hub, Link
-
-if not cython.compiled:
-    from actormpi.base.native import current_core, current_thread, now, prefetch, relinquish
 
 # Nanoseconds.
 SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kept from running.
@@ -87,7 +91,7 @@ class Progress(Hub):
         self.runnable = 0
         for link in self.links:
             link.attach(loop)
-        self.stir()
+        self.schedule_poll()
 
     def detach(self) -> None:
         if self.alarm is not None:
@@ -149,7 +153,7 @@ class Progress(Hub):
         self.links = [other for other in self.links if other is not link]
         return 0
 
-    def stir(self) -> cython.int:
+    def schedule_poll(self) -> cython.int:
         if not self.scheduled and self.loop is not None and self.turn_callback is not None:
             self.scheduled = True
             self.loop.call_soon(self.turn_callback)
@@ -161,7 +165,7 @@ class Progress(Hub):
             self.next_ready = routine
         else:
             self.ready.append(routine)
-        return 0 if self.scheduled else self.stir()
+        return 0 if self.scheduled else self.schedule_poll()
 
     def advance(self) -> cython.bint:
         """Move each link by a frame and each ready routine by a step. Say whether any moved."""
@@ -206,13 +210,13 @@ class Progress(Hub):
             # Spinning cannot help if only a task of this loop can end the wait.
             if self.runnable > 0 or self.throttled or len(self.links) < 2:
                 return 0
-            idle += 16 if self.crowded else 1
+            idle += 16 if self.oversubscribed else 1
             if idle >= self.patience:
                 self.patience = max(self.patience >> 1, LEAST_PATIENCE)
-                return 0 if self.crowded else self._keep_apart()
-            if (self.crowded or idle & 63 == 0) and now() > self.slice_end:
+                return 0 if self.oversubscribed else self._keep_apart()
+            if (self.oversubscribed or idle & 63 == 0) and now() > self.slice_end:
                 return 0
-            if self.crowded:
+            if self.oversubscribed:
                 relinquish()
         self.patience = min(self.patience << 1, MOST_PATIENCE)
         return 0
@@ -247,7 +251,7 @@ class Progress(Hub):
         self.flush()
         if start > self.tested + SLICE:
             self.tested = start
-            self.remind(WATCH)
+            self.schedule_tick(WATCH)
             for link in self.links:
                 link.check()
             if self.alarm is not None and start > self.alarm_at:
@@ -286,7 +290,7 @@ class Progress(Hub):
         finally:
             # Also when a handler raises: the invariant must hold.
             if moved or self.frames != frames:
-                self.stir()
+                self.schedule_poll()
         if not moved and self.parked and not self.runnable:
             self.stall()
         time: cython.long = now()
@@ -294,7 +298,7 @@ class Progress(Hub):
         if moved:
             self.keep_polling(time)
         elif self.runnable > 0 and len(self.links) > 1:
-            self.stir()
+            self.schedule_poll()
         elif (
             (time < self.poll_until or self.polls > 0)
             and not self.throttled
@@ -302,21 +306,21 @@ class Progress(Hub):
         ):
             self.polls -= 1
             relinquish()
-            self.stir()
+            self.schedule_poll()
         else:
             for link in self.links:
                 link.arm()
             if self.advance():
-                self.stir()
+                self.schedule_poll()
             if self.parked:
-                self.remind(WATCH)
+                self.schedule_tick(WATCH)
 
     def keep_polling(self, time: cython.long) -> None:
         # In a crowd the time may pass in one poll, so there is a least number of them too.
         self.poll_until = time + POLLING
         self.polls = LEAST_POLLS
 
-    def remind(self, delay: cython.long) -> cython.int:
+    def schedule_tick(self, delay: cython.long) -> cython.int:
         """Call `tick` within `delay` nanoseconds."""
         at: cython.long = now() + delay
         if self.loop is None or (self.alarm is not None and self.alarm_at <= at):
@@ -332,8 +336,8 @@ class Progress(Hub):
             self.alarm.cancel()
         self.alarm = None
         if self.parked:
-            self.remind(WATCH)
-        self.stir()
+            self.schedule_tick(WATCH)
+        self.schedule_poll()
         self.tick()
 
     def stall(self) -> cython.int:
@@ -351,7 +355,7 @@ class Parked(Operation):
     operation: Operation
     future: Future[None]
     task: Task[Any] | None
-    scope: Any  # Says whose wait it is.
+    session: Any  # Says whose wait it is.
     call: str
     since: cython.long  # As `time.monotonic_ns` counts.
     woken: cython.bint
@@ -369,7 +373,7 @@ class Parked(Operation):
         return self.operation.unlisten(self)
 
 
-def park(progress: Progress, operation: Operation, scope: object, call: str) -> Parked:
+def park(progress: Progress, operation: Operation, session: object, call: str) -> Parked:
     """Prepare the running task to yield `future`, which the operation's end completes."""
     if progress.loop is None:
         raise MPIError(f"{call}() cannot finish, because this rank's last session has closed.")
@@ -379,13 +383,13 @@ def park(progress: Progress, operation: Operation, scope: object, call: str) -> 
     parked.future = progress.loop.create_future()
     parked.future._asyncio_future_blocking = True
     parked.task = current_task(progress.loop)
-    parked.scope = scope
+    parked.session = session
     parked.call = call
     parked.since = now()
     operation.listen(parked)
     progress.parked[parked] = None
     progress.keep_polling(parked.since)
     if progress.alarm is None:
-        progress.remind(WATCH)
-    progress.stir()
+        progress.schedule_tick(WATCH)
+    progress.schedule_poll()
     return parked

@@ -1,7 +1,7 @@
 cimport cython
 
-from actormpi.base.frame cimport META_LIMIT, Frame, parse_frame
-from actormpi.base.native cimport Mapping, fence, load, load32, prefetch, preload, store, store32, swap
+from actormpi.base.frame cimport Frame
+from actormpi.base.native cimport Mapping
 
 @cython.final
 cdef class Ring:

@@ -13,13 +13,20 @@ but, now and then, how much it has consumed.
 from __future__ import annotations
 
 import cython
+from cython.cimports.actormpi.base.frame import META_LIMIT, parse_frame
+from cython.cimports.actormpi.base.native import (
+    fence,
+    load,
+    load32,
+    prefetch,
+    preload,
+    store,
+    store32,
+    swap,
+)
 
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
-
-if not cython.compiled:
-    from actormpi.base.frame import META_LIMIT, parse_frame
-    from actormpi.base.native import fence, load, load32, prefetch, preload, store, store32, swap
 
 LINE = cython.declare(cython.size_t, 64)
 PREPARED = cython.declare(cython.size_t, 4096)

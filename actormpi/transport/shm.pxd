@@ -1,7 +1,7 @@
 from actormpi.base.frame cimport Frame
 from actormpi.base.native cimport Mapping
 from actormpi.transport.link cimport Hub, Link
-from actormpi.transport.ring cimport Ring, footprint
+from actormpi.transport.ring cimport Ring
 
 cdef class ShmLink(Link):
     cdef Ring inbound

@@ -12,14 +12,12 @@ from socket import MSG_NOSIGNAL, recv_fds
 from socket import socket as Socket
 
 import cython
+from cython.cimports.actormpi.transport.ring import footprint
 
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.transport.link import Hub, Link
 from actormpi.transport.ring import Ring
-
-if not cython.compiled:
-    from actormpi.transport.ring import footprint
 
 
 def rings_size(capacity: int) -> int:
@@ -85,7 +83,7 @@ class ShmLink(Link):
             while self.poll() or self.pump():
                 pass
             self.hub.lose(self, "its process has ended")
-        return self.hub.stir()
+        return self.hub.schedule_poll()
 
     def read_socket(self) -> cython.bint:
         """Empty the socket, and say whether its other end is still open."""

@@ -1,12 +1,10 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address, array_at
-from actormpi.base.frame cimport DATA, HEAD, META_LIMIT, Frame, read_frame
-from actormpi.base.native cimport bytes_at, load, now, store
+from actormpi.base.frame cimport Frame
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
 
-cdef class Switchboard
+cdef class ZmqReceiver
 
 @cython.final
 cdef class Loan(Pin):
@@ -16,7 +14,7 @@ cdef class Loan(Pin):
 
 @cython.final
 cdef class ZmqLink(Link):
-    cdef readonly Switchboard switchboard
+    cdef readonly ZmqReceiver receiver
     cdef object peer
     cdef readonly object caller
     cdef object batch
@@ -29,7 +27,7 @@ cdef class ZmqLink(Link):
     cdef bint prompt
     cdef object receipts
     cdef long last_message
-    cdef bint doomed
+    cdef bint draining
 
     cdef bint _has_room(self) except -1
     cdef size_t _reserve(self, Py_ssize_t nbytes) except 0
@@ -38,7 +36,7 @@ cdef class ZmqLink(Link):
     cdef int _take_prefix(self, size_t address, size_t nbytes) except -1
 
 @cython.final
-cdef class Switchboard:
+cdef class ZmqReceiver:
     cdef Hub hub
     cdef long rank
     cdef readonly object watch

@@ -25,18 +25,16 @@ import cython
 import numpy as np
 import zmq
 import zmq.backend
+from cython.cimports.actormpi.base.arrays import array_address, array_at
+from cython.cimports.actormpi.base.frame import DATA, EAGER_FIRST, META_LIMIT, read_frame
+from cython.cimports.actormpi.base.native import bytes_at, load, now, store
 
 from actormpi.base.errors import ProtocolError, report
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload, Pin
 from actormpi.transport.link import Hub, Link, Stream
+from actormpi.transport.zmq_monitor import Peer, PeerMonitor
 from actormpi.transport.zmq_sockets import LARGEST_PART, Address, Sockets
-from actormpi.transport.zmq_watch import Peer, Watch
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address, array_at
-    from actormpi.base.frame import DATA, HEAD, META_LIMIT, read_frame
-    from actormpi.base.native import bytes_at, load, now, store
 
 FIRST = cython.declare(cython.size_t, 1)
 BODY = cython.declare(cython.size_t, 2)
@@ -46,7 +44,7 @@ DATA_HEAD = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no m
 BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
 WINDOW = cython.declare(cython.size_t, 8 << 20)
 # Up to here a copy costs less than the round trips of asking first and of lending memory.
-EAGER = cython.declare(cython.Py_ssize_t, 2 << 20)
+EAGER_MAX_BYTES = cython.declare(cython.Py_ssize_t, 2 << 20)
 CIPHER_CHUNK = 256 << 10  # Small enough that one end decrypts while the other encrypts.
 LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
 BULK = cython.declare(cython.Py_ssize_t, 256 << 10)
@@ -70,9 +68,9 @@ class Loan(Pin):
 
 
 class ZmqLink(Link):
-    """Sends to one process. What arrives from it comes through the `Switchboard`."""
+    """Sends to one process. What arrives from it comes through the `ZmqReceiver`."""
 
-    switchboard: Switchboard
+    receiver: ZmqReceiver
     peer: Peer
     caller: Any  # The socket, once there is one.
     batch: Any
@@ -85,20 +83,20 @@ class ZmqLink(Link):
     prompt: cython.bint  # The stream being put was started by this very call.
     receipts: deque[tuple[int, Loan | Stream]]  # What ends once a position is acknowledged.
     last_message: cython.long  # The switchboard's count when this link last had one.
-    doomed: cython.bint  # Lost as soon as all that it sent has been delivered.
+    draining: cython.bint  # Lost as soon as all that it sent has been delivered.
 
-    def __init__(self, hub: Hub, ranks: range, switchboard: Switchboard, peer: Peer) -> None:
+    def __init__(self, hub: Hub, ranks: range, receiver: ZmqReceiver, peer: Peer) -> None:
         super().__init__(hub, ranks)
-        self.switchboard = switchboard
+        self.receiver = receiver
         self.peer = peer
-        self.chunk_limit = LARGEST_PART if switchboard.watch.sockets.job.plaintext else CIPHER_CHUNK
-        self.eager_limit = EAGER
+        self.chunk_limit = LARGEST_PART if receiver.watch.sockets.job.plaintext else CIPHER_CHUNK
+        self.eager_limit = EAGER_MAX_BYTES
         self.receipts = deque()
 
     def dial(self) -> None:
         """Connect, unless that has been done."""
         if self.caller is None and not self.dead:
-            self.caller = self.switchboard.watch.dial(self.peer)
+            self.caller = self.receiver.watch.dial(self.peer)
             self.batch = np.zeros(BATCH, _BYTE)  # Padding must not carry old memory out.
             self.batch_address = array_address(self.batch)
             self._transmit(FIRST, b"", True)
@@ -110,11 +108,11 @@ class ZmqLink(Link):
         if self.unflushed:
             return True
         # The first frame since a flush leaves at once, and those behind it wait for the next.
-        # A HEAD leaves with its first chunk.
+        # A EAGER_FIRST leaves with its first chunk.
         self.unflushed = True
-        if frame.kind != HEAD:
+        if frame.kind != EAGER_FIRST:
             self._transmit(0, None, True)
-        self.hub.stir()
+        self.hub.schedule_poll()
         return True
 
     def put_chunk(self, frame: Frame, stream: Stream) -> cython.bint:
@@ -135,7 +133,7 @@ class ZmqLink(Link):
             owner = stream.payload.pin(stream.offset, loan)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
         frame.write_head(self._reserve(DATA_HEAD))
-        self.switchboard.rest(frame.nbytes)
+        self.receiver.rest(frame.nbytes)
         self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
         if owner is not None:
             loan.payload = stream.payload
@@ -162,18 +160,18 @@ class ZmqLink(Link):
         return self._transmit(0, None, True) if self.batched else 0
 
     def poll(self) -> cython.bint:
-        return self is self.switchboard.poller and self.switchboard.poll()
+        return self is self.receiver.poller and self.receiver.poll()
 
     def check(self) -> cython.int:
-        if self is self.switchboard.poller:
-            self.switchboard.watch.look()
+        if self is self.receiver.poller:
+            self.receiver.watch.look()
         return 0
 
     def attach(self, loop: AbstractEventLoop) -> None:
-        self.switchboard.watch.attach(self.peer, loop)
+        self.receiver.watch.attach(self.peer, loop)
 
     def detach(self, loop: AbstractEventLoop) -> None:
-        self.switchboard.watch.detach(self.peer)
+        self.receiver.watch.detach(self.peer)
 
     def close(self) -> None:
         if self.dead:
@@ -182,12 +180,12 @@ class ZmqLink(Link):
         super().close()
         self.receipts.clear()
         self.caller = self.batch = None
-        self.switchboard.remove(self)
+        self.receiver.remove(self)
 
     def disown(self) -> None:
-        if self is self.switchboard.poller:
-            self.switchboard.watch.sockets.disown()
-            self.switchboard.poller = None
+        if self is self.receiver.poller:
+            self.receiver.watch.sockets.disown()
+            self.receiver.poller = None
         Link.close(self)
 
     def _has_room(self) -> cython.bint:
@@ -209,7 +207,7 @@ class ZmqLink(Link):
 
     def _transmit(self, flags: cython.size_t, part: object, copy_part: cython.bint) -> cython.int:
         """Send the batch, and `part` behind it."""
-        store(self.batch_address, self.switchboard.rank)
+        store(self.batch_address, self.receiver.rank)
         store(self.batch_address + 8, flags)
         store(self.batch_address + 16, self.sent)
         store(self.batch_address + 24, self.received)
@@ -250,12 +248,12 @@ class ZmqLink(Link):
         return 0
 
 
-class Switchboard:
+class ZmqReceiver:
     """Hands each frame that reaches the listener to the link of its sender."""
 
     hub: Hub
     rank: cython.long
-    watch: Watch
+    watch: PeerMonitor
     ending: dict[Peer, float]  # The watch's own.
     listener: Any
     links: dict[int, ZmqLink]  # By first rank.
@@ -274,7 +272,7 @@ class Switchboard:
     def __init__(self, hub: Hub, rank: int, sockets: Sockets) -> None:
         self.hub = hub
         self.rank = rank
-        self.watch = Watch(sockets, rank, hub)
+        self.watch = PeerMonitor(sockets, rank, hub)
         self.ending = self.watch.ending
         self.listener = sockets.listener
         descriptors = select.poll()
@@ -320,7 +318,9 @@ class Switchboard:
     def rest(self, nbytes: cython.Py_ssize_t) -> cython.int:
         """While bulk is moving and cores are few, make waits sleep: I/O threads need the cores."""
         progress: Any = self.hub
-        if nbytes >= BULK and (self.rest_until or (progress.crowded and not progress.throttled)):
+        if nbytes >= BULK and (
+            self.rest_until or (progress.oversubscribed and not progress.throttled)
+        ):
             progress.throttled = True
             self.rest_until = now() + REST
         return 0
@@ -389,9 +389,9 @@ class Switchboard:
         """Lose a link whose connection has ended, if nothing of it is left in the listener."""
         for peer in self.watch.overdue():
             link: ZmqLink = self.links[peer.rank]
-            if not link.doomed:
+            if not link.draining:
                 # Look at the listener again: the end may be more recent than the last look.
-                link.doomed = True
+                link.draining = True
                 link.last_message = self.messages
                 return True
             # The listener serves its connections in turn, so one with a message is not passed by.

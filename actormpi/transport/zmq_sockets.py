@@ -19,8 +19,8 @@ import zmq.utils.garbage
 from zmq.utils.monitor import parse_monitor_message
 
 from actormpi.base.errors import ArgumentError
+from actormpi.transport.bootstrap import BACKLOG, is_numeric
 from actormpi.transport.environment import Job, allow_descriptors
-from actormpi.transport.rendezvous import BACKLOG, is_numeric
 from actormpi.transport.schedulers import join_address
 from actormpi.transport.zmq_security import Keys, serve_zap
 

@@ -33,7 +33,7 @@ def test_a_tree_enters_each_host_and_each_process_once(shape):
     for seed in range(40):
         size, in_runs = seed % 20 + 1, seed < 20
         hosts, processes = scattered(seed, size, in_runs)
-        layout = Layout(hosts, processes, crowded={0, 1})
+        layout = Layout(hosts, processes, oversubscribed={0, 1})
         for root in range(size):
             edges = []
             ranks = folded(layout, root, root, shape, edges)

@@ -12,15 +12,15 @@ LEFT = object()
 class Rank:
     """Stands for both an actor and its channel."""
 
-    context = 0
+    context_id = 0
 
     def __init__(self, rank, size):
         self.rank, self.size, self.members = rank, size, range(size)
-        self.scope = SimpleNamespace(departed={})
-        self.counter, self.services, self.on_sweep = 0, {}, []
+        self.session = SimpleNamespace(departed={})
+        self.counter, self.handlers, self.on_sweep = 0, {}, []
         self.outgoing = [deque() for _ in range(size)]
         self.part = agreement.Agreement(self, self, "agree", rank, lambda votes, _: (rank, *votes))
-        self.coroutine = self.part.decision()
+        self.coroutine = self.part.decision(agreement.Agreements(self))
         self.state, self.decided = "idle", None
         self.unswept = self.killed = False
 
@@ -45,10 +45,10 @@ class Rank:
     def take(self, sender):
         message = sender.outgoing[self.rank].popleft()
         if message is LEFT:
-            self.scope.departed[sender.rank] = None
+            self.session.departed[sender.rank] = None
             self.unswept = True
         else:
-            agreement.hear(self, sender.rank, message)
+            self.handlers["agreement"](sender.rank, message)
 
     def leave(self, choose=None):
         """Close or raise, and go on answering; or die, losing any tail of what is on its way."""

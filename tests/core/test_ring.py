@@ -13,11 +13,11 @@ from actormpi.base.descriptors import sealed_memory
 from actormpi.base.frame import new_frame
 from actormpi.base.native import Mapping, bytes_address, bytes_at, copy
 from actormpi.launcher import launch
-from actormpi.transport.neighbours import LARGEST_RING, SMALLEST_RING, ring_capacity
 from actormpi.transport.ring import Ring, footprint
+from actormpi.transport.shm_listener import LARGEST_RING, SMALLEST_RING, ring_capacity
 
 CAPACITY = SMALLEST_RING
-WHOLE = 0
+EAGER = 0
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def ends():
 
 
 def write(ring, body, meta=b""):
-    frame = new_frame(WHOLE, 0, 1)
+    frame = new_frame(EAGER, 0, 1)
     frame.meta, frame.body, frame.nbytes = meta, bytes_address(body), len(body)
     return ring.write(frame)
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 import pytest
 
 from actormpi.launcher.report import cycles
-from actormpi.services.doors import address, listed
+from actormpi.runtime.inspect_socket import address, listed
 
 TANGLE = """
     await comm.barrier()
@@ -112,7 +112,7 @@ def test_a_timeout_reports_on_each_rank_and_ends_the_job(cli):
 
 
 def test_a_stall_is_reported_once_and_the_job_goes_on(cli):
-    hurry = "from actormpi.services import diagnosis\ndiagnosis.PULSE = diagnosis.STALL = 0.1"
+    hurry = "from actormpi.runtime import diagnosis\ndiagnosis.PULSE = diagnosis.STALL = 0.1"
     body = """
         if comm.rank == 0:
             waiting = asyncio.create_task(comm.recv(1))

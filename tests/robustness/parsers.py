@@ -34,12 +34,12 @@ def load_only_own(data, **options):
 
 pickle.loads = load_only_own
 
-from actormpi.actor.actor import new_node  # noqa: E402
-from actormpi.api.session import current_actor  # noqa: E402
+from actormpi.api.session import current_rank  # noqa: E402
 from actormpi.base import codec  # noqa: E402
 from actormpi.base.errors import ProtocolError  # noqa: E402
 from actormpi.base.frame import read_frame  # noqa: E402
 from actormpi.launcher.hosts import parse_hostfile, place  # noqa: E402
+from actormpi.runtime.rank import Process  # noqa: E402
 from actormpi.transport import zmq_link  # noqa: E402
 from actormpi.transport.link import Link  # noqa: E402
 
@@ -125,11 +125,12 @@ class Abandon(Exception):
 
 def with_a_peer(make_link, feed, rank=0):
     """Run a rank whose peer is `feed(node, link)`. Only that peer may be blamed for anything."""
-    node = new_node(2, range(rank, rank + 1))
+    process = Process(2, range(rank, rank + 1))
+    node = process.node
     node.add_link(link := make_link(node, range(1 - rank, 2 - rank)))
 
     async def main():
-        current_actor.set(node.actors[0])
+        current_rank.set(process.ranks[0])
         async with mpi.Session() as session:
             comm = session.world
             requests = start_work(comm)
@@ -229,7 +230,7 @@ def batches(data):
     listener, zmq_link.Watch = Quiet(), Quiet
 
     def make_link(node, ranks):
-        return zmq_link.Switchboard(node, 0, listener).add(ranks, None)
+        return zmq_link.ZmqReceiver(node, 0, listener).add(ranks, None)
 
     def feed(node, link):
         listener.parts += records(data)

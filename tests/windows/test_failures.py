@@ -164,14 +164,14 @@ async def test_a_rank_that_has_closed_still_serves_but_cannot_synchronise(run):
 
 async def test_revoking_a_communicator_ends_the_waits_of_its_windows(run):
     async def main(comm):
-        team = await comm.dup()
-        rows = [[await make(team, 1) for _ in range(3)] for make in MAKERS]
+        coll = await comm.dup()
+        rows = [[await make(coll, 1) for _ in range(3)] for make in MAKERS]
         if comm.rank:
             for row in rows:
                 await row[0].lock(1).__aenter__()
             await comm.sendrecv(None, 0)
             await comm.recv(0)
-            team.revoke()
+            coll.revoke()
             return await comm.recv(0)
         await comm.sendrecv(None, 1)
         waits = [w for a, b, c in rows for w in (hold(a.lock(1)), b.fence(), hold(c.access([1])))]

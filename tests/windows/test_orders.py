@@ -61,9 +61,9 @@ async def test_a_malformed_order_touches_nothing():
             for meta, body in MALFORMED:
                 order = of_bytes(body)
                 order.meta = meta
-                comm._actor.send(member.channel, 0, 0, order)
-                reply = comm._actor.post(new_receive(member.channel, 0, 1, None))
-                await as_call(member.scope, reply, "reply")
+                comm._actor.send(member.context, 0, 0, order)
+                reply = comm._actor.post(new_receive(member.context, 0, 1, None))
+                await as_call(member.session, reply, "reply")
                 assert isinstance(error_of(reply.payload.meta), mpi.MPIError)
             win.put(7, 0, 3)
         await win.free()

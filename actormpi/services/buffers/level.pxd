@@ -1,20 +1,20 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.buffers.pool cimport OVERHEAD, Flush, Pool
+from actormpi.services.buffers.pool cimport Flush, Pool
 
 @cython.final
-cdef class Level:
+cdef class BufferSlot:
     cdef readonly Actor actor
     cdef str owner
-    cdef Level outer
+    cdef BufferSlot outer
     cdef set inner
     cdef readonly Pool pool
     cdef bint leaving
 
-    cpdef Level nest(self, str owner)
+    cpdef BufferSlot nest(self, str owner)
     cdef Pool select(self, Payload payload)
     cdef Operation flush(self)
     cdef Operation detach(self)
@@ -23,7 +23,7 @@ cdef class Level:
     cdef Pool _attached(self, str call)
 
 cdef class Retirement(Flush):
-    cdef Level level
+    cdef BufferSlot level
 
 @cython.final
 cdef class Detach(Retirement):

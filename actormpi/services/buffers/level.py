@@ -12,6 +12,8 @@ from typing import Any, Final
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.buffers.pool import OVERHEAD
 
 from actormpi.actor.actor import Actor
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
@@ -19,10 +21,6 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.buffers.pool import Flush, Pool
 from actormpi.services.buffers.storage import fresh_memory
-
-if not cython.compiled:
-    from actormpi.base.operation import DONE
-    from actormpi.services.buffers.pool import OVERHEAD
 
 
 class Automatic(enum.Enum):
@@ -40,24 +38,24 @@ BUFFER_AUTOMATIC: Final = Automatic.BUFFER_AUTOMATIC
 _lent: set[Pool] = set()  # The pools of this process whose memory is a caller's.
 
 
-class Level:
+class BufferSlot:
     actor: Actor
     owner: str  # "communicator", "session" or "rank".
-    outer: Level | None
-    inner: set[Level] | None  # Those that have a pool.
+    outer: BufferSlot | None
+    inner: set[BufferSlot] | None  # Those that have a pool.
     pool: Pool | None
     leaving: cython.bint  # A detach waits for the pool, which takes no more messages.
 
-    def nest(self, owner: str) -> Level:
+    def nest(self, owner: str) -> BufferSlot:
         """Return a new level that falls back on this one."""
-        level: Level = Level.__new__(Level)
+        level: BufferSlot = BufferSlot.__new__(BufferSlot)
         level.actor = self.actor
         level.owner = owner
         level.outer = self
         return level
 
     def select(self, payload: Payload) -> Pool:
-        level: Level | None = self
+        level: BufferSlot | None = self
         while level is not None:
             if level.pool is not None and not level.leaving:
                 return level.pool
@@ -142,9 +140,9 @@ class Level:
 class Retirement(Flush):
     """A flush that ends by emptying its level."""
 
-    level: Level | None
+    level: BufferSlot | None
 
-    def spoil(self, error: Any) -> cython.int:
+    def set_error(self, error: Any) -> cython.int:
         self.failure = error  # Other messages may still be in the caller's memory.
         return 0
 
@@ -168,14 +166,12 @@ class Detach(Retirement):
         return self.pool.buffer, 0 if self.pool.automatic else self.pool.storage.size
 
 
-def rank_level(actor: Actor) -> Level:
-    """Return the outermost level, which MPI calls the process's."""
-    level: Level | None = actor.services.get(Level)
-    if level is None:
-        level = actor.services[Level] = Level.__new__(Level)
-        level.actor = actor
-        level.owner = "rank"
-    return level
+def rank_slot(actor: Actor) -> BufferSlot:
+    """Return a new outermost slot, which MPI calls the process's."""
+    slot: BufferSlot = BufferSlot.__new__(BufferSlot)
+    slot.actor = actor
+    slot.owner = "rank"
+    return slot
 
 
 def _allocate(size: int, name: str) -> Any:

@@ -1,11 +1,10 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.node cimport Node
 from actormpi.actor.outbox cimport Send
-from actormpi.base.native cimport now
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.buffers.storage cimport Storage
 
@@ -32,7 +31,7 @@ cdef class Flush(Operation):
     cdef long mark
     cdef object failure
 
-    cdef int spoil(self, object error) except -1
+    cdef int set_error(self, object error) except -1
     cpdef int end(self) except -1
 
 @cython.final
@@ -48,7 +47,7 @@ cdef class Pool:
     cdef object flushes
     cdef list[Deposit] failures
 
-    cdef Operation send(self, Channel channel, long dest, long tag, Payload payload, bint patient)
+    cdef Operation send(self, Context context, long dest, long tag, Payload payload, bint patient)
     cpdef Flush cover(self, Flush flush)
     cdef int _make_room(self, Py_ssize_t cost) except -1
     cdef int _settle(self, Deposit deposit) except -1

@@ -14,19 +14,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.native import now
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.node import Node
 from actormpi.actor.outbox import Send
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.buffers.storage import Storage, fresh_memory
-
-if not cython.compiled:
-    from actormpi.base.native import now
-    from actormpi.base.operation import DONE
 
 OVERHEAD = 128
 BSEND_OVERHEAD: int = OVERHEAD
@@ -104,7 +102,7 @@ class Flush(Operation):
     mark: cython.long  # The serial of the first message that it does not cover.
     failure: BaseException | None
 
-    def spoil(self, error: Any) -> cython.int:
+    def set_error(self, error: Any) -> cython.int:
         """Note a failure, and end soon: by then, those with the same cause have come too."""
         self.failure = error
         return self.pool.actor.node.schedule(self)
@@ -116,7 +114,7 @@ class Flush(Operation):
         if self.failure is None:
             return self.finish()
         if not self.abandoned:
-            self.pool.forgive(self.mark)
+            self.pool.clear_errors(self.mark)
         return self.fail(self.failure)
 
     def describe(self) -> str:
@@ -153,7 +151,7 @@ class Pool:
 
     def send(
         self,
-        channel: Channel,
+        context: Context,
         dest: cython.long,
         tag: cython.long,
         payload: Payload,
@@ -164,7 +162,7 @@ class Pool:
         if cost > self.storage.size - self.storage.charged:
             self._make_room(cost)
         payload.quiet()  # No peer may come to rely on the caller's memory.
-        started: Operation = self.actor.outbox.send(channel, dest, tag, payload, False, 0)
+        started: Operation = self.actor.outbox.send(context, dest, tag, payload, False, 0)
         if started.finished:
             self._shrink()
             return started
@@ -180,7 +178,7 @@ class Pool:
         self.serial += 1
         self.charged += cost
         self.storage.charged += cost
-        started.ledger = channel.scope.unseen
+        started.ledger = context.session.unseen
         started.listen(deposit)
         deposit._store(now() + SLICE if patient else NEVER)
         return DONE if deposit.finished else deposit
@@ -191,10 +189,10 @@ class Pool:
         flush.mark = self.serial
         # Closing its session has raised a failure that is no longer among the unseen.
         self.failures = [
-            failed for failed in self.failures if failed.send in failed.send.channel.scope.unseen
+            failed for failed in self.failures if failed.send in failed.send.context.session.unseen
         ]
         if self.failures:
-            flush.spoil(self.failures[0].send.error)
+            flush.set_error(self.failures[0].send.error)
         if self.deposits:
             self.flushes.append(flush)
         else:
@@ -205,11 +203,11 @@ class Pool:
         deposits: list[Deposit] = list(self.deposits.values())
         return [deposit.send for deposit in deposits if deposit.serial < mark]
 
-    def forgive(self, mark: int) -> None:
+    def clear_errors(self, mark: int) -> None:
         """Note that a flush raises the failures before `mark`, so that closing need not."""
         for deposit in self.failures:
             if deposit.serial < mark:
-                deposit.send.channel.scope.unseen.pop(deposit.send, None)
+                deposit.send.context.session.unseen.pop(deposit.send, None)
         self.failures = [deposit for deposit in self.failures if deposit.serial >= mark]
 
     def _make_room(self, cost: cython.Py_ssize_t) -> cython.int:
@@ -252,7 +250,7 @@ class Pool:
             self.failures.append(deposit)
             for flush in self.flushes:
                 if flush.failure is None and deposit.serial < flush.mark:
-                    flush.spoil(error)
+                    flush.set_error(error)
         while self.flushes:
             flush = self.flushes[0]
             if flush.mark > next(iter(self.deposits), self.serial):

@@ -1,7 +1,6 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address, array_nbytes
-from actormpi.base.payload cimport Payload, of_memory, of_parts
+from actormpi.base.payload cimport Payload
 
 @cython.final
 cdef class Storage:

@@ -14,12 +14,10 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address, array_nbytes
+from cython.cimports.actormpi.base.payload import of_memory, of_parts
 
 from actormpi.base.payload import Payload
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address, array_nbytes
-    from actormpi.base.payload import of_memory, of_parts
 
 # Extents begin at multiples of this. A message's overhead pays for the rounding.
 GRAIN = cython.declare(cython.Py_ssize_t, 64)

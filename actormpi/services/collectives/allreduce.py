@@ -13,20 +13,23 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.services.collectives.collective import INLINE
+from cython.cimports.actormpi.services.collectives.context import (
+    ALL_BY_TREE,
+    ALL_IN_ORDER,
+    DOUBLING,
+    RING,
+)
+from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
+from cython.cimports.actormpi.services.collectives.reduce import is_segmented
 
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.broadcast import spread
 from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.context import CollectiveContext, Plan
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.reduce import follow, gather_up
 from actormpi.services.collectives.steps import across
-from actormpi.services.collectives.team import Plan, Team
-
-if not cython.compiled:
-    from actormpi.services.collectives.collective import INLINE
-    from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.reduce import is_segmented
-    from actormpi.services.collectives.team import ALL_BY_TREE, ALL_IN_ORDER, DOUBLING, RING
 
 
 def barrier(collective: Collective, data: None, out: None) -> Any:
@@ -57,18 +60,18 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
 
 def _goes_round(partial: Partial) -> cython.bint:
     # A ring of two never wraps round, so it keeps the order of operands.
-    in_order: cython.bint = partial.commutes or partial.collective.channel.size == 2
-    return in_order and partial.nbytes >= partial.collective.team.ring_from
+    in_order: cython.bint = partial.commutes or partial.collective.context.size == 2
+    return in_order and partial.nbytes >= partial.collective.coll.ring_from
 
 
 def _plan_for(partial: Partial) -> Plan:
     collective: Collective = partial.collective
     if _goes_round(partial):
-        return collective.team.plan(RING, 0)
-    bulky: cython.bint = partial.nbytes > INLINE and collective.team.layout().takes_turns
+        return collective.coll.plan(RING, 0)
+    bulky: cython.bint = partial.nbytes > INLINE and collective.coll.layout().takes_turns
     if partial.portable and not bulky:
-        return collective.team.plan(DOUBLING, 0)
-    return collective.team.plan(ALL_BY_TREE if partial.commutes else ALL_IN_ORDER, 0)
+        return collective.coll.plan(DOUBLING, 0)
+    return collective.coll.plan(ALL_BY_TREE if partial.commutes else ALL_IN_ORDER, 0)
 
 
 async def _in_stages(partial: ArrayPartial, plan: Plan) -> None:
@@ -93,14 +96,14 @@ async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
     The array is taken a block for each rank at a time, so that all stays in the cache.
     """
     collective: Collective = partial.collective
-    team: Team = collective.team
+    coll: CollectiveContext = collective.coll
     size: cython.Py_ssize_t = len(ring)
     if size == 1:
         return
-    position: cython.Py_ssize_t = ring.index(collective.channel.rank)
+    position: cython.Py_ssize_t = ring.index(collective.context.rank)
     left, right = ring[position - 1], ring[(position + 1) % size]
     itemsize: cython.Py_ssize_t = partial.kernel.itemsize
-    rounds: cython.Py_ssize_t = -(-partial.nbytes // size // min(team.segment_size, partial.nbytes))
+    rounds: cython.Py_ssize_t = -(-partial.nbytes // size // min(coll.segment_size, partial.nbytes))
     length: cython.Py_ssize_t = -(-partial.nbytes // itemsize // size // rounds) * itemsize
     start: cython.Py_ssize_t
     step: cython.Py_ssize_t
@@ -109,6 +112,8 @@ async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
         for step in range(1, 2 * size - 1):
             send: Operation = block.offer(right)
             block = partial.segment(start + (position - step) % size * length, length)
-            await collective.breathe(block.take(left) if step < size else block.adopt(left))
+            await collective.yield_if_overdue(
+                block.take(left) if step < size else block.adopt(left)
+            )
             await send
     partial.current = partial.home  # type: ignore[assignment]

@@ -1,9 +1,7 @@
-from actormpi.base.codec cimport check_out
-from actormpi.base.kernel cimport touches
 from actormpi.base.operation cimport Operation
-from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.collective cimport Bell, Collective, Driver, Piece, has_room
-from actormpi.services.collectives.team cimport BROADCAST, Plan, Team
+from actormpi.base.payload cimport Payload
+from actormpi.services.collectives.collective cimport Bell, Collective, Driver, Piece
+from actormpi.services.collectives.context cimport Plan, CollectiveContext
 
 cdef class Opening(Driver):
     cdef bint is_header(self) noexcept

@@ -13,19 +13,17 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.codec import check_out
+from cython.cimports.actormpi.base.kernel import touches
+from cython.cimports.actormpi.base.payload import of_bytes
+from cython.cimports.actormpi.services.collectives.collective import has_room
+from cython.cimports.actormpi.services.collectives.context import BROADCAST
 
 from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Bell, Collective, Driver, Piece
-from actormpi.services.collectives.team import Plan, Team
-
-if not cython.compiled:
-    from actormpi.base.codec import check_out
-    from actormpi.base.kernel import touches
-    from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.collective import has_room
-    from actormpi.services.collectives.team import BROADCAST
+from actormpi.services.collectives.context import CollectiveContext, Plan
 
 # A form that no value has. Its meta is the value's, and its body holds the rest.
 HEADER = cython.declare(cython.int, 126)
@@ -34,7 +32,7 @@ _ndarray = np.ndarray
 
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
-    plan: Plan = collective.team.plan(BROADCAST, collective.root)
+    plan: Plan = collective.coll.plan(BROADCAST, collective.root)
     if plan.parent >= 0:
         if out is None and isinstance(data, _ndarray):
             raise ArgumentTypeError(
@@ -104,15 +102,15 @@ class Opening(Driver):
 
 def send_opening(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
     """Send the children a small value, or else a header and return the size of a segment."""
-    team: Team = collective.team
-    size: cython.Py_ssize_t = team.segment_size
+    coll: CollectiveContext = collective.coll
+    size: cython.Py_ssize_t = coll.segment_size
     first: Payload = payload
     if payload.nbytes <= size or not plan.cuts:
         size = 0
     else:
         first = of_bytes(_header.pack(payload.form, payload.nbytes))
         first.form, first.meta = HEADER, payload.meta
-    waits: cython.bint = team.synchronous and plan.parent < 0 and not size
+    waits: cython.bint = coll.synchronous and plan.parent < 0 and not size
     waits |= collective.floods(first, len(plan.children))
     index: cython.Py_ssize_t
     for index in range(len(plan.children) - 1, -1, -1):
@@ -124,7 +122,7 @@ async def spread(
     collective: Collective, plan: Plan, payload: Payload, size: cython.Py_ssize_t
 ) -> None:
     """Fill `payload` from the parent, and send each segment on as soon as a child has room."""
-    team: Team = collective.team
+    coll: CollectiveContext = collective.coll
     count: cython.Py_ssize_t = -(-payload.nbytes // size)
     posted: cython.Py_ssize_t = 0 if plan.parent >= 0 else count
     bell: Bell = Bell.__new__(Bell)
@@ -133,27 +131,27 @@ async def spread(
     lane: _Lane
     while True:
         bell.silence()
-        while has_room(receives, team.max_receives) and posted < count:
+        while has_room(receives, coll.max_receives) and posted < count:
             segment: Payload = _segment(payload, posted, size)
             receives.append(bell.watch(collective.receive_into(plan.parent, segment)))
             posted += 1
-            if team.actor.node.overdue():
+            if coll.actor.node.overdue():
                 bell.finish()
                 break
         arrived: cython.Py_ssize_t = posted - len(receives)
         for lane in lanes:
             # One segment for each child in turn, while that segment is in the cache.
-            if lane.sent < arrived and lane.has_room(team.max_sends):
-                first: cython.bint = plan.parent < 0 and lane.sent < team.max_sends
+            if lane.sent < arrived and lane.has_room(coll.max_sends):
+                first: cython.bint = plan.parent < 0 and lane.sent < coll.max_sends
                 segment = _segment(payload, lane.sent, size)
-                send = collective.send(lane.child, segment, team.synchronous and first)
+                send = collective.send(lane.child, segment, coll.synchronous and first)
                 lane.sends.append(bell.watch(send))
                 lane.sent += 1
                 bell.finish()
         lanes = [lane for lane in lanes if lane.sent < count and not lane.broken]
         if arrived == count and not lanes:
             return
-        await collective.breathe(bell)
+        await collective.yield_if_overdue(bell)
 
 
 @cython.cclass

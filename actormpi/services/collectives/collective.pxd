@@ -1,14 +1,13 @@
 cimport cython
 
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.receive cimport Receive
 from actormpi.actor.routine cimport Routine
-from actormpi.base.codec cimport aim, allocate, encode, exact_room
 from actormpi.base.frame cimport Frame
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.operation cimport Operation
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.team cimport Team
+from actormpi.services.collectives.context cimport CollectiveContext
 
 cdef Py_ssize_t INLINE
 
@@ -33,8 +32,8 @@ cdef class Bell(Operation):
 
 @cython.final
 cdef class Collective(Routine):
-    cdef readonly Team team
-    cdef readonly Channel channel
+    cdef readonly CollectiveContext coll
+    cdef readonly Context context
     cdef readonly int kind
     cdef readonly long root
     cdef readonly Op op
@@ -56,7 +55,7 @@ cdef class Collective(Routine):
     cpdef Piece receive(self, long source, object out=*)
     cdef Piece receive_into(self, long source, Payload payload)
     cdef Piece post(self, Piece piece, long source)
-    cdef Operation breathe(self, Operation operation)
+    cdef Operation yield_if_overdue(self, Operation operation)
     cpdef object drain(self)
     cdef Piece copy(self, Payload payload, object out)
     cdef int drive(self, Driver driver, long source) except -1
@@ -66,7 +65,7 @@ cdef class Collective(Routine):
     cdef int _prune(self) except -1
 
 cpdef Collective begin(
-    Team team, int kind, object algorithm, object data, object out, long root=*, Op op=*)
+    CollectiveContext coll, int kind, object algorithm, object data, object out, long root=*, Op op=*)
 cdef unsigned int extended(unsigned int signature, size_t fact) noexcept
 cdef int transcribe(Payload source, Payload target) except -1
 cdef bint copy_at_once(Payload payload, object out) except -1

@@ -15,28 +15,26 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.codec import aim, allocate, encode, exact_room
+from cython.cimports.actormpi.base.operation import DONE
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.receive import Receive
 from actormpi.actor.routine import Routine
 from actormpi.base.errors import MPIError
 from actormpi.base.frame import Frame
-from actormpi.base.nests import describe
 from actormpi.base.operation import Operation
 from actormpi.base.ops import Op
-from actormpi.base.outs import fill
+from actormpi.base.out_buffers import fill
 from actormpi.base.payload import Payload
+from actormpi.base.pytree import describe
+from actormpi.services.collectives.context import CollectiveContext
 from actormpi.services.collectives.faults import mismatch
 from actormpi.services.collectives.kinds import KIND_SHIFT, NAMES
-from actormpi.services.collectives.team import Team
-
-if not cython.compiled:
-    from actormpi.base.codec import aim, allocate, encode, exact_room
-    from actormpi.base.operation import DONE
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
-PATIENT = cython.declare(cython.Py_ssize_t, 256 << 10)
-SIZABLE = cython.declare(cython.Py_ssize_t, 32 << 10)
+SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
+FLOOD_MIN_BYTES = cython.declare(cython.Py_ssize_t, 32 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 
 
@@ -47,7 +45,7 @@ class Piece(Receive):
 
     def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
         if frame.signature != self.signature or frame.nbytes != nbytes:
-            raise mismatch(self.signature, self.channel.local_rank(frame.source), frame.signature)
+            raise mismatch(self.signature, self.context.local_rank(frame.source), frame.signature)
         return 0
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
@@ -123,8 +121,8 @@ class Bell(Operation):
 
 
 class Collective(Routine):
-    team: Team
-    channel: Channel
+    coll: CollectiveContext
+    context: Context
     kind: cython.int
     root: cython.long  # -1 if it has none.
     op: Op | None
@@ -155,9 +153,9 @@ class Collective(Routine):
         if self.verdict is not None:
             raise self.verdict
         # Its receive is sure to come, so a large message should wait for it, not for spare memory.
-        synchronous |= payload.nbytes > PATIENT
-        send: Operation = self.team.actor.send(
-            self.channel, dest, self.tag, payload, synchronous, self.signature
+        synchronous |= payload.nbytes > SYNC_SEND_MIN_BYTES
+        send: Operation = self.coll.actor.send(
+            self.context, dest, self.tag, payload, synchronous, self.signature
         )
         if not send.finished or send.error is not None:
             if self.sends is None:
@@ -172,9 +170,9 @@ class Collective(Routine):
 
         Where ranks take turns on the cores, the rings that hold them would not stay in the cache.
         """
-        if payload.nbytes < SIZABLE or payload.nbytes * count <= 2 * PATIENT:
+        if payload.nbytes < FLOOD_MIN_BYTES or payload.nbytes * count <= 2 * SYNC_SEND_MIN_BYTES:
             return False
-        takes_turns: cython.bint = self.team.layout().takes_turns
+        takes_turns: cython.bint = self.coll.layout().takes_turns
         return takes_turns
 
     def receive(self, source: cython.long, out: Any = None) -> Piece:
@@ -240,13 +238,13 @@ class Collective(Routine):
     def _post(self, piece: Piece, source: cython.long) -> cython.int:
         if self.verdict is not None:
             raise self.verdict
-        piece.expect(self.channel, source, self.tag)
+        piece.expect(self.context, source, self.tag)
         piece.signature = self.signature
-        return self.team.actor.inbox.post(piece)
+        return self.coll.actor.inbox.post(piece)
 
-    def breathe(self, operation: Operation) -> Operation:
+    def yield_if_overdue(self, operation: Operation) -> Operation:
         """Return `operation` to await in a long loop, or a pause if that would starve others."""
-        if operation.finished and operation.error is None and self.scope.node.overdue():
+        if operation.finished and operation.error is None and self.session.node.overdue():
             return self.pause()
         return operation
 
@@ -258,11 +256,11 @@ class Collective(Routine):
     def copy(self, payload: Payload, out: Any) -> Piece:
         """Receive a value that this rank holds. A large one goes as a message, in turns."""
         if payload.nbytes > INLINE:
-            piece: Piece = self.receive(self.channel.rank, out)
-            self.send(self.channel.rank, payload)
+            piece: Piece = self.receive(self.context.rank, out)
+            self.send(self.context.rank, payload)
             return piece
         piece = Piece.__new__(Piece)
-        piece.channel = self.channel
+        piece.context = self.context
         piece.out = None if self.released else out
         piece.land(payload.form, payload.meta, payload.nbytes, None)
         assert piece.payload is not None
@@ -304,7 +302,7 @@ class Collective(Routine):
     def fail(self, error: Any) -> cython.int:
         if self.finished:
             return 0
-        self.team.watch.abort(self, error)
+        self.coll.watch.abort(self, error)
         return Routine.fail(self, error)
 
     def describe(self) -> str:
@@ -321,7 +319,7 @@ class Collective(Routine):
 
 
 def begin(
-    team: Team,
+    coll: CollectiveContext,
     kind: cython.int,
     algorithm: Callable[[Collective, Any, Any], Any],
     data: Any,
@@ -335,22 +333,22 @@ def begin(
     would wait for this one are told, so that the communicator stays in step.
     """
     collective: Collective = Collective.__new__(Collective)
-    channel: Channel = team.channel
-    collective.team = team
-    collective.channel = channel
-    collective.context = channel.context
-    collective.tag = channel.counter
-    channel.counter += 1
+    context: Context = coll.context
+    collective.coll = coll
+    collective.context = context
+    collective.context_id = context.context_id
+    collective.tag = context.counter
+    context.counter += 1
     collective.kind = kind
     collective.root = root
     collective.op = op
     collective.subject = None if op is None else data
     facts: cython.size_t = (root + 1) << 4 | (0 if op is None else op.code)
-    collective.signature = extended(extended(kind << SHIFT, team.seed), facts)
-    questions = team.watch.catch_up(collective) if team.early else None
+    collective.signature = extended(extended(kind << SHIFT, coll.seed), facts)
+    questions = coll.watch.catch_up(collective) if coll.early else None
     try:
-        if channel.revoked:
-            collective.verdict = channel.doom(-1, collective)
+        if context.revoked:
+            collective.verdict = context.error_for(-1, collective)
             assert collective.verdict is not None
             raise collective.verdict
         coroutine = algorithm(collective, data, out)
@@ -361,11 +359,11 @@ def begin(
     else:
         if not collective.finished:
             collective.start(
-                channel.scope, collective.coroutine if coroutine is None else coroutine
+                context.session, collective.coroutine if coroutine is None else coroutine
             )
     finally:
         if questions is not None:
-            team.watch.answer_all(questions)
+            coll.watch.answer_all(questions)
     return collective
 
 

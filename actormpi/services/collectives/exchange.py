@@ -10,69 +10,69 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_ndim, item_at
+from cython.cimports.actormpi.base.codec import check_out, encode, encode_row, has_rows
+from cython.cimports.actormpi.base.frame import EAGER, new_frame, read_frame
+from cython.cimports.actormpi.base.kernel import touches
+from cython.cimports.actormpi.base.native import bytes_address
+from cython.cimports.actormpi.base.payload import of_memory
+from cython.cimports.actormpi.services.collectives.broadcast import expect, send_opening
+from cython.cimports.actormpi.services.collectives.collective import copy_at_once
+from cython.cimports.actormpi.services.collectives.context import BROADCAST, DOUBLING
+from cython.cimports.actormpi.services.collectives.partial import value_partial
+from cython.cimports.actormpi.services.collectives.slots import slots_in
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, ProtocolError
 from actormpi.base.frame import Frame
-from actormpi.base.nests import describe
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
+from actormpi.base.pytree import describe
 from actormpi.services.collectives.broadcast import relay, spread
 from actormpi.services.collectives.collective import Collective, Driver, Piece
+from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.partial import Partial
 from actormpi.services.collectives.reduce import follow
 from actormpi.services.collectives.slots import Slots
-from actormpi.services.collectives.team import Plan
 
-if not cython.compiled:
-    from actormpi.base.arrays import array_ndim, item_at
-    from actormpi.base.codec import check_out, encode, encode_row, has_rows
-    from actormpi.base.frame import WHOLE, new_frame, read_frame
-    from actormpi.base.kernel import touches
-    from actormpi.base.native import bytes_address
-    from actormpi.base.payload import of_memory
-    from actormpi.services.collectives.broadcast import expect, send_opening
-    from actormpi.services.collectives.collective import copy_at_once
-    from actormpi.services.collectives.partial import value_partial
-    from actormpi.services.collectives.slots import slots_in
-    from actormpi.services.collectives.team import BROADCAST, DOUBLING
-
-FEW = cython.declare(cython.long, 8)  # So many ranks on one host allgather pair by pair.
+PAIRWISE_MAX_RANKS = cython.declare(
+    cython.long, 8
+)  # So many ranks on one host allgather pair by pair.
 SMALL = cython.declare(cython.Py_ssize_t, 8192)  # Among more, values up to this travel together.
 _ndarray = np.ndarray
 _CONCATENATE = Op(bytes.__add__)
 
 
 def gather(collective: Collective, data: Any, out: Any) -> Any:
-    if collective.channel.rank != collective.root:
+    if collective.context.rank != collective.root:
         payload: Payload = encode(data)
         if not collective.send(collective.root, payload).finished:
             collective.borrow(payload)
         collective.conclude(None)
         return
     data = _own_part(collective, data, out)
-    slots: Slots = slots_in(collective, out, collective.team.everyone())
+    slots: Slots = slots_in(collective, out, collective.coll.everyone())
     slots.own = _encode(collective, data, slots.out)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
-    everyone = collective.team.everyone()
+    everyone = collective.coll.everyone()
     data = _own_part(collective, data, out)
-    if collective.channel.size <= FEW and collective.team.on_one_host():
+    if collective.context.size <= PAIRWISE_MAX_RANKS and collective.coll.on_one_host():
         return exchange(collective, data, everyone, everyone, out, True)
     slots: Slots = slots_in(collective, out, everyone)
     return _allgather(collective, _encode(collective, data, slots.out), slots)
 
 
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
-    if collective.channel.rank != collective.root:
+    if collective.context.rank != collective.root:
         share: Share = Share.__new__(Share)
         share.out = check_out(out)
         share.last = share.stores = True
         collective.driver = share
         return None
-    one_each(items, collective.channel.size)
+    one_each(items, collective.context.size)
     out = check_out(own_row(items, collective.root) if out is items else out)
-    own: Payload = _deal(collective, items, collective.team.everyone(), out)
+    own: Payload = _deal(collective, items, collective.coll.everyone(), out)
     if collective.sends is not None or not copy_at_once(own, out):
         return _take(collective, collective.copy(own, out))
     collective.conclude(out)
@@ -83,7 +83,7 @@ class Share(Driver):
     """What a rank receives from the root of a scatter."""
 
     def proceed(self, collective: Collective) -> cython.int:
-        if self.channel is None:
+        if self.context is None:
             collective.drive(self, collective.root)
         if self.error is not None:
             raise self.error
@@ -92,7 +92,7 @@ class Share(Driver):
 
 
 def alltoall(collective: Collective, items: Any, out: Any) -> Any:
-    everyone = collective.team.everyone()
+    everyone = collective.coll.everyone()
     return exchange(collective, items, everyone, everyone, out)
 
 
@@ -113,7 +113,7 @@ def exchange(
     if same:
         slots.own = _encode(collective, values, slots.out)
         _send_all(collective, slots.own, dests)
-    elif dests is collective.team.ranks or collective.channel.rank not in dests:
+    elif dests is collective.coll.ranks or collective.context.rank not in dests:
         slots.own = _deal(collective, one_each(values, len(dests)), dests, slots.out)
     else:
         _deal_with_loops(collective, one_each(values, len(dests)), dests, slots)
@@ -128,11 +128,11 @@ async def _take(collective: Collective, piece: Piece) -> Any:
 async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
     """Share the small values in one message. Then each large one goes out from its rank."""
     joined: Partial = value_partial(collective, _CONCATENATE, _framed(collective, own), None)
-    await follow(joined, collective.team.plan(DOUBLING, 0).steps)
+    await follow(joined, collective.coll.plan(DOUBLING, 0).steps)
     local: list[Any] = [None] * len(slots.sources)
     _unframe(joined.result(), local)
-    rank: cython.long = collective.channel.rank
-    by_tree: cython.bint = not collective.team.on_one_host()
+    rank: cython.long = collective.context.rank
+    by_tree: cython.bint = not collective.coll.on_one_host()
     if own.nbytes > SMALL and not by_tree:
         _send_all(collective, own, slots.sources)
     piece: Piece | None
@@ -140,7 +140,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
     for source in slots.sources:
         if source == rank:
             if own.nbytes > SMALL and by_tree:
-                plan: Plan = collective.team.plan(BROADCAST, source)
+                plan: Plan = collective.coll.plan(BROADCAST, source)
                 size: cython.Py_ssize_t = send_opening(collective, plan, own)
                 if size:
                     await spread(collective, plan, own, size)
@@ -148,7 +148,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
         elif local[source] is not None:
             slots.hold(collective, local[source])
         elif by_tree:
-            plan = collective.team.plan(BROADCAST, source)
+            plan = collective.coll.plan(BROADCAST, source)
             piece = expect(collective, plan, slots.next_out())
             slots.entries.append(piece)
             await relay(collective, plan, piece, False)
@@ -168,7 +168,7 @@ def _framed(collective: Collective, payload: Payload) -> bytes:
     """Return a small value as a frame from this rank, and a large one as nothing."""
     if payload.nbytes > SMALL:
         return b""
-    frame: Frame = new_frame(WHOLE, collective.channel.rank, 0)
+    frame: Frame = new_frame(EAGER, collective.context.rank, 0)
     frame.form, frame.meta, frame.nbytes = payload.form, payload.meta, payload.nbytes
     framed: bytes = bytes((frame.size() + 15) & ~15)
     frame.write_head(bytes_address(framed))
@@ -182,7 +182,7 @@ def _unframe(frames: bytes, payloads: list[Any]) -> cython.int:
     offset: cython.Py_ssize_t = 0
     while offset < len(frames):
         frame: Frame = read_frame(bytes_address(frames) + offset, len(frames) - offset)
-        if frame.kind != WHOLE or not 0 <= frame.source < len(payloads):
+        if frame.kind != EAGER or not 0 <= frame.source < len(payloads):
             raise ProtocolError(f"an allgather holds no value of rank {frame.source}")
         payload: Payload = of_memory(frames, frame.body, frame.nbytes)
         payload.form, payload.meta = frame.form, frame.meta
@@ -220,12 +220,12 @@ def own_row(items: Any, rank: cython.long) -> Any:
 @cython.cfunc
 def _own_part(collective: Collective, data: Any, out: Any) -> Any:
     """Return what a rank contributes. In place, that is its equal share of `out`."""
-    size: cython.long = collective.channel.size
+    size: cython.long = collective.context.size
     if out is None or out is not data or size == 1:
         return data
     if isinstance(out, _ndarray) and out.ndim == 1 and len(out) % size == 0:
-        return out.reshape(size, len(out) // size)[collective.channel.rank]
-    return one_each(out, size)[collective.channel.rank]
+        return out.reshape(size, len(out) // size)[collective.context.rank]
+    return one_each(out, size)[collective.context.rank]
 
 
 @cython.cfunc
@@ -241,8 +241,8 @@ def _encode(collective: Collective, value: Any, out: Any) -> Payload:
 def _turn(collective: Collective, dests: list[Any], step: cython.Py_ssize_t) -> cython.Py_ssize_t:
     """Return which of `dests` is served at a step. Where all send to all, each begins elsewhere."""
     index: cython.Py_ssize_t = step
-    if dests is collective.team.ranks:
-        index += collective.channel.rank + 1
+    if dests is collective.coll.ranks:
+        index += collective.context.rank + 1
     return index if index < len(dests) else index - len(dests)
 
 
@@ -253,7 +253,7 @@ def _send_all(collective: Collective, payload: Payload, dests: list[Any]) -> cyt
     step: cython.Py_ssize_t
     for step in range(len(dests)):
         dest: cython.long = dests[_turn(collective, dests, step)]
-        if dest >= 0 and dest != collective.channel.rank:
+        if dest >= 0 and dest != collective.context.rank:
             collective.send(dest, payload, waits)
     return 0
 
@@ -275,7 +275,7 @@ def _deal(collective: Collective, values: Any, dests: list[Any], out: Any) -> Pa
         index: cython.Py_ssize_t = _turn(collective, dests, step)
         dest: cython.long = dests[index]
         payload: Payload = payloads[index] if whole is None else encode_row(whole, index)
-        if dest == collective.channel.rank:
+        if dest == collective.context.rank:
             own = payload
         elif dest >= 0:
             collective.send(dest, payload, collective.floods(payload, len(dests)))
@@ -284,7 +284,7 @@ def _deal(collective: Collective, values: Any, dests: list[Any], out: Any) -> Pa
 
 def _deal_with_loops(collective: Collective, values: Any, dests: list[Any], slots: Slots) -> None:
     """As `_deal`, for a rank that may be its own neighbour more than once."""
-    rank: cython.long = collective.channel.rank
+    rank: cython.long = collective.context.rank
     loops = [index for index, dest in enumerate(dests) if dest == rank]
     own = iter([_encode(collective, values[index], slots.out) for index in loops])
     slots.local = [next(own, None) if source == rank else None for source in slots.sources]

@@ -14,8 +14,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
-from actormpi.actor.node import handles
+from actormpi.actor.context import Context
 from actormpi.actor.receive import Receive
 from actormpi.base.errors import (
     CollectiveMismatchError,
@@ -35,7 +34,7 @@ ANY, BROADCAST = -1, 0
 _KNOWN_TO_ALL = (RevokedError, CancelledError)  # The second comes from a session that breaks off.
 _CURE = "All ranks must make the same collective calls, in the same order."
 
-Key = tuple[int, int]  # A channel's context and a tag.
+Key = tuple[int, int]  # A context's context and a tag.
 Notice = tuple[str, str, tuple[int, ...], bool]  # Error class, text, dead ranks, all were told.
 Question = tuple[int, Key, int, str]  # Who asks, about which call, its signature and its text.
 
@@ -48,7 +47,7 @@ def mismatch(ours: int, rank: int, theirs: int, call: str = "") -> CollectiveMis
     return CollectiveMismatchError(f"rank {rank} called {call}. {_CURE}")
 
 
-class Watch:
+class CollectiveErrors:
     """One actor's record of collectives in trouble. Those that go well never come here."""
 
     def __init__(self, actor: Actor) -> None:
@@ -61,10 +60,15 @@ class Watch:
         self._waiting: dict[Key, tuple[float, set[object]]] = {}  # Since when; asked about what.
         self._next_look = 0.0
         actor.on_tick.append(self._look)
+        actor.handlers["collective failed"] = lambda _, value: self.hear(*value)
+        actor.handlers["collective waits"] = lambda source, value: self.answer(
+            (source, value[0], value[1], value[2])
+        )
+        actor.handlers["collective over"] = lambda source, value: self.hear_over(source, *value)
 
     def abort(self, collective: Collective, error: BaseException) -> None:
         """Withdraw a failing collective from the ranks that it deals with."""
-        channel, key = collective.channel, (collective.context, collective.tag)
+        context, key = collective.context, (collective.context_id, collective.tag)
         all_told = self._told.pop(collective, False)
         notice = _notice(collective, error)
         for receive in collective.pieces():
@@ -72,18 +76,18 @@ class Watch:
         everyone = isinstance(error, CollectiveMismatchError)
         if (collective.settled and not everyone) or isinstance(error, _KNOWN_TO_ALL):
             return
-        self._sink(channel, key, notice)
+        self._sink(context, key, notice)
         if all_told:
             return
-        ranks = range(channel.size) if everyone else _dependents(collective)
-        notice = (*notice[:3], len(ranks) == channel.size)
-        for rank in map(channel.world_rank, ranks):
-            if rank != self.actor.rank and rank not in channel.scope.departed:
+        ranks = range(context.size) if everyone else _dependents(collective)
+        notice = (*notice[:3], len(ranks) == context.size)
+        for rank in map(context.world_rank, ranks):
+            if rank != self.actor.rank and rank not in context.session.departed:
                 self.actor.tell(rank, "collective failed", (key, notice))
 
     def catch_up(self, collective: Collective) -> list[Question] | None:
         """Apply what came for a collective before it began. Return the questions to answer."""
-        notices, questions = self.early.pop((collective.context, collective.tag), ([], None))
+        notices, questions = self.early.pop((collective.context_id, collective.tag), ([], None))
         for notice in notices[:1]:
             collective.verdict = _error(notice)
             self._told[collective] = notice[3]
@@ -95,25 +99,25 @@ class Watch:
 
     def hear(self, key: Key, notice: Notice) -> None:
         """Learn that another rank's call has failed."""
-        collective, channel = self._find(key)
+        collective, context = self._find(key)
         if collective is not None:
             if notice[0] == CollectiveMismatchError.error_class or not collective.settled:
                 self._told[collective] = notice[3]
                 collective.verdict = _error(notice)
                 collective.fail(collective.verdict)
-        elif channel is None or channel.counter <= key[1]:
+        elif context is None or context.counter <= key[1]:
             self.early.setdefault(key, ([], []))[0].append(notice)
         elif notice[0] == CollectiveMismatchError.error_class:
-            self._sink(channel, key, notice)
+            self._sink(context, key, notice)
 
     def answer(self, question: Question) -> None:
         source, key, signature, call = question
-        collective, channel = self._find(key)
+        collective, context = self._find(key)
         if collective is not None:
             if (collective.common or collective.signature) != signature:
-                rank = collective.channel.local_rank(source)
+                rank = collective.context.local_rank(source)
                 collective.fail(mismatch(collective.signature, rank, signature, call))
-        elif channel is None or channel.counter <= key[1]:
+        elif context is None or context.counter <= key[1]:
             self.early.setdefault(key, ([], []))[1].append(question)
         else:
             self.actor.tell(source, "collective over", (key, self._aborted.get(key)))
@@ -125,29 +129,29 @@ class Watch:
             return
         stuck = [transfer for transfer in _unmatched(collective) if source in transfer.needs()]
         if notice is None and stuck:
-            rank = collective.channel.local_rank(source)
+            rank = collective.context.local_rank(source)
             text = f"rank {rank} has finished a different collective in its place. {_CURE}"
             collective.fail(CollectiveMismatchError(text))
         elif notice is not None and any(isinstance(transfer, Receive) for transfer in stuck):
             self.hear(key, (*notice[:3], False))
 
-    def _find(self, key: Key) -> tuple[Collective | None, Channel | None]:
-        """Return the unfinished collective with this key, and its channel, as far as they exist."""
-        context, tag = key
-        channel = self.actor.find_channel(context)
-        begun = channel is None or tag < channel.counter
-        if begun and key not in self._index and tag >= self._indexed.get(context, 0):
+    def _find(self, key: Key) -> tuple[Collective | None, Context | None]:
+        """Return the unfinished collective with this key, and its context, as far as they exist."""
+        context_id, tag = key
+        context = self.actor.find_context(context_id)
+        begun = context is None or tag < context.counter
+        if begun and key not in self._index and tag >= self._indexed.get(context_id, 0):
             self._index = self._running()
-            self._indexed = {} if channel is None else {context: channel.counter}
+            self._indexed = {} if context is None else {context_id: context.counter}
         collective = self._index.get(key)
         if collective is None:
-            return None, channel
-        return None if collective.finished else collective, collective.channel
+            return None, context
+        return None if collective.finished else collective, collective.context
 
     def _running(self) -> dict[Key, Collective]:
-        scopes = self.actor.scopes.values()
-        routines: Iterable[Any] = (routine for scope in scopes for routine in scope.running())
-        return {(r.context, r.tag): r for r in routines if hasattr(r, "verdict")}
+        sessions = self.actor.sessions.values()
+        routines: Iterable[Any] = (routine for session in sessions for routine in session.running())
+        return {(r.context_id, r.tag): r for r in routines if hasattr(r, "verdict")}
 
     def _look(self) -> None:
         """Ask about the transfers of collectives that have waited long."""
@@ -175,17 +179,17 @@ class Watch:
         # However many are running, looking takes only a small share of the time.
         self._next_look = now + max(PATIENCE / 5, 20 * (time.monotonic() - now))
 
-    def _sink(self, channel: Channel, key: Key, notice: Notice) -> None:
+    def _sink(self, context: Context, key: Key, notice: Notice) -> None:
         if key not in self._aborted:
             self._aborted[key] = notice
-            _Sink(self.actor, channel, key[1]).stand()
+            _Sink(self.actor, context, key[1]).stand()
 
 
 class _Sink(Receive):
     """Drops every message of one tag, for as long as the session lasts."""
 
-    def __init__(self, actor: Actor, channel: Channel, tag: int) -> None:
-        self.expect(channel, ANY, tag)
+    def __init__(self, actor: Actor, context: Context, tag: int) -> None:
+        self.expect(context, ANY, tag)
         self.actor = actor
         self.claims = True
         self.standing = False
@@ -211,26 +215,6 @@ class _Sink(Receive):
         return 0
 
 
-def watch_of(actor: Actor) -> Watch:
-    watch: Watch = actor.services.get(Watch) or actor.services.setdefault(Watch, Watch(actor))
-    return watch
-
-
-@handles("collective failed")
-def _failed(actor: Actor, source: int, value: tuple[Key, Notice]) -> None:
-    watch_of(actor).hear(*value)
-
-
-@handles("collective waits")
-def _waits(actor: Actor, source: int, value: tuple[Key, int, str]) -> None:
-    watch_of(actor).answer((source, *value))
-
-
-@handles("collective over")
-def _over(actor: Actor, source: int, value: tuple[Key, Notice | None]) -> None:
-    watch_of(actor).hear_over(source, *value)
-
-
 def _unmatched(collective: Collective) -> list[Any]:
     sends: list[Any] = collective.sends or []
     return [
@@ -241,13 +225,13 @@ def _unmatched(collective: Collective) -> list[Any]:
 
 def _dependents(collective: Collective) -> range | list[int]:
     """Return the ranks that may be waiting for this rank's messages."""
-    name, root, team = NAMES[collective.kind], collective.root, collective.team
-    rank, size = collective.channel.rank, collective.channel.size
+    name, root, coll = NAMES[collective.kind], collective.root, collective.coll
+    rank, size = collective.context.rank, collective.context.size
     if name == "bcast":
-        return team.plan(BROADCAST, root).children
+        return coll.plan(BROADCAST, root).children
     if name == "reduce" and collective.op is not None:
         # The tree depends on the size of the operand, which may be what the call has refused.
-        plans = [team.reduction(collective.op.commute, nbytes, root) for nbytes in (0, 1)]
+        plans = [coll.reduction(collective.op.commute, nbytes, root) for nbytes in (0, 1)]
         return list({plan.parent for plan in plans} - {-1})
     if name in ("scan", "exscan"):
         return range(rank, size)
@@ -260,7 +244,7 @@ def _notice(collective: Collective, error: BaseException) -> Notice:
     """Name the call in `error`, and return what other ranks are to be told of it."""
     error_class = getattr(error, "error_class", "ERR_OP" if collective.op else "ERR_OTHER")
     dead = error.ranks if isinstance(error, RankFailedError) else ()
-    call = f"rank {collective.channel.rank} cannot finish {collective.describe()}"
+    call = f"rank {collective.context.rank} cannot finish {collective.describe()}"
     if error is collective.verdict:
         text = str(error)
         if not isinstance(error, RevokedError):
@@ -268,7 +252,7 @@ def _notice(collective: Collective, error: BaseException) -> Notice:
             error.args = (f"{call}, because {cause}",)
     elif isinstance(error, MPIError):
         # A transfer's error begins by naming the transfer, which the caller never made.
-        cause = str(error).partition(" (collectives): ")[2] or str(error)
+        cause = error.cause
         error.args = (text := f"{call}: {cause}",)
     else:
         error.add_note(call)

@@ -6,8 +6,10 @@ process a third. A rank's links are those of all the trees that it is in.
 """
 
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
+from actormpi.actor.node import Node
 from actormpi.services.collectives.trees import SHAPES, Links
 
 # Between hosts no rank sends more than two copies. Within a process, as for light work on a
@@ -18,13 +20,13 @@ _AUTOMATIC = ("binary", "in_order_binomial", "linear")
 class Layout:
     """The hosts and processes of a communicator's ranks, given as a label for each rank.
 
-    The `crowded` hosts have more processes than cores.
+    The `oversubscribed` hosts have more processes than cores.
     """
 
     def __init__(
-        self, hosts: Sequence[int], processes: Sequence[int], crowded: Container[int]
+        self, hosts: Sequence[int], processes: Sequence[int], oversubscribed: Container[int]
     ) -> None:
-        self._crowded = crowded
+        self._crowded = oversubscribed
         self.size = len(hosts)
         self._labels = ([0] * self.size, hosts, processes, range(self.size))
         # For each level, by the label of a group: its parts' labels, and their lowest ranks.
@@ -37,7 +39,9 @@ class Layout:
                     lowest.append(rank)
             self._groups.append(groups)
         self.one_host = len(self._groups[1]) == 1
-        self.takes_turns = self.one_host and hosts[0] in crowded  # Nothing runs side by side.
+        self.takes_turns = (
+            self.one_host and hosts[0] in oversubscribed
+        )  # Nothing runs side by side.
         self._in_runs = all(
             sum(a != b for a, b in pairwise(labels)) == len(set(labels)) - 1
             for labels in (hosts, processes)
@@ -55,8 +59,8 @@ class Layout:
             outer, inner = self._labels[level : level + 2]
             positions, lowest = self._groups[level][outer[rank]]
             first = positions[inner[root]] if outer[root] == outer[rank] else 0
-            crowded = light and level == 1 and outer[rank] in self._crowded
-            tree = SHAPES[_AUTOMATIC[level + crowded] if shape == "auto" else shape]
+            oversubscribed = light and level == 1 and outer[rank] in self._crowded
+            tree = SHAPES[_AUTOMATIC[level + oversubscribed] if shape == "auto" else shape]
             parent, below = tree(positions[inner[rank]], len(lowest), first)
             leaders = [lowest[position] for position in (parent, *below)]
             leaders = [root if inner[leader] == inner[root] else leader for leader in leaders]
@@ -69,6 +73,22 @@ class Layout:
         """Return the level below the highest leaders that run side by side, and those leaders."""
         level = 1 if self.one_host else 0
         return level + 1, self._groups[level][self._labels[level][0]][1]
+
+
+class Layouts:
+    """The layouts of recent groups, which the actors of a process work out once for all."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.of = lru_cache(16)(self._make)
+
+    def _make(self, members: Sequence[int]) -> Layout:
+        hosts, processes = self._node.hosts, self._node.processes
+        return Layout(
+            [hosts[rank] for rank in members],
+            [processes[rank] for rank in members],
+            self._node.oversubscribed_hosts,
+        )
 
 
 def doubling(leaders: list[int], rank: int) -> tuple[int, list[int], list[int]]:

@@ -1,19 +1,10 @@
 cimport cython
 
-from actormpi.base.arrays cimport (
-    array_address, array_nbytes, dtype_code, empty_like, is_contiguous, is_writable_array,
-)
-from actormpi.base.codec cimport allocate, decode, encode
-from actormpi.base.kernel cimport Kernel, alike, bounds_of, dtype_of, fingerprint, touches
-from actormpi.base.native cimport copy as copy_bytes
-from actormpi.base.nests cimport outs_of, rebuild
-from actormpi.base.ops cimport Op, view_for, put_into
-from actormpi.base.payload cimport Payload, of_array, of_parts
-from actormpi.services.collectives.collective cimport Collective, transcribe
-from actormpi.services.collectives.partial cimport (
-    ArrayPartial, Partial, ValuePartial, array_partial, value_partial,
-)
-from actormpi.services.collectives.scratch cimport scratch
+from actormpi.base.kernel cimport Kernel
+from actormpi.base.ops cimport Op
+from actormpi.base.payload cimport Payload
+from actormpi.services.collectives.collective cimport Collective
+from actormpi.services.collectives.partial cimport ArrayPartial, Partial, ValuePartial
 
 @cython.final
 cdef class Leaf:

@@ -15,31 +15,29 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import (
+    array_address,
+    array_nbytes,
+    dtype_code,
+    empty_like,
+    is_contiguous,
+    is_writable_array,
+)
+from cython.cimports.actormpi.base.codec import allocate, decode, encode
+from cython.cimports.actormpi.base.kernel import alike, bounds_of, dtype_of, fingerprint, touches
+from cython.cimports.actormpi.base.native import copy as copy_bytes
+from cython.cimports.actormpi.base.ops import put_into, view_for
+from cython.cimports.actormpi.base.payload import of_array, of_parts
+from cython.cimports.actormpi.base.pytree import outs_of, rebuild
+from cython.cimports.actormpi.services.collectives.collective import transcribe
+from cython.cimports.actormpi.services.collectives.partial import array_partial, value_partial
+from cython.cimports.actormpi.services.collectives.scratch import scratch
 
 from actormpi.base.kernel import Kernel
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.partial import ArrayPartial, Partial, ValuePartial
-
-if not cython.compiled:
-    from actormpi.base.arrays import (
-        array_address,
-        array_nbytes,
-        dtype_code,
-        empty_like,
-        is_contiguous,
-        is_writable_array,
-    )
-    from actormpi.base.codec import allocate, decode, encode
-    from actormpi.base.kernel import alike, bounds_of, dtype_of, fingerprint, touches
-    from actormpi.base.native import copy as copy_bytes
-    from actormpi.base.nests import outs_of, rebuild
-    from actormpi.base.ops import put_into, view_for
-    from actormpi.base.payload import of_array, of_parts
-    from actormpi.services.collectives.collective import transcribe
-    from actormpi.services.collectives.partial import array_partial, value_partial
-    from actormpi.services.collectives.scratch import scratch
 
 # Arrays of a nest that are smaller than this on average travel faster packed together.
 PACK_BELOW = cython.declare(cython.Py_ssize_t, 16 << 10)

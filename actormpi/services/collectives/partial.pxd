@@ -1,13 +1,11 @@
 cimport cython
 
-from actormpi.base.codec cimport encode
 from actormpi.base.frame cimport Frame
 from actormpi.base.kernel cimport Kernel
-from actormpi.base.operation cimport DONE, Operation
-from actormpi.base.ops cimport Op, put_into
-from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.collective cimport INLINE, Collective, Piece, transcribe
-from actormpi.services.collectives.scratch cimport scratch
+from actormpi.base.operation cimport Operation
+from actormpi.base.ops cimport Op
+from actormpi.base.payload cimport Payload
+from actormpi.services.collectives.collective cimport Collective, Piece
 
 cdef class Fold
 

@@ -10,6 +10,12 @@ from copy import deepcopy
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.codec import encode
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.base.ops import put_into
+from cython.cimports.actormpi.base.payload import of_bytes
+from cython.cimports.actormpi.services.collectives.collective import INLINE, transcribe
+from cython.cimports.actormpi.services.collectives.scratch import scratch
 
 from actormpi.base.frame import Frame
 from actormpi.base.kernel import Kernel
@@ -17,14 +23,6 @@ from actormpi.base.operation import Operation
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Collective, Piece
-
-if not cython.compiled:
-    from actormpi.base.codec import encode
-    from actormpi.base.operation import DONE
-    from actormpi.base.ops import put_into
-    from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.collective import INLINE, transcribe
-    from actormpi.services.collectives.scratch import scratch
 
 NOTHING = cython.declare(Payload, of_bytes(b""))
 
@@ -75,7 +73,7 @@ class ValuePartial(Partial):
     def take(self, source: cython.long) -> Operation:
         combine: Combine = Combine.__new__(Combine)
         combine.partial = self
-        combine.left = source < self.collective.channel.rank
+        combine.left = source < self.collective.context.rank
         return self.collective.post(combine, source)
 
     def adopt(self, source: cython.long) -> Operation:
@@ -142,7 +140,7 @@ class ArrayPartial(Partial):
         fold: Fold = Fold.__new__(Fold)
         fold.partial = self
         fold.turn = turn
-        fold.left = source < self.collective.channel.rank
+        fold.left = source < self.collective.context.rank
         self.collective.post(fold, source)
         return fold
 
@@ -157,8 +155,8 @@ class ArrayPartial(Partial):
             transcribe(self.current, self.home)
             return DONE
         # As a message to this rank, a long copy takes turns with the loop.
-        copy: Operation = self.collective.receive_into(self.collective.channel.rank, self.home)
-        self.collective.send(self.collective.channel.rank, self.current)
+        copy: Operation = self.collective.receive_into(self.collective.context.rank, self.home)
+        self.collective.send(self.collective.context.rank, self.current)
         return copy
 
     def result(self) -> Any:
@@ -180,7 +178,7 @@ class ArrayPartial(Partial):
     def segment_size(self) -> cython.Py_ssize_t:
         """Return the team's segment size in whole elements: the nearest, with halves down."""
         itemsize: cython.Py_ssize_t = self.kernel.itemsize
-        wanted: cython.Py_ssize_t = self.collective.team.segment_size
+        wanted: cython.Py_ssize_t = self.collective.coll.segment_size
         if wanted >= self.nbytes or wanted < itemsize:
             return max(self.nbytes, 1)
         return (wanted + (itemsize - 1) // 2) // itemsize * itemsize
@@ -198,7 +196,7 @@ class ArrayPartial(Partial):
         return turn == self.folded or self.is_unordered()
 
     def is_unordered(self) -> cython.bint:
-        return self.kernel.exact or (self.collective.team.any_order and self.commutes)
+        return self.kernel.exact or (self.collective.coll.any_order and self.commutes)
 
     def fold(
         self,

@@ -9,28 +9,26 @@ from collections.abc import Iterator
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.kernel import touches
+from cython.cimports.actormpi.services.collectives.context import EXSCAN, FAN_IN, SCAN
+from cython.cimports.actormpi.services.collectives.exchange import one_each
+from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 
 from actormpi.base.ops import put_into
 from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.exchange import own_row
 from actormpi.services.collectives.operands import Bundle
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.reduce import follow
-from actormpi.services.collectives.team import Plan
-
-if not cython.compiled:
-    from actormpi.base.kernel import touches
-    from actormpi.services.collectives.exchange import one_each
-    from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.team import EXSCAN, FAN_IN, SCAN
 
 
 def scan(collective: Collective, data: Any, out: Any) -> Any:
-    return _scan(operand(collective, data, out, True), collective.team.plan(SCAN, 0))
+    return _scan(operand(collective, data, out, True), collective.coll.plan(SCAN, 0))
 
 
 def exscan(collective: Collective, data: Any, out: Any) -> Any:
-    plan: Plan = collective.team.plan(EXSCAN, 0)
+    plan: Plan = collective.coll.plan(EXSCAN, 0)
     return _scan(operand(collective, data, out, plan.yields), plan)
 
 
@@ -39,7 +37,7 @@ async def _scan(whole: Partial, plan: Plan) -> Any:
     partial: Partial
     for partial in _segments(whole):
         await follow(partial, plan.steps)
-        await collective.breathe(partial.keep())
+        await collective.yield_if_overdue(partial.keep())
         if collective.sends:  # A segment at a time keeps the scratch memory small.
             await collective.sends[-1]
     await collective.drain()
@@ -48,7 +46,7 @@ async def _scan(whole: Partial, plan: Plan) -> Any:
 
 @cython.cfunc
 def _segments(whole: Partial) -> Any:
-    if isinstance(whole, Bundle) or whole.nbytes > whole.collective.team.segment_size:
+    if isinstance(whole, Bundle) or whole.nbytes > whole.collective.coll.segment_size:
         return _cut(parts_of(whole))
     return (whole,)
 
@@ -66,8 +64,8 @@ def _cut(partials: list[Partial]) -> Iterator[Partial]:
 
 def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
     """Send each rank its item, signed with that item's own form, and fold what comes."""
-    rank: cython.long = collective.channel.rank
-    size: cython.long = collective.channel.size
+    rank: cython.long = collective.context.rank
+    size: cython.long = collective.context.size
     one_each(items, size)
     later = None
     if out is items:
@@ -94,7 +92,7 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
 async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
     partial: Partial
     for partial in parts_of(whole):
-        await follow(partial, collective.team.plan(FAN_IN, 0).steps)
+        await follow(partial, collective.coll.plan(FAN_IN, 0).steps)
         await partial.keep()
     await collective.drain()
     return whole.result() if collective.released else put_into(whole.result(), out)

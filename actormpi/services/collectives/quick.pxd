@@ -1,21 +1,12 @@
 cimport cython
 
-from actormpi.base.arrays cimport (
-    array_address, array_nbytes, copy_elements, dtype_code, empty_like, is_contiguous, is_writable_array,
-    item_at,
-)
-from actormpi.base.codec cimport encode, encode_row, has_rows
 from actormpi.base.frame cimport Frame
-from actormpi.base.kernel cimport Kernel, alike, dtype_of, fingerprint
-from actormpi.base.native cimport blank_bytes, copy
+from actormpi.base.kernel cimport Kernel
 from actormpi.base.ops cimport Op
-from actormpi.base.payload cimport Payload, of_bytes
-from actormpi.services.collectives.broadcast cimport Opening, send_opening
+from actormpi.base.payload cimport Payload
+from actormpi.services.collectives.broadcast cimport Opening
 from actormpi.services.collectives.collective cimport Collective, Driver
-from actormpi.services.collectives.team cimport (
-    ALL_BY_TREE, ALL_IN_ORDER, BROADCAST, DOUBLING, EXSCAN, FAN_IN, REDUCTION, SCAN, TAKE,
-    Plan, Team,
-)
+from actormpi.services.collectives.context cimport Plan, CollectiveContext
 
 cdef class Walk(Driver):
     cdef list[int] steps

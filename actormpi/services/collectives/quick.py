@@ -9,6 +9,32 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.arrays import (
+    array_address,
+    array_nbytes,
+    copy_elements,
+    dtype_code,
+    empty_like,
+    is_contiguous,
+    is_writable_array,
+    item_at,
+)
+from cython.cimports.actormpi.base.codec import encode, encode_row, has_rows
+from cython.cimports.actormpi.base.kernel import alike, dtype_of, fingerprint
+from cython.cimports.actormpi.base.native import blank_bytes, copy
+from cython.cimports.actormpi.base.payload import of_bytes
+from cython.cimports.actormpi.services.collectives.broadcast import send_opening
+from cython.cimports.actormpi.services.collectives.context import (
+    ALL_BY_TREE,
+    ALL_IN_ORDER,
+    BROADCAST,
+    DOUBLING,
+    EXSCAN,
+    FAN_IN,
+    RECV_REDUCE,
+    REDUCTION,
+    SCAN,
+)
 
 from actormpi.base.frame import Frame
 from actormpi.base.kernel import Kernel
@@ -19,35 +45,7 @@ from actormpi.services.collectives import broadcast, prefix
 from actormpi.services.collectives import reduce as rooted
 from actormpi.services.collectives.broadcast import Opening
 from actormpi.services.collectives.collective import Collective, Driver
-from actormpi.services.collectives.team import Plan, Team
-
-if not cython.compiled:
-    from actormpi.base.arrays import (
-        array_address,
-        array_nbytes,
-        copy_elements,
-        dtype_code,
-        empty_like,
-        is_contiguous,
-        is_writable_array,
-        item_at,
-    )
-    from actormpi.base.codec import encode, encode_row, has_rows
-    from actormpi.base.kernel import alike, dtype_of, fingerprint
-    from actormpi.base.native import blank_bytes, copy
-    from actormpi.base.payload import of_bytes
-    from actormpi.services.collectives.broadcast import send_opening
-    from actormpi.services.collectives.team import (
-        ALL_BY_TREE,
-        ALL_IN_ORDER,
-        BROADCAST,
-        DOUBLING,
-        EXSCAN,
-        FAN_IN,
-        REDUCTION,
-        SCAN,
-        TAKE,
-    )
+from actormpi.services.collectives.context import CollectiveContext, Plan
 
 
 class Walk(Driver):
@@ -66,9 +64,9 @@ class Walk(Driver):
                 return collective.conclude(self.result())
             step: cython.long = self.steps[self.position]
             self.position += 1
-            if step & 3 >= TAKE:
-                self.folds = step & 3 == TAKE
-                self.left = step >> 2 < collective.channel.rank
+            if step & 3 >= RECV_REDUCE:
+                self.folds = step & 3 == RECV_REDUCE
+                self.left = step >> 2 < collective.context.rank
                 self.last = self.position == len(self.steps)
                 self.finished = False
                 collective.drive(self, step >> 2)
@@ -132,7 +130,7 @@ class Script(Walk):
     def result(self) -> Any:
         global _spare
         result = self.out
-        self.out = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
+        self.out = self.frame = self.context = self.inbox = None  # type: ignore[assignment]
         if result is not None:
             flat = result if is_contiguous(result) else empty_like(result)
             copy(array_address(flat), self.buffer.address, self.buffer.nbytes)
@@ -192,12 +190,12 @@ def _script(collective: Collective, plan: Plan, nbytes: cython.Py_ssize_t) -> Sc
 def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -> cython.bint:
     """Give the collective a walk if these arguments allow it, and say whether they did."""
     op: Op | None = collective.op
-    team: Team = collective.team
+    coll: CollectiveContext = collective.coll
     if op is None or not op.elementwise:
         return False
     if dtype_code(data) < 0:
         number: cython.bint = type(data) is float or type(data) is int or type(data) is bool
-        if not number or not op.code or out is not None or team.script_limit < 0:
+        if not number or not op.code or out is not None or coll.script_limit < 0:
             return False
         op.check(data)
         tally: Tally = Tally.__new__(Tally)
@@ -207,7 +205,7 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
         collective.driver = tally
         return True
     nbytes: cython.Py_ssize_t = array_nbytes(data)
-    if nbytes > team.script_limit:
+    if nbytes > coll.script_limit:
         return False
     if out is not None and not (is_writable_array(out) and alike(data, out)):
         return False
@@ -228,12 +226,12 @@ def _reduces(collective: Collective, purpose: cython.int, data: Any, out: Any) -
 @cython.cfunc
 def _plan(collective: Collective, purpose: cython.int, nbytes: cython.Py_ssize_t) -> Plan:
     if purpose != REDUCTION or collective.op is None:
-        return collective.team.plan(purpose, 0)
-    return collective.team.reduction(collective.op.commute, nbytes, collective.root)
+        return collective.coll.plan(purpose, 0)
+    return collective.coll.reduction(collective.op.commute, nbytes, collective.root)
 
 
 def barrier(collective: Collective, data: None, out: None) -> Any:
-    _script(collective, collective.team.plan(DOUBLING, 0), 0)
+    _script(collective, collective.coll.plan(DOUBLING, 0), 0)
 
 
 def allreduce(collective: Collective, data: Any, out: Any) -> Any:
@@ -257,8 +255,8 @@ def exscan(collective: Collective, data: Any, out: Any) -> Any:
 
 
 def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
-    rank: cython.long = collective.channel.rank
-    size: cython.long = collective.channel.size
+    rank: cython.long = collective.context.rank
+    size: cython.long = collective.context.size
     common: cython.uint = collective.signature
     if not (
         has_rows(items)
@@ -277,10 +275,10 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
     global _idle
-    plan: Plan = collective.team.plan(BROADCAST, collective.root)
+    plan: Plan = collective.coll.plan(BROADCAST, collective.root)
     if plan.parent < 0 and (out is None or out is data):
         payload: Payload = encode(data)
-        if payload.nbytes > collective.team.segment_size:
+        if payload.nbytes > collective.coll.segment_size:
             return broadcast.originate(collective, plan, collective.borrow(payload), data, None)
         send_opening(collective, plan, payload)
         if collective.sends is not None:
@@ -302,7 +300,7 @@ class Arriving(Opening):
 
     def proceed(self, collective: Collective) -> cython.int:
         global _idle
-        if self.channel is None:
+        if self.context is None:
             collective.drive(self, self.plan.parent)
         if not self.finished:
             return 0
@@ -310,7 +308,7 @@ class Arriving(Opening):
             collective.settled = True
             value = self.result()
             if self.payload is None:
-                self.value = self.frame = self.channel = self.inbox = None  # type: ignore[assignment]
+                self.value = self.frame = self.context = self.inbox = None  # type: ignore[assignment]
                 self.finished = self.decoded = False
                 _idle = self
             return collective.conclude(value)

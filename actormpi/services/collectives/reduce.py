@@ -11,29 +11,27 @@ from collections import deque
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.collectives.collective import has_room
+from cython.cimports.actormpi.services.collectives.context import ISEND, RECV_REDUCE, SEND
+from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.collective import Bell, Collective
+from actormpi.services.collectives.context import CollectiveContext, Plan
 from actormpi.services.collectives.partial import ArrayPartial, Partial
-from actormpi.services.collectives.team import Plan, Team
-
-if not cython.compiled:
-    from actormpi.base.operation import DONE
-    from actormpi.services.collectives.collective import has_room
-    from actormpi.services.collectives.operands import operand, parts_of
-    from actormpi.services.collectives.team import HAND, OFFER, TAKE
 
 LOOKAHEAD = cython.declare(cython.Py_ssize_t, 8 << 20)
 
 
 def reduce(collective: Collective, data: Any, out: Any) -> Any:
-    wanted: cython.bint = collective.channel.rank == collective.root
+    wanted: cython.bint = collective.context.rank == collective.root
     return _reduce(collective, operand(collective, data, out, wanted))
 
 
 async def _reduce(collective: Collective, whole: Partial) -> Any:
     assert collective.op is not None
-    plan: Plan = collective.team.reduction(collective.op.commute, whole.nbytes, collective.root)
+    plan: Plan = collective.coll.reduction(collective.op.commute, whole.nbytes, collective.root)
     partial: Partial
     for partial in parts_of(whole):
         if is_segmented(partial):
@@ -50,34 +48,34 @@ async def follow(partial: Partial, steps: list[int]) -> None:
     send: Operation = DONE
     step: cython.long
     for step in steps:
-        if step & 3 == OFFER:
+        if step & 3 == ISEND:
             send = partial.offer(step >> 2)
-        elif step & 3 == HAND:
+        elif step & 3 == SEND:
             leaf: cython.bint = step == steps[0]
-            await partial.offer(step >> 2, leaf and partial.collective.team.synchronous)
+            await partial.offer(step >> 2, leaf and partial.collective.coll.synchronous)
         else:
-            await (partial.take(step >> 2) if step & 3 == TAKE else partial.adopt(step >> 2))
+            await (partial.take(step >> 2) if step & 3 == RECV_REDUCE else partial.adopt(step >> 2))
             await send
 
 
 def is_segmented(partial: Partial) -> cython.bint:
     """Say whether a partial goes through trees in segments. The answer is the same on all ranks."""
-    team: Team = partial.collective.team
-    return partial.nbytes > team.segment_size and (team.cuts or not partial.portable)
+    coll: CollectiveContext = partial.collective.coll
+    return partial.nbytes > coll.segment_size and (coll.cuts or not partial.portable)
 
 
 async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     """Fold the children's segments into this rank's, and pass each one to the parent."""
     collective: Collective = partial.collective
-    team: Team = collective.team
+    coll: CollectiveContext = collective.coll
     size: cython.Py_ssize_t = partial.segment_size()
     count: cython.Py_ssize_t = -(-partial.nbytes // size)
     children: cython.Py_ssize_t = len(plan.children)
     # Each segment that is begun may take scratch for each child's part, and for its sums.
     places: cython.Py_ssize_t = max(children + (partial.home is None), 1)
     horizon: cython.Py_ssize_t = max(-(-LOOKAHEAD // size // places), 2)
-    if team.settings.segment_size is not None:
-        horizon = max(horizon, team.max_receives)
+    if coll.settings.segment_size is not None:
+        horizon = max(horizon, coll.max_receives)
     if partial.home is not None and partial.is_unordered():
         horizon = count  # Nothing is parked for long, and the sums need no scratch.
     bell: Bell = Bell.__new__(Bell)
@@ -92,25 +90,25 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     while passed < count:
         bell.silence()
         for turn in range(children):
-            while has_room(receives[turn], team.max_receives):
+            while has_room(receives[turn], coll.max_receives):
                 index = posted[turn]
                 if index == min(count, passed + horizon):
                     break
                 segment = _segment(segments, partial, index, size)
                 receives[turn].append(bell.watch(segment.take_turn(plan.children[turn], turn)))
                 posted[turn] = index + 1
-        if has_room(sends, team.max_sends):
+        if has_room(sends, coll.max_sends):
             segment = _segment(segments, partial, passed, size)
             if segment.folded == children:
                 if plan.parent < 0:
                     sends.append(bell.watch(segment.keep()))
                 else:
-                    first: cython.bint = not children and passed < team.max_sends
-                    sends.append(bell.watch(segment.offer(plan.parent, team.synchronous and first)))
+                    first: cython.bint = not children and passed < coll.max_sends
+                    sends.append(bell.watch(segment.offer(plan.parent, coll.synchronous and first)))
                 del segments[passed]
                 passed += 1
                 bell.finish()
-        await collective.breathe(bell)
+        await collective.yield_if_overdue(bell)
     for send in sends:
         await send
     if plan.parent < 0 and partial.home is not None:

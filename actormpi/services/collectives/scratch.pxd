@@ -1,4 +1,3 @@
-from actormpi.base.native cimport blank_bytes, bytes_address
-from actormpi.base.payload cimport Payload, of_bytes, of_memory
+from actormpi.base.payload cimport Payload
 
 cdef Payload scratch(Py_ssize_t nbytes)

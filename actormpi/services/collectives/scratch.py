@@ -7,12 +7,10 @@ reads it. The pool holds at most `KEPT` bytes of each size.
 from __future__ import annotations
 
 import cython
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_address
+from cython.cimports.actormpi.base.payload import of_bytes, of_memory
 
 from actormpi.base.payload import Payload
-
-if not cython.compiled:
-    from actormpi.base.native import blank_bytes, bytes_address
-    from actormpi.base.payload import of_bytes, of_memory
 
 SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, malloc reuses as well.
 KEPT = cython.declare(cython.Py_ssize_t, 2 << 20)

@@ -1,9 +1,7 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_ndim, item_at
-from actormpi.base.codec cimport BYTES, PACKED, check_out
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Collective, Driver, Piece, copy_at_once
+from actormpi.services.collectives.collective cimport Collective, Driver, Piece
 
 @cython.final
 cdef class Slots(Driver):

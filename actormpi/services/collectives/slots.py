@@ -11,16 +11,14 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_ndim, item_at
+from cython.cimports.actormpi.base.codec import BYTES, PACKED, check_out
+from cython.cimports.actormpi.services.collectives.collective import copy_at_once
 
 from actormpi.base.errors import ArgumentTypeError, MPIError, TruncationError
-from actormpi.base.nests import describe
 from actormpi.base.payload import Payload
+from actormpi.base.pytree import describe
 from actormpi.services.collectives.collective import Collective, Driver, Piece
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_ndim, item_at
-    from actormpi.base.codec import BYTES, PACKED, check_out
-    from actormpi.services.collectives.collective import copy_at_once
 
 _ndarray = np.ndarray
 
@@ -46,7 +44,7 @@ class Slots(Driver):
             if self.last:
                 break
             source: cython.long = self.sources[index]
-            payload: Payload | None = self.own if source == collective.channel.rank else None
+            payload: Payload | None = self.own if source == collective.context.rank else None
             payload = payload if self.local is None else self.local[index]
             if payload is not None:
                 self.hold(collective, payload)

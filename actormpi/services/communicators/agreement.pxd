@@ -5,7 +5,7 @@ from actormpi.base.operation cimport Operation
 @cython.final
 cdef class Agreement(Operation):
     cdef object actor
-    cdef object channel
+    cdef object context
     cdef object members
     cdef dict departed
     cdef long rank

@@ -17,7 +17,6 @@ from typing import Any
 
 import cython
 
-from actormpi.actor.node import handles
 from actormpi.base.errors import RankFailedError
 from actormpi.base.operation import Operation
 
@@ -35,7 +34,7 @@ class Agreement(Operation):
     """One rank's part. It finishes with the decided value in `proposal`."""
 
     actor: Any
-    channel: Any
+    context: Any
     members: Sequence[int]
     departed: dict[int, str | None]
     rank: cython.long
@@ -49,33 +48,32 @@ class Agreement(Operation):
     votes: dict[int, Any]
     missing: set[int]  # Whose vote or acceptance a leader waits for.
 
-    def __init__(self, actor: Any, channel: Any, call: str, vote: Any, propose: Propose) -> None:
+    def __init__(self, actor: Any, context: Any, call: str, vote: Any, propose: Propose) -> None:
         self.actor = actor
-        self.channel = channel
-        self.members = channel.members
-        self.departed = channel.scope.departed
-        self.rank = channel.rank
+        self.context = context
+        self.members = context.members
+        self.departed = context.session.departed
+        self.rank = context.rank
         self.call = call
         self.vote = vote
         self.propose = propose
-        self.key = channel.context, channel.counter
+        self.key = context.context_id, context.counter
         self.proposal = None
         self.proposer = -1
         self.leader = -1
         self.votes = {}
         self.missing = set()
-        channel.counter += 1
+        context.counter += 1
 
-    async def decision(self) -> Any:
-        desk = _desk(self.actor)
-        desk.open[self.key] = self
+    async def decision(self, agreements: Any) -> Any:
+        agreements.open[self.key] = self
         try:
-            for source, vote in desk.early.pop(self.key, {}).items():
+            for source, vote in agreements.early.pop(self.key, {}).items():
                 self.hear(source, VOTE, (vote, False))
             self.review()
             await self
         finally:
-            del desk.open[self.key]
+            del agreements.open[self.key]
         if self.proposal is None:
             raise RankFailedError(
                 f"rank {self.rank} cannot finish {self.describe()}: the other ranks have "
@@ -96,7 +94,7 @@ class Agreement(Operation):
             self.leader = leader
             if leader == rank:
                 self.votes[rank] = self.vote
-                unheard = range(rank + 1, self.channel.size) if self.proposal is None else ()
+                unheard = range(rank + 1, self.context.size) if self.proposal is None else ()
                 self.missing = set(unheard).difference(self.votes)
             else:
                 self._tell([leader], VOTE, (self.vote, self.proposal is not None))
@@ -106,7 +104,7 @@ class Agreement(Operation):
         return 0
 
     def hear(self, source: Any, step: cython.int, value: Any) -> cython.int:
-        rank = self.channel.local_rank(source)
+        rank = self.context.local_rank(source)
         if step == PROPOSAL and rank > self.proposer:
             self.proposal, self.proposer = value, rank
             self._tell([rank], ACCEPTED, None)
@@ -125,7 +123,7 @@ class Agreement(Operation):
     def _lead(self) -> cython.int:
         if self.missing:
             return 0
-        rank, everyone = self.rank, range(self.channel.size)
+        rank, everyone = self.rank, range(self.context.size)
         others = [other for other in everyone[rank + 1 :] if not self._has_left(other)]
         if self.proposer != rank:
             if self.proposal is None:
@@ -156,40 +154,32 @@ class Agreement(Operation):
         return [self.members[rank] for rank in ranks]
 
 
-@cython.cclass
-class _Desk:
+class Agreements:
     """One actor's agreements."""
 
+    actor: Any
     open: dict[Key, Agreement]
     early: dict[Key, dict[int, Any]]  # Votes for those not begun here, by source.
 
     def __init__(self, actor: Any) -> None:
+        self.actor = actor
         self.open = {}
         self.early = {}
         actor.on_sweep.append(self.review)
+        actor.handlers["agreement"] = self.hear
 
     def review(self) -> None:
         agreement: Agreement
         for agreement in list(self.open.values()):
             agreement.review()
 
-
-@cython.cfunc
-def _desk(actor: Any) -> _Desk:
-    if _Desk not in actor.services:
-        actor.services[_Desk] = _Desk(actor)
-    desk: _Desk = actor.services[_Desk]
-    return desk
-
-
-@handles("agreement")
-def hear(actor: Any, source: int, message: tuple[Key, int, Any]) -> None:
-    key, step, value = message
-    agreement: Agreement | None = _desk(actor).open.get(key)
-    if agreement is not None and not agreement.finished:
-        if source not in agreement.departed:
-            agreement.hear(source, step, value)
-    elif step == VOTE and not value[1]:
-        _desk(actor).early.setdefault(key, {})[source] = value[0]
-    elif step in (VOTE, PROPOSAL):  # A proposal exists, so this rank has voted, and decided.
-        actor.tell(source, "agreement", (key, DECIDED if step == VOTE else ACCEPTED, None))
+    def hear(self, source: int, message: tuple[Key, int, Any]) -> None:
+        key, step, value = message
+        agreement: Agreement | None = self.open.get(key)
+        if agreement is not None and not agreement.finished:
+            if source not in agreement.departed:
+                agreement.hear(source, step, value)
+        elif step == VOTE and not value[1]:
+            self.early.setdefault(key, {})[source] = value[0]
+        elif step in (VOTE, PROPOSAL):  # A proposal exists, so this rank has voted, and decided.
+            self.actor.tell(source, "agreement", (key, DECIDED if step == VOTE else ACCEPTED, None))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.context import Context, SessionState
 from actormpi.base.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -21,21 +21,20 @@ from actormpi.base.errors import (
     RevokedError,
     name_ranks,
 )
-from actormpi.services.communicators.agreement import Agreement
-from actormpi.services.communicators.forming import compact
+from actormpi.services.communicators.agreement import Agreement, Agreements
+from actormpi.services.communicators.construct import compact
 
 T = TypeVar("T")
 
 Vote = tuple[str, int, bytes]  # The call, its flag, and the ranks known to have failed.
-_AGREED, _SHRUNK = "agreed failures", "shrunk"  # Keys in `Scope.services`.
 
 
-def failed(channel: Channel) -> tuple[int, ...]:
+def failed(context: Context) -> tuple[int, ...]:
     """Return the ranks that this rank has seen die, or has agreed to be dead."""
-    agreed = channel.scope.services.get(_AGREED, ())
+    agreed = context.session.agreed_dead
     if not agreed:
-        return channel.failed()
-    ranks = {*channel.failed(), *map(channel.local_rank, agreed)} - {-1}
+        return context.failed()
+    ranks = {*context.failed(), *map(context.local_rank, agreed)} - {-1}
     return tuple(sorted(ranks))
 
 
@@ -49,57 +48,59 @@ def as_flag(flag: Any) -> int:
     return int(flag)
 
 
-async def agree(actor: Actor, channel: Channel, flag: int) -> int:
-    value: int = (await _decide(actor, channel, "agree", flag))[0]
+async def agree(agreements: Agreements, context: Context, flag: int) -> int:
+    value: int = (await _decide(agreements, context, "agree", flag))[0]
     return value
 
 
 async def shrink(
-    actor: Actor, channel: Channel, build: Callable[[int, Sequence[int], int], T]
+    agreements: Agreements, context: Context, build: Callable[[int, Sequence[int], int], T]
 ) -> T:
-    """Return `build(context, members, rank)` for the survivors."""
-    context, dead = await _decide(actor, channel, "shrink", 0)
-    channel.scope.services.setdefault(_SHRUNK, set()).add(channel.context)
-    rank = channel.rank - sum(other < channel.rank for other in _ranks(dead))
-    return build(context, _survivors(channel.members, dead), rank)
+    """Return `build(context_id, members, rank)` for the survivors."""
+    context_id, dead = await _decide(agreements, context, "shrink", 0)
+    context.session.shrunk.add(context.context_id)
+    rank = context.rank - sum(other < context.rank for other in _ranks(dead))
+    return build(context_id, _survivors(context.members, dead), rank)
 
 
-def forgive(scope: Scope) -> None:
+def clear_errors(session: SessionState) -> None:
     """At close, drop the unseen errors from which the program has recovered by shrinking."""
-    shrunk = scope.services.get(_SHRUNK, ())
-    for operation in list(scope.unseen) if shrunk else ():
-        channel = getattr(operation, "channel", None)
-        recovered = channel is None or channel.context & ~1 in shrunk
+    shrunk = session.shrunk
+    for operation in list(session.unseen) if shrunk else ():
+        context = getattr(operation, "context", None)
+        recovered = context is None or context.context_id & ~1 in shrunk
         if recovered and isinstance(operation.error, RankFailedError | RevokedError):
-            del scope.unseen[operation]
+            del session.unseen[operation]
 
 
-async def _decide(actor: Actor, channel: Channel, call: str, flag: int) -> tuple[int, bytes]:
-    vote = call, flag, _bitmap(failed(channel))
-    agreement = Agreement(actor, channel, call, vote, partial(_propose, actor, channel))
-    value, dead, closed, matching = await agreement.decision()
+async def _decide(
+    agreements: Agreements, context: Context, call: str, flag: int
+) -> tuple[int, bytes]:
+    actor = agreements.actor
+    vote = call, flag, _bitmap(failed(context))
+    agreement = Agreement(actor, context, call, vote, partial(_propose, actor, context))
+    value, dead, closed, matching = await agreement.decision(agreements)
     if dead:
-        agreed = channel.scope.services.setdefault(_AGREED, set())
-        agreed.update(map(channel.world_rank, _ranks(dead)))
-    cannot = f"rank {channel.rank} cannot finish {call}()"
+        context.session.agreed_dead.update(map(context.world_rank, _ranks(dead)))
+    cannot = f"rank {context.rank} cannot finish {call}()"
     if closed:
         cause = f"{name_ranks(_ranks(closed))} closed without a matching call"
         raise DeadlockError(f"{cannot}: {cause}.")
     if not matching:
         raise CollectiveMismatchError(f"{cannot}: some ranks called agree(), and some shrink().")
-    if channel.rank in _ranks(dead):
+    if context.rank in _ranks(dead):
         cause = "another rank has lost touch with it, so all count it as failed"
-        raise RankFailedError(f"{cannot}: {cause}.", [channel.rank])
+        raise RankFailedError(f"{cannot}: {cause}.", [context.rank])
     return value, dead
 
 
 def _propose(
-    actor: Actor, channel: Channel, votes: list[Vote], absent: list[int]
+    actor: Actor, context: Context, votes: list[Vote], absent: list[int]
 ) -> tuple[int, bytes, bytes, bool]:
     """Return the result, the dead ranks, the closed ones, and whether all made the same call."""
     calls, flags, bitmaps = zip(*votes, strict=True)
-    dead = set(channel.failed()).union(*map(_ranks, set(bitmaps)))
-    value = actor.new_context() if "shrink" in calls else reduce(and_, flags)
+    dead = set(context.failed()).union(*map(_ranks, set(bitmaps)))
+    value = actor.new_context_id() if "shrink" in calls else reduce(and_, flags)
     return value, _bitmap(dead), _bitmap(set(absent) - dead), len(set(calls)) == 1
 
 

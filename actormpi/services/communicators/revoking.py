@@ -5,48 +5,43 @@ processes of all its members. One that learns of it earlier does so on making th
 """
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
-from actormpi.actor.node import Node, handles
+from actormpi.actor.context import Context
+from actormpi.actor.node import Node
 
 
-def revoked_in(node: Node) -> dict[int, bool]:
-    """Return the revoked contexts, and for each whether this process has spread the news."""
-    services = cast(Actor, node.actors[0]).services
-    if revoked_in not in services:
-        services[revoked_in] = {}
-    return cast(dict[int, bool], services[revoked_in])
+class Revocations:
+    """The communicators that this process knows to be revoked."""
+
+    def __init__(self, node: Node, actors: list[Actor]) -> None:
+        self._node = node
+        self._actors = actors
+        self.known: dict[int, bool] = {}  # By context id: whether this process has told the others.
+        node.handlers["revoked"] = lambda _, context_id: self.revoke(context_id)
+
+    def revoke(self, context_id: int) -> None:
+        """Fail the communicator's operations, present and future, on every rank."""
+        if not self.known.setdefault(context_id, False):
+            for actor in self._actors:
+                for context in _contexts(actor, context_id):
+                    self.shut(context)
+
+    def shut(self, context: Context) -> None:
+        """Revoke one of a communicator's two contexts on this rank."""
+        node, context_id = self._node, context.context_id & ~1
+        context.revoked = True
+        node.schedule_failure_sweep()
+        if not self.known.get(context_id):
+            self.known[context_id] = True
+            for link in {node.routes[member] for member in context.members}:
+                node.tell(context.session.rank, link, -1, "revoked", context_id)
 
 
-def revoke(node: Node, context: int) -> None:
-    """Fail the communicator's operations, present and future, on every rank."""
-    if not revoked_in(node).setdefault(context, False):
-        for actor in cast(list[Actor], node.actors):
-            for channel in _channels(actor, context):
-                shut(channel)
-
-
-def shut(channel: Channel) -> None:
-    """Revoke one of a communicator's two channels on this rank."""
-    node, context = channel.scope.node, channel.context & ~1
-    channel.revoked = True
-    node.disturb()
-    if not revoked_in(node).get(context):
-        revoked_in(node)[context] = True
-        for link in {node.routes[member] for member in channel.members}:
-            node.tell(channel.scope.rank, link, -1, "revoked", context)
-
-
-def _channels(actor: Actor, context: int) -> Iterator[Channel]:
-    found = [actor.find_channel(context), actor.find_channel(context + 1)]
+def _contexts(actor: Actor, context_id: int) -> Iterator[Context]:
+    found = [actor.find_context(context_id), actor.find_context(context_id + 1)]
     if None in found:  # It may have been freed while operations are under way.
         operations: list[Any] = [*actor.inbox.posted.entries(), *actor.outbox.sends.values()]
-        found += [operation.channel for operation in operations]
-    return (channel for channel in found if channel and channel.context & ~1 == context)
-
-
-@handles("revoked")
-def _revoked(node: Node, source: int, context: int) -> None:
-    revoke(node, int(context))
+        found += [operation.context for operation in operations]
+    return (context for context in found if context and context.context_id & ~1 == context_id)

@@ -1,17 +1,16 @@
 cimport cython
 
-from actormpi.base.operation cimport DONE, Operation
-from actormpi.services.windows.flush cimport LaneFlush, flush_lanes, is_quiet
-from actormpi.services.windows.lanes cimport Lane
-from actormpi.services.windows.member cimport LOCKED, OPENING, SHUT, STARTED, Member
-from actormpi.services.windows.signals cimport COMPLETE, POST
+from actormpi.base.operation cimport Operation
+from actormpi.services.windows.flush cimport TargetFlush
+from actormpi.services.windows.targets cimport TargetQueue
+from actormpi.services.windows.state cimport WindowState
 
 cdef class Epoch(Operation):
-    cdef Member member
+    cdef WindowState member
     cdef str call
     cdef list ranks
     cdef bint exclusive
-    cdef list[Lane] lanes
+    cdef list[TargetQueue] lanes
     cdef bint live
     cdef bint reusable
     cdef Py_ssize_t asked

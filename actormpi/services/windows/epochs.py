@@ -10,25 +10,23 @@ from asyncio import CancelledError
 from collections.abc import Iterable
 
 import cython
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.windows.flush import flush_lanes, is_quiet
+from cython.cimports.actormpi.services.windows.signals import COMPLETE, POST
+from cython.cimports.actormpi.services.windows.state import LOCKED, OPENING, SHUT, STARTED
 
 from actormpi.base.operation import Operation
-from actormpi.services.windows.flush import LaneFlush
-from actormpi.services.windows.lanes import Lane
-from actormpi.services.windows.member import Member
-
-if not cython.compiled:
-    from actormpi.base.operation import DONE
-    from actormpi.services.windows.flush import flush_lanes, is_quiet
-    from actormpi.services.windows.member import LOCKED, OPENING, SHUT, STARTED
-    from actormpi.services.windows.signals import COMPLETE, POST
+from actormpi.services.windows.flush import TargetFlush
+from actormpi.services.windows.state import WindowState
+from actormpi.services.windows.targets import TargetQueue
 
 
 class Epoch(Operation):
-    member: Member
+    member: WindowState
     call: str
     ranks: list[int]
     exclusive: cython.bint
-    lanes: list[Lane]
+    lanes: list[TargetQueue]
     live: cython.bint  # It is open or opening.
     reusable: cython.bint  # It has opened and closed, and nothing will call on it any more.
     asked: cython.Py_ssize_t  # How many of its waits have begun.
@@ -75,7 +73,7 @@ class Epoch(Operation):
             wait: Operation | None = self.awaiting
             if wait is not None and not wait.finished:
                 return wait.listen(self)
-            if wait is not None and wait.error is not None and type(wait) is not LaneFlush:
+            if wait is not None and wait.error is not None and type(wait) is not TargetFlush:
                 self.withdraw()
                 return self.fail(wait.error)
             self.awaiting = self.next_wait()
@@ -84,11 +82,11 @@ class Epoch(Operation):
         return None
 
     def notify(self, operation: Operation) -> cython.int:
-        return self.member.scope.node.schedule(self)
+        return self.member.session.node.schedule(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         self.fail(CancelledError())
-        if self.live and not self.member.scope.closed:
+        if self.live and not self.member.session.closed:
             self.withdraw()
         return True
 
@@ -99,7 +97,7 @@ class Epoch(Operation):
         return () if self.awaiting is None else self.awaiting.needs()
 
     def _take_lanes(self) -> cython.int:
-        member: Member = self.member
+        member: WindowState = self.member
         if member.unfenced:
             why = "operations since the last fence are still open. Call fence() first"
             raise member.out_of_turn(self.call, why)
@@ -138,7 +136,7 @@ class Locking(Epoch):
     """Takes its locks in rank order, so that two of them cannot wait for each other."""
 
     def open(self) -> cython.int:
-        member: Member = self.member
+        member: WindowState = self.member
         if member.starting:
             raise member.out_of_turn(self.call, "it is inside access(). Leave that block first")
         self._take_lanes()
@@ -150,7 +148,7 @@ class Locking(Epoch):
         if self.asked == len(self.lanes):
             self._mark(LOCKED)
             return None
-        lane: Lane = self.lanes[self.asked]
+        lane: TargetQueue = self.lanes[self.asked]
         if lane.release is not None and not lane.release.finished:
             return lane.release
         lane.release = None
@@ -178,7 +176,7 @@ class Access(Epoch):
     """MPI's start and complete. A post that a cancelled opening has seen serves the next."""
 
     def open(self) -> cython.int:
-        member: Member = self.member
+        member: WindowState = self.member
         if member.passive or member.starting:
             member.refuse_open_epochs("enter access()")
         self._take_lanes()
@@ -213,8 +211,8 @@ class Exposure(Epoch):
     """MPI's post and wait."""
 
     def open(self) -> cython.int:
-        member: Member = self.member
-        if member.exposed or (member.passive and member.lane(member.channel.rank).epoch != SHUT):
+        member: WindowState = self.member
+        if member.exposed or (member.passive and member.lane(member.context.rank).epoch != SHUT):
             what = "exposed" if member.exposed else "locked"
             raise member.out_of_turn(self.call, f"its window is {what} already")
         self.live = member.exposed = True

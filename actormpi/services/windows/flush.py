@@ -6,21 +6,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.native import fence
 
 from actormpi.base.errors import name_ranks
 from actormpi.base.operation import Operation
-from actormpi.services.windows.lanes import Errand, Lane
 from actormpi.services.windows.records import Batch
-
-if not cython.compiled:
-    from actormpi.base.native import fence
+from actormpi.services.windows.targets import RmaOp, TargetQueue
 
 
-class LaneFlush(Operation):
+class TargetFlush(Operation):
     """It raises for all that has failed on its lanes, so that closing need not."""
 
     call: str
-    lanes: list[Lane]
+    lanes: list[TargetQueue]
     entries: list[Operation]
     missing: cython.Py_ssize_t
     then: Callable[[], object] | None  # Called at the end, however that comes.
@@ -35,13 +33,13 @@ class LaneFlush(Operation):
             error = error or entry.error
         for lane in self.lanes:
             for entry in lane.lost:
-                lane.channel.scope.unseen.pop(entry, None)
+                lane.context.session.unseen.pop(entry, None)
                 error = error or entry.error
             lane.lost.clear()
             if lane.finished:
                 lane.busy.pop(lane, None)
-            if lane.channel.troubled():
-                error = lane.doom(self.call) or error
+            if lane.context.has_failures():
+                error = lane.error_for(self.call) or error
         fence()
         if self.then is not None:
             self.then()
@@ -66,15 +64,15 @@ class LaneFlush(Operation):
 def is_quiet(lanes: list[Any]) -> cython.bint:
     """Say whether a flush of these lanes would have nothing to wait for or to raise."""
     quiet: cython.bint = True
-    lane: Lane
+    lane: TargetQueue
     for lane in lanes:
-        quiet &= lane.finished and not lane.lost and not lane.channel.troubled()
+        quiet &= lane.finished and not lane.lost and not lane.context.has_failures()
     return quiet
 
 
-def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> LaneFlush:
+def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> TargetFlush:
     """Start a flush. A `local` one waits only for what has a caller's arrays or results."""
-    flush: LaneFlush = LaneFlush.__new__(LaneFlush)
+    flush: TargetFlush = TargetFlush.__new__(TargetFlush)
     flush.call = call
     flush.lanes = lanes
     flush.then = then
@@ -82,7 +80,7 @@ def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> L
     entry: Operation
     for lane in flush.lanes:
         for entry in lane.outstanding():
-            if local and type(entry) is not Errand and not cython.cast(Batch, entry).riders:
+            if local and type(entry) is not RmaOp and not cython.cast(Batch, entry).ops:
                 continue
             flush.entries.append(entry)
             if not entry.finished:

@@ -13,20 +13,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel, Scope
-from actormpi.actor.node import handles
+from actormpi.actor.context import Context, SessionState
 from actormpi.actor.routine import Routine
 from actormpi.base.arena import alloc
-from actormpi.base.errors import ArgumentTypeError, CollectiveMismatchError, name_ranks
+from actormpi.base.errors import (
+    ArgumentTypeError,
+    CollectiveMismatchError,
+    ProtocolError,
+    name_ranks,
+)
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.allreduce import barrier
 from actormpi.services.collectives.collective import Collective, begin
+from actormpi.services.collectives.context import CollectiveContext
 from actormpi.services.collectives.exchange import allgather
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.team import Team
-from actormpi.services.windows.member import Member, Part
 from actormpi.services.windows.ordering import Policy
 from actormpi.services.windows.signals import control_size
+from actormpi.services.windows.state import Part, WindowState
 from actormpi.transport.sharing import open_shared, share
 
 Info = Mapping[str, object] | None
@@ -46,55 +50,62 @@ class Windows:
     """An actor's windows that other ranks may still use, by context."""
 
     def __init__(self, actor: Actor) -> None:
-        self.members: dict[int, Member] = {}
-        self._parents: dict[Member, Channel] = {}
+        self.members: dict[int, WindowState] = {}
+        self._parents: dict[WindowState, Context] = {}
         actor.on_sweep.append(self._sweep)
+        for topic, handler in _HANDLERS.items():
+            actor.handlers[topic] = partial(self._route, handler)
 
-    def add(self, member: Member, parent: Channel) -> None:
-        self.members[member.channel.context] = member
+    def _route(self, handler: Callable[..., object], source: int, value: Any) -> None:
+        """Pass `(member, sender, *values)` to `handler`, unless the window has ended here."""
+        context_id, *values = value
+        member = self.members.get(context_id)
+        if member is not None and member.session.index in member.actor.sessions:
+            sender = member.context.local_rank(source)
+            if sender < 0:
+                raise ProtocolError(f"rank {source} is no member of the window")
+            handler(member, sender, *values)
+
+    def add(self, member: WindowState, parent: Context) -> None:
+        self.members[member.context.context_id] = member
         self._parents[member] = parent
 
-    def remove(self, member: Member) -> None:
-        del self.members[member.channel.context], self._parents[member]
+    def remove(self, member: WindowState) -> None:
+        del self.members[member.context.context_id], self._parents[member]
         member.dismantle()
 
     def _sweep(self) -> None:
         for member, parent in list(self._parents.items()):
-            if parent.revoked and not member.channel.revoked:
-                for channel in member.channels():
-                    channel.revoked = True
-                member.actor.node.disturb()
-            if member.scope.index in member.actor.scopes:
+            if parent.revoked and not member.context.revoked:
+                for context in member.contexts():
+                    context.revoked = True
+                member.actor.node.schedule_failure_sweep()
+            if member.session.index in member.actor.sessions:
                 member.review()
-
-
-def windows_of(actor: Actor) -> Windows:
-    if Windows not in actor.services:
-        actor.services[Windows] = Windows(actor)
-    windows: Windows = actor.services[Windows]
-    return windows
 
 
 class Creation(Routine):
     """Makes a window. `memory` returns the rank's array, or raises, which fails every rank."""
 
     array: NDArray[Any]
-    member: Member | None = None
+    member: WindowState | None = None
     settled = False  # It is known which array the window keeps.
 
     def __init__(
         self,
-        team: Team,
-        parent: Channel,
+        windows: Windows,
+        coll: CollectiveContext,
+        parent: Context,
         call: str,
         memory: Callable[[], NDArray[Any]],
         info: Info,
-        wrap: Callable[[Member], object],
+        wrap: Callable[[WindowState], object],
     ) -> None:
-        self.team, self.actor, self.parent, self.call = team, team.actor, parent, call
+        self.coll, self.actor, self.parent, self.call = coll, coll.actor, parent, call
+        self.windows = windows
         self.shared = call == "win_allocate"
-        everyone = begin(team, kind_of(call), self._introduce, (memory, info), None)
-        self.start(parent.scope, self._assemble(everyone, wrap))
+        everyone = begin(coll, kind_of(call), self._introduce, (memory, info), None)
+        self.start(parent.session, self._assemble(everyone, wrap))
 
     def _introduce(self, collective: Collective, arguments: Any, out: None) -> Any:
         memory, info = arguments
@@ -110,12 +121,14 @@ class Creation(Routine):
         links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
         handles = share(self.control, links), share(self.array, links) if self.shared else None
         # Odd ones, so that closing never takes what is left on them for the user's messages.
-        contexts = [self.actor.new_context() + 1 for _ in range(2)]
+        contexts = [self.actor.new_context_id() + 1 for _ in range(2)]
         dtype = self.array.dtype
         name = dtype.str if dtype.isbuiltin == 1 else dtype  # Plain data is quicker than a pickle.
         return allgather(collective, [contexts, name, list(self.array.shape), *handles], None)
 
-    async def _assemble(self, gathering: Operation, wrap: Callable[[Member], object]) -> object:
+    async def _assemble(
+        self, gathering: Operation, wrap: Callable[[WindowState], object]
+    ) -> object:
         everyone = [
             Introduction(contexts, np.dtype(dtype), tuple(shape), *handles)
             for contexts, dtype, shape, *handles in await _result(gathering)
@@ -128,13 +141,13 @@ class Creation(Routine):
                     f"{rank}. Give every rank the same dtype; the shapes may differ."
                 )
         parts = [self._part(rank, introduction) for rank, introduction in enumerate(everyone)]
-        member = self.member = Member(
-            self.actor, self.parent, everyone[0].contexts, parts, self.policy
+        member = self.member = WindowState(
+            self.coll, self.parent, everyone[0].contexts, parts, self.policy
         )
-        member.team.share_plans(self.team)
-        windows_of(self.actor).add(member, self.parent)
+        member.coll.share_plans(self.coll)
+        self.windows.add(member, self.parent)
         # No rank may be sent a control message before it knows the window.
-        await begin(member.team, kind_of(self.call), barrier, None, None)
+        await begin(member.coll, kind_of(self.call), barrier, None, None)
         return wrap(member)
 
     def _part(self, rank: int, introduction: Introduction) -> Part:
@@ -183,7 +196,7 @@ async def _result(operation: Operation) -> Any:
     return operation.outcome()
 
 
-def set_info(member: Member, info: Info) -> Operation:
+def set_info(member: WindowState, info: Info) -> Operation:
     """Start the collective. A rank that refuses `info` fails it, and no rank changes."""
     policies = []
 
@@ -197,20 +210,20 @@ def set_info(member: Member, info: Info) -> Operation:
     return member.meet("set_info", kind_of("set_info"), check, apply)
 
 
-def free(member: Member) -> Operation:
+def free(windows: Windows, member: WindowState) -> Operation:
     member.refuse_open_epochs("free its window")
     member.freed = True
-    remove = partial(windows_of(member.actor).remove, member)
+    remove = partial(windows.remove, member)
     return member.meet("free", kind_of("free"), barrier, remove)
 
 
-class Vigil(Operation):
+class ServeUntilPeersClose(Operation):
     """Serves a closing rank's unfreed windows until their other members have left too."""
 
-    def __init__(self, actor: Actor, scope: Scope) -> None:
-        self.actor, self.scope = actor, scope
-        self.members = [m for m in windows_of(actor).members.values() if m.scope is scope]
-        self.awaited = {rank for member in self.members for rank in member.channel.members}
+    def __init__(self, windows: Windows, actor: Actor, session: SessionState) -> None:
+        self.windows, self.actor, self.session = windows, actor, session
+        self.members = [m for m in windows.members.values() if m.session is session]
+        self.awaited = {rank for member in self.members for rank in member.context.members}
         self.awaited.discard(actor.rank)
         for member in self.members:
             member.drop_locks()
@@ -218,11 +231,11 @@ class Vigil(Operation):
         self._review()
 
     def _review(self) -> None:
-        self.awaited.difference_update(self.scope.departed)
+        self.awaited.difference_update(self.session.departed)
         if not self.awaited:
             self.actor.on_sweep.remove(self._review)
             for member in self.members:
-                windows_of(self.actor).remove(member)
+                self.windows.remove(member)
             self.finish()
 
     def describe(self) -> str:
@@ -232,23 +245,11 @@ class Vigil(Operation):
         return self.awaited
 
 
-def _route(topic: str, handler: Callable[..., object]) -> None:
-    """Pass `(member, sender, *values)` to `handler`, unless the window has ended here."""
-
-    @handles(topic)
-    def route(actor: Actor, source: int, value: Any) -> None:
-        context, *values = value
-        member = windows_of(actor).members.get(context)
-        if member is not None and member.scope.index in actor.scopes:
-            sender = member.channel.local_rank(source)
-            if sender < 0:
-                raise ValueError(f"rank {source} is no member of the window")
-            handler(member, sender, *values)
-
-
-_route("window origin", Member.serve)
-_route("window lock", lambda member, *values: member.locks.hear_lock(*values))
-_route("window unlock", lambda member, origin: member.locks.hear_unlock(origin))
-_route("window answer", lambda member, *values: member.locks.hear_answer(*values))
-_route("window wake", lambda member, sender: member.review())
-_route("window signal", lambda member, *values: member.signals.hear(*values))
+_HANDLERS: dict[str, Callable[..., object]] = {
+    "window origin": WindowState.serve,
+    "window lock": lambda member, *values: member.locks.hear_lock(*values),
+    "window unlock": lambda member, origin: member.locks.hear_unlock(origin),
+    "window answer": lambda member, *values: member.locks.hear_answer(*values),
+    "window wake": lambda member, sender: member.review(),
+    "window signal": lambda member, *values: member.signals.hear(*values),
+}

@@ -18,19 +18,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.native import add, compare_swap, load, store, swap
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
-from actormpi.services.windows.lanes import Lane
 from actormpi.services.windows.records import error_of, refusal_of
 from actormpi.services.windows.region import LATCH_BYTES, Region
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.native import add, compare_swap, load, store, swap
-    from actormpi.base.operation import DONE
+from actormpi.services.windows.targets import TargetQueue
 
 # Offsets in the control memory.
 TICKETS = cython.declare(cython.size_t, LATCH_BYTES)
@@ -62,10 +60,10 @@ def _blocks(theirs: cython.size_t, ours: cython.size_t) -> cython.bint:
     return theirs != 0 and theirs >> 4 < ours >> 4 and (theirs | ours) & EXCLUSIVE != 0
 
 
-class Bid(Operation):
+class LockRequest(Operation):
     """A request for a lock that could not be granted inside its call."""
 
-    channel: Channel
+    context: Context
     target: cython.long
     origin: cython.long
     exclusive: cython.bint
@@ -77,80 +75,80 @@ class Bid(Operation):
         if not self.table:
             return []
         ours: cython.size_t = load(_word(self.table, self.origin))
-        ranks = range(self.channel.size)
+        ranks = range(self.context.size)
         return [rank for rank in ranks if _blocks(load(_word(self.table, rank)), ours)]
 
     def describe(self) -> str:
         kind = "exclusive" if self.exclusive else "shared"
-        whose = "" if self.origin == self.channel.rank else f" for rank {self.origin}"
+        whose = "" if self.origin == self.context.rank else f" for rank {self.origin}"
         return f"{kind} lock of rank {self.target}'s window{whose}"
 
     def needs(self) -> Iterable[int]:
-        return [self.channel.world_rank(rank) for rank in self.ahead() or [self.target]]
+        return [self.context.world_rank(rank) for rank in self.ahead() or [self.target]]
 
 
 class Locks:
     """One rank's bids in one window: its own, and those that it makes as a proxy."""
 
     actor: Actor
-    channel: Channel
+    context: Context
     home: cython.size_t  # This rank's table.
-    bids: dict[tuple[int, int], Bid]  # The waiting ones, by target and origin.
+    bids: dict[tuple[int, int], LockRequest]  # The waiting ones, by target and origin.
     serial: cython.long
 
-    def __init__(self, actor: Actor, channel: Channel, region: Region) -> None:
+    def __init__(self, actor: Actor, context: Context, region: Region) -> None:
         self.actor = actor
-        self.channel = channel
+        self.context = context
         self.home = array_address(region.control)
         self.bids = {}
 
     # This rank as an origin.
 
-    def acquire(self, lane: Lane, exclusive: cython.bint) -> Operation:
+    def acquire(self, lane: TargetQueue, exclusive: cython.bint) -> Operation:
         """Ask for the lock of the lane's target. However that ends, `release` must follow."""
-        rank: cython.long = self.channel.rank
+        rank: cython.long = self.context.rank
         table: cython.size_t = lane.control
         lane.claimed = True
         if table:
             self._enter(table, lane.target, rank, exclusive)
-            calm: cython.bint = not self.channel.troubled() and not load(table + EXPOSED)
+            calm: cython.bint = not self.context.has_failures() and not load(table + EXPOSED)
             if calm and self._admit(table, rank):
                 return DONE
-        bid: Bid = self._bid(lane.target, rank, exclusive, table)
+        bid: LockRequest = self._bid(lane.target, rank, exclusive, table)
         if not table:
             bid.serial = self.serial = self.serial + 1
             self._tell(lane.target, "window lock", exclusive, bid.serial)
         self._review(bid)
         return bid
 
-    def release(self, lane: Lane) -> cython.int:
+    def release(self, lane: TargetQueue) -> cython.int:
         """Give up the lock, or the place in its queue."""
         if not lane.claimed:
             return 0
         lane.claimed = False
-        if self.bids and (bid := self.bids.pop((lane.target, self.channel.rank), None)):
+        if self.bids and (bid := self.bids.pop((lane.target, self.context.rank), None)):
             bid.fail(CancelledError())
         if lane.control:
-            return self._leave(lane.control, lane.target, self.channel.rank)
+            return self._leave(lane.control, lane.target, self.context.rank)
         self._tell(lane.target, "window unlock")
         return 0
 
     def hear_answer(self, target: int, serial: int, refusal: bytes | None) -> None:
-        bid: Bid | None = self.bids.get((target, self.channel.rank))
+        bid: LockRequest | None = self.bids.get((target, self.context.rank))
         if bid is not None and not bid.table and bid.serial == serial:
             self._settle(bid, None if refusal is None else error_of(refusal))
 
     # This rank as a target.
 
     def hear_lock(self, origin: int, exclusive: bool, serial: int) -> None:
-        self._enter(self.home, self.channel.rank, origin, exclusive)
-        bid: Bid = self._bid(self.channel.rank, origin, exclusive, self.home)
+        self._enter(self.home, self.context.rank, origin, exclusive)
+        bid: LockRequest = self._bid(self.context.rank, origin, exclusive, self.home)
         bid.serial = serial
         self._review(bid)
 
     def hear_unlock(self, origin: int) -> None:
-        self.bids.pop((self.channel.rank, origin), None)
-        self._leave(self.home, self.channel.rank, origin)
+        self.bids.pop((self.context.rank, origin), None)
+        self._leave(self.home, self.context.rank, origin)
 
     def expose(self, exposed: cython.bint) -> cython.int:
         store(self.home + EXPOSED, exposed)
@@ -158,7 +156,7 @@ class Locks:
 
     def review(self) -> None:
         """Look again at each waiting bid, because a word has changed or a rank has left."""
-        bid: Bid
+        bid: LockRequest
         for bid in list(self.bids.values()):
             if not bid.finished:
                 self._review(bid)
@@ -169,7 +167,7 @@ class Locks:
         self, table: cython.size_t, target: cython.long, origin: cython.long, exclusive: cython.bint
     ) -> cython.int:
         flags: cython.size_t = EXCLUSIVE if exclusive else 0
-        if origin != self.channel.rank:
+        if origin != self.context.rank:
             flags |= PROXIED
         # `add` and `swap` are full fences. Whoever draws a later ticket sees CHOOSING or this
         # ticket, and if it waits because of CHOOSING, `_wake` sees its word.
@@ -180,7 +178,7 @@ class Locks:
     def _admit(self, table: cython.size_t, origin: cython.long) -> cython.bint:
         ours: cython.size_t = load(_word(table, origin))
         rank: cython.long
-        for rank in range(self.channel.size):
+        for rank in range(self.context.size):
             if _blocks(load(_word(table, rank)), ours):
                 return False
         return ours != 0 and compare_swap(_word(table, origin), ours, ours | HELD)
@@ -198,7 +196,7 @@ class Locks:
         waiting: cython.bint = False
         rank: cython.long
         word: cython.size_t
-        for rank in range(self.channel.size):
+        for rank in range(self.context.size):
             word = load(_word(table, rank))
             if word & CHOOSING:
                 return 0
@@ -207,7 +205,7 @@ class Locks:
             if word & EXCLUSIVE and (not first_exclusive or word < first_exclusive):
                 first_exclusive = word
             waiting |= word != 0 and not word & HELD and rank != but
-        for rank in range(self.channel.size if waiting else 0):
+        for rank in range(self.context.size if waiting else 0):
             word = load(_word(table, rank))
             waits: cython.bint = word != 0 and not word & (HELD | CHOOSING) and rank != but
             if waits and not _blocks(first, word) and not _blocks(first_exclusive, word):
@@ -218,9 +216,9 @@ class Locks:
 
     def _bid(
         self, target: cython.long, origin: cython.long, exclusive: cython.bint, table: cython.size_t
-    ) -> Bid:
-        bid: Bid = Bid.__new__(Bid)
-        bid.channel = self.channel
+    ) -> LockRequest:
+        bid: LockRequest = LockRequest.__new__(LockRequest)
+        bid.context = self.context
         bid.target = target
         bid.origin = origin
         bid.exclusive = exclusive
@@ -228,8 +226,8 @@ class Locks:
         self.bids[target, origin] = bid
         return bid
 
-    def _review(self, bid: Bid) -> cython.int:
-        error = self._obstacle(bid) if self.channel.troubled() else None
+    def _review(self, bid: LockRequest) -> cython.int:
+        error = self._obstacle(bid) if self.context.has_failures() else None
         if error is None and bid.table and load(bid.table + EXPOSED):
             error = MPIError(
                 f"rank {bid.origin} cannot lock rank {bid.target}'s window, which is inside "
@@ -242,21 +240,21 @@ class Locks:
             return self._settle(bid, error)
         return 0
 
-    def _obstacle(self, bid: Bid) -> MPIError | None:
+    def _obstacle(self, bid: LockRequest) -> MPIError | None:
         """Strike out dead waiters, and return the error if the bid can never hold."""
-        channel: Channel = self.channel
+        context: Context = self.context
         for party in (bid.target, bid.origin):
-            if (error := channel.doom(channel.world_rank(party), bid)) is not None:
+            if (error := context.error_for(context.world_rank(party), bid)) is not None:
                 return error
-        for rank in set(channel.failed()).intersection(bid.ahead()):
+        for rank in set(context.failed()).intersection(bid.ahead()):
             if load(_word(bid.table, rank)) & HELD:
-                error = channel.death([rank], bid)
+                error = context.death([rank], bid)
                 error.args = (f"{error} It still holds the lock.",)
                 return error
             self._leave(bid.table, bid.target, rank)
         return None
 
-    def _settle(self, bid: Bid, error: Any) -> cython.int:
+    def _settle(self, bid: LockRequest, error: Any) -> cython.int:
         self.bids.pop((bid.target, bid.origin), None)
         if error is None:
             bid.finish()
@@ -264,10 +262,10 @@ class Locks:
             bid.fail(error)
             if bid.table:
                 self._leave(bid.table, bid.target, bid.origin)
-        if bid.origin != self.channel.rank:
+        if bid.origin != self.context.rank:
             refusal = None if error is None else refusal_of(error)
             self._tell(bid.origin, "window answer", bid.serial, refusal)
         return 0
 
     def _tell(self, rank: int, topic: str, *values: object) -> None:
-        self.actor.tell(self.channel.world_rank(rank), topic, (self.channel.context, *values))
+        self.actor.tell(self.context.world_rank(rank), topic, (self.context.context_id, *values))

@@ -1,9 +1,8 @@
 cimport cython
 
-from actormpi.base.native cimport blank_bytes, bytes_address, copy, store
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.actions cimport Action
-from actormpi.services.windows.lanes cimport Errand
+from actormpi.services.windows.targets cimport RmaOp
 
 cdef Py_ssize_t HEADER, SMALL, CAPACITY, PIECE
 cdef long ORDER, REPLY
@@ -20,7 +19,7 @@ cdef class Batch(Operation):
     cdef Py_ssize_t fetched
     cdef int access
     cdef size_t serial
-    cdef list[Errand] riders
+    cdef list[RmaOp] ops
 
     cdef size_t append(
         self, Action action, Py_ssize_t offset, Py_ssize_t count,

@@ -14,14 +14,12 @@ from __future__ import annotations
 
 import cython
 import msgpack
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_address, copy, store
 
 from actormpi.base.errors import MPIError, RankFailedError, RevokedError
 from actormpi.base.operation import Operation
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Errand
-
-if not cython.compiled:
-    from actormpi.base.native import blank_bytes, bytes_address, copy, store
+from actormpi.services.windows.targets import RmaOp
 
 ORDER, REPLY = 0, 1  # Tags.
 HEADER = 16
@@ -71,7 +69,7 @@ class Batch(Operation):
     fetched: cython.Py_ssize_t  # The bytes of its reply.
     access: cython.int  # The kinds that its records have.
     serial: cython.size_t
-    riders: list[Errand] | None  # The operations whose requests finish with it.
+    ops: list[RmaOp] | None  # The operations whose requests finish with it.
 
     def append(
         self,
@@ -99,8 +97,8 @@ class Batch(Operation):
 
     def deliver(self, results: cython.size_t) -> cython.int:
         """Hand out the reply, and finish."""
-        rider: Errand
-        for rider in self.riders or ():
+        rider: RmaOp
+        for rider in self.ops or ():
             if rider.result is not None:
                 rider.result.write(0, results, rider.result.nbytes)
                 results += padded(rider.result.nbytes)
@@ -108,14 +106,14 @@ class Batch(Operation):
         return self.finish()
 
     def fail(self, error: object) -> cython.int:
-        rider: Errand
-        for rider in self.riders or ():
+        rider: RmaOp
+        for rider in self.ops or ():
             rider.lane.lose(rider, error)
         return Operation.fail(self, error)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         free: cython.bint = True
-        rider: Errand
-        for rider in self.riders or ():
+        rider: RmaOp
+        for rider in self.ops or ():
             free &= rider.abandon(plain)
         return free

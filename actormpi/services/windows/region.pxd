@@ -1,8 +1,6 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address, is_contiguous
-from actormpi.base.native cimport compare_swap, copy, load, relinquish, store
-from actormpi.services.windows.actions cimport ACCUMULATE, FETCH, PUT, SWAP, Action
+from actormpi.services.windows.actions cimport Action
 
 @cython.final
 cdef class Region:

@@ -11,14 +11,12 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address, is_contiguous
+from cython.cimports.actormpi.base.native import compare_swap, copy, load, relinquish, store
+from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH, PUT, SWAP
 
 from actormpi.base.strided import copy_range
 from actormpi.services.windows.actions import Action
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address, is_contiguous
-    from actormpi.base.native import compare_swap, copy, load, relinquish, store
-    from actormpi.services.windows.actions import ACCUMULATE, FETCH, PUT, SWAP
 
 BLOCK = 64 << 10  # Bytes. Blocks take turns at the latches.
 LATCHES = cython.declare(cython.Py_ssize_t, 16)  # A cache line each, at the start of `control`.

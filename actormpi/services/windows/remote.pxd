@@ -1,28 +1,24 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.receive cimport Receive
-from actormpi.base.arrays cimport array_address
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport blank_bytes, copy, copy_across, load, store
 from actormpi.base.operation cimport Operation
-from actormpi.base.payload cimport Payload, of_bytes, of_memory
-from actormpi.services.windows.actions cimport ACCUMULATE, Action
-from actormpi.services.windows.lanes cimport STEP, Lane, Errand
-from actormpi.services.windows.records cimport (
-    CAPACITY, HEADER, ORDER, PIECE, REPLY, SMALL, Batch, header, label,
-)
+from actormpi.base.payload cimport Payload
+from actormpi.services.windows.actions cimport Action
+from actormpi.services.windows.targets cimport TargetQueue, RmaOp
+from actormpi.services.windows.records cimport Batch
 from actormpi.transport.direct cimport DirectLink
 
 @cython.final
-cdef class Flight(Receive):
+cdef class PendingReply(Receive):
     cdef Operation entry
     cdef Operation send
     cdef bint last
 
 @cython.final
-cdef class RemoteLane(Lane):
+cdef class RemoteTarget(TargetQueue):
     cdef Actor actor
     cdef DirectLink neighbour
     cdef object express
@@ -40,5 +36,5 @@ cdef class RemoteLane(Lane):
     cdef Batch _batch_for(self, Action action, Py_ssize_t offset, Py_ssize_t count)
     cdef int _land(self) except -1
     cdef bint _launch_next(self) except -1
-    cdef int _launch_piece(self, Errand errand) except -1
+    cdef int _launch_piece(self, RmaOp rma) except -1
     cdef int _launch(self, Operation entry, Payload order, Payload reply, bint last) except -1

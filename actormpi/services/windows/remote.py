@@ -16,35 +16,33 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.native import blank_bytes, copy, copy_across, load, store
+from cython.cimports.actormpi.base.payload import of_bytes, of_memory
+from cython.cimports.actormpi.services.windows.actions import ACCUMULATE
+from cython.cimports.actormpi.services.windows.records import (
+    CAPACITY,
+    HEADER,
+    ORDER,
+    PIECE,
+    REPLY,
+    SMALL,
+    header,
+    label,
+)
+from cython.cimports.actormpi.services.windows.targets import STEP
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.receive import Receive
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action
-from actormpi.services.windows.lanes import Errand, Lane
 from actormpi.services.windows.records import Batch, error_of
 from actormpi.services.windows.region import PUBLISHED
+from actormpi.services.windows.targets import RmaOp, TargetQueue
 from actormpi.transport.direct import DirectLink
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.native import blank_bytes, copy, copy_across, load, store
-    from actormpi.base.payload import of_bytes, of_memory
-    from actormpi.services.windows.actions import ACCUMULATE
-    from actormpi.services.windows.lanes import STEP
-    from actormpi.services.windows.records import (
-        CAPACITY,
-        HEADER,
-        ORDER,
-        PIECE,
-        REPLY,
-        SMALL,
-        header,
-        label,
-    )
 
 FLIGHTS = cython.declare(cython.Py_ssize_t, 4)  # Unanswered orders; an express one may be extra.
 BACKLOG = cython.declare(cython.Py_ssize_t, 16)  # Unsent entries past which requests wait.
@@ -52,7 +50,7 @@ _PUBLISHED = cython.declare(cython.size_t, PUBLISHED)
 INDEX = cython.declare(cython.size_t, 8192)  # Slots in the table of records to merge into.
 
 
-class Flight(Receive):
+class PendingReply(Receive):
     """An order that has left, as the receive of its reply."""
 
     entry: Operation  # The batch or errand.
@@ -68,31 +66,31 @@ class Flight(Receive):
         return self.fail(error)
 
     def describe(self) -> str:
-        return f"window operations on rank {self.channel.local_rank(self.source)}"
+        return f"window operations on rank {self.context.local_rank(self.source)}"
 
 
-class RemoteLane(Lane):
+class RemoteTarget(TargetQueue):
     actor: Actor
     neighbour: DirectLink | None  # The link to the target, if that is on this host.
     express: deque[Batch]  # These come before all that is in the queue.
     express_tail: Batch | None  # The last of either, while it can take more.
     queue_tail: Batch | None
-    flights: deque[Flight]
+    flights: deque[PendingReply]
     congested: cython.bint
     serial: cython.size_t  # That of the newest batch.
     index: Any  # By offset: a batch's serial (40 bits), and where a record is in it (24 bits).
     index_address: cython.size_t
 
     def __init__(
-        self, actor: Actor, channel: Channel, target: int, count: int, itemsize: int, busy: Any
+        self, actor: Actor, context: Context, target: int, count: int, itemsize: int, busy: Any
     ) -> None:
-        super().__init__(channel, target, count, itemsize, busy)
+        super().__init__(context, target, count, itemsize, busy)
         self.actor = actor
-        link = actor.node.routes[channel.world_rank(target)]
+        link = actor.node.routes[context.world_rank(target)]
         self.neighbour = cython.cast(DirectLink, link) if type(link) is DirectLink else None
         self.express = deque()
         self.flights = deque()
-        actor.tell(channel.world_rank(target), "window origin", (channel.context,))
+        actor.tell(context.world_rank(target), "window origin", (context.context_id,))
 
     def attempt(
         self,
@@ -124,38 +122,38 @@ class RemoteLane(Lane):
         copy(batch.append(action, offset, count, self.itemsize), source, nbytes)
         return True
 
-    def submit(self, errand: Errand) -> cython.int:
-        if errand.count * self.itemsize > SMALL:
+    def submit(self, rma: RmaOp) -> cython.int:
+        if rma.count * self.itemsize > SMALL:
             self.queue_tail = None
-            return Lane.submit(self, errand)
-        action: Action = errand.action
-        batch: Batch = self._batch_for(action, errand.offset, errand.count)
-        room: cython.size_t = batch.append(action, errand.offset, errand.count, self.itemsize)
-        if errand.operands is not None:
-            errand.operands.read(room)
-            errand.operands = None
+            return TargetQueue.submit(self, rma)
+        action: Action = rma.action
+        batch: Batch = self._batch_for(action, rma.offset, rma.count)
+        room: cython.size_t = batch.append(action, rma.offset, rma.count, self.itemsize)
+        if rma.operands is not None:
+            rma.operands.read(room)
+            rma.operands = None
         if not action.fetches and not self.congested:
-            return errand.finish()
-        if batch.riders is None:
-            batch.riders = []
-        batch.riders.append(errand)
+            return rma.finish()
+        if batch.ops is None:
+            batch.ops = []
+        batch.ops.append(rma)
         return 0
 
     def hold(self, gate: Operation) -> cython.int:
         queued: cython.Py_ssize_t = self.queued
-        Lane.hold(self, gate)
+        TargetQueue.hold(self, gate)
         if self.queued != queued:
             self.queue_tail = None
         return 0
 
     def collapse(self, error: object) -> cython.int:
         self.express_tail = self.queue_tail = None
-        return Lane.collapse(self, error)
+        return TargetQueue.collapse(self, error)
 
     def outstanding(self) -> list[Any]:
-        flights: list[Flight] = list(self.flights)
+        flights: list[PendingReply] = list(self.flights)
         flying = [flight.entry for flight in flights if flight.last]
-        return [*flying, *self.express, *Lane.outstanding(self)]
+        return [*flying, *self.express, *TargetQueue.outstanding(self)]
 
     def work(self) -> cython.int:
         self._land()
@@ -200,7 +198,7 @@ class RemoteLane(Lane):
         batch: Batch | None = self.express_tail if passes else self.queue_tail
         if batch is not None and batch.used + batch.fetched >= CAPACITY:
             # The caller may never wait, so the full batch leaves from inside this call.
-            self.channel.scope.node.test(batch)
+            self.context.session.node.test(batch)
             passes = self.may_pass(action, offset, count)
             batch = None
         if not passes:
@@ -221,7 +219,7 @@ class RemoteLane(Lane):
     def _land(self) -> cython.int:
         """Conclude the orders that have been answered, oldest first."""
         while self.flights:
-            flight: Flight = self.flights[0]
+            flight: PendingReply = self.flights[0]
             if not flight.finished or not flight.send.finished:
                 break
             self.flights.popleft()
@@ -243,8 +241,8 @@ class RemoteLane(Lane):
             entry = self.head()
             if entry is None:
                 return False
-            if type(entry) is Errand:
-                self._launch_piece(cython.cast(Errand, entry))
+            if type(entry) is RmaOp:
+                self._launch_piece(cython.cast(RmaOp, entry))
                 return True
             self.dequeue()
         batch: Batch = cython.cast(Batch, entry)
@@ -257,29 +255,27 @@ class RemoteLane(Lane):
             self._launch(batch, order, of_bytes(blank_bytes(batch.fetched)), True)
         return True
 
-    def _launch_piece(self, errand: Errand) -> cython.int:
-        count: cython.Py_ssize_t = min(
-            errand.count - errand.started, max(PIECE // self.itemsize, 1)
-        )
-        at: cython.Py_ssize_t = errand.started * self.itemsize
-        order: Payload = _segment(errand.operands, at, count * self.itemsize)
-        order.meta = header(errand.action, errand.offset + errand.started, count)
-        errand.started += count
-        last: cython.bint = errand.started == errand.count
+    def _launch_piece(self, rma: RmaOp) -> cython.int:
+        count: cython.Py_ssize_t = min(rma.count - rma.started, max(PIECE // self.itemsize, 1))
+        at: cython.Py_ssize_t = rma.started * self.itemsize
+        order: Payload = _segment(rma.operands, at, count * self.itemsize)
+        order.meta = header(rma.action, rma.offset + rma.started, count)
+        rma.started += count
+        last: cython.bint = rma.started == rma.count
         if last:
             self.dequeue()
-        reply: Payload = _segment(errand.result, at, count * self.itemsize)
-        return self._launch(errand, order, reply, last)
+        reply: Payload = _segment(rma.result, at, count * self.itemsize)
+        return self._launch(rma, order, reply, last)
 
     def _launch(
         self, entry: Operation, order: Payload, reply: Payload, last: cython.bint
     ) -> cython.int:
-        flight: Flight = Flight.__new__(Flight)
+        flight: PendingReply = PendingReply.__new__(PendingReply)
         flight.entry = entry
         flight.last = last
         flight.payload = reply
-        flight.expect(self.channel, self.target, REPLY)
-        flight.send = self.actor.send(self.channel, self.target, ORDER, order)
+        flight.expect(self.context, self.target, REPLY)
+        flight.send = self.actor.send(self.context, self.target, ORDER, order)
         self.actor.post(flight)
         self.flights.append(flight)
         if not flight.finished:

@@ -1,16 +1,13 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.receive cimport Receive
 from actormpi.actor.routine cimport Routine
 from actormpi.base.frame cimport Frame
-from actormpi.base.native cimport blank_bytes, bytes_address, copy, load
 from actormpi.base.operation cimport Operation
-from actormpi.base.payload cimport Payload, of_bytes, of_memory
-from actormpi.services.windows.actions cimport GET, PUT, Action, Actions
-from actormpi.services.windows.lanes cimport latch_failure
-from actormpi.services.windows.records cimport CAPACITY, HEADER, ORDER, PIECE, REPLY, padded
+from actormpi.base.payload cimport Payload
+from actormpi.services.windows.actions cimport Action, Actions
 from actormpi.services.windows.region cimport Region
 
 @cython.final
@@ -30,7 +27,7 @@ cdef class Order(Receive):
 @cython.final
 cdef class Server(Routine):
     cdef Actor actor
-    cdef Channel channel
+    cdef Context context
     cdef long origin
     cdef Region region
     cdef Actions actions

@@ -8,9 +8,21 @@ before any of it is carried out.
 from __future__ import annotations
 
 import cython
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_address, copy, load
+from cython.cimports.actormpi.base.payload import of_bytes, of_memory
+from cython.cimports.actormpi.services.windows.actions import GET, PUT
+from cython.cimports.actormpi.services.windows.records import (
+    CAPACITY,
+    HEADER,
+    ORDER,
+    PIECE,
+    REPLY,
+    padded,
+)
+from cython.cimports.actormpi.services.windows.targets import latch_failure
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.receive import Receive
 from actormpi.actor.routine import Routine
 from actormpi.base.errors import ProtocolError
@@ -20,13 +32,6 @@ from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action, Actions
 from actormpi.services.windows.records import refusal_of
 from actormpi.services.windows.region import Region
-
-if not cython.compiled:
-    from actormpi.base.native import blank_bytes, bytes_address, copy, load
-    from actormpi.base.payload import of_bytes, of_memory
-    from actormpi.services.windows.actions import GET, PUT
-    from actormpi.services.windows.lanes import latch_failure
-    from actormpi.services.windows.records import CAPACITY, HEADER, ORDER, PIECE, REPLY, padded
 
 
 class Order(Receive):
@@ -68,7 +73,7 @@ class Order(Receive):
         return 0
 
     def describe(self) -> str:
-        return f"service of rank {self.channel.local_rank(self.source)}'s window operations"
+        return f"service of rank {self.context.local_rank(self.source)}'s window operations"
 
     def _action_at(self, record: cython.size_t) -> Action:
         """Return a record's action, having checked its range."""
@@ -112,7 +117,7 @@ class Order(Receive):
                 at: cython.Py_ssize_t = self.started * region.itemsize
                 result: cython.size_t = self.reply.address + self.answered + at
                 if not region.apply(action, offset, count, record + HEADER + at, result):
-                    error = latch_failure(self.channel, region, offset, self)
+                    error = latch_failure(self.context, region, offset, self)
                     if error is not None:
                         raise error
                     return False
@@ -125,28 +130,28 @@ class Order(Receive):
 
 class Server(Routine):
     actor: Actor
-    channel: Channel
+    context: Context
     origin: cython.long
     region: Region
     actions: Actions
 
     def __init__(
-        self, actor: Actor, channel: Channel, origin: int, region: Region, actions: Actions
+        self, actor: Actor, context: Context, origin: int, region: Region, actions: Actions
     ) -> None:
         """Serve `origin` until a receive is withdrawn, or the origin dies."""
         self.actor = actor
-        self.channel = channel
+        self.context = context
         self.origin = origin
         self.region = region
         self.actions = actions
-        self.start(channel.scope, self._serve(), True)
+        self.start(context.session, self._serve(), True)
 
     async def _serve(self) -> None:
-        while self.channel.context in self.scope.channels:
+        while self.context.context_id in self.session.contexts:
             order: Order = Order.__new__(Order)
             order.region = self.region
             order.actions = self.actions
-            order.expect(self.channel, self.origin, ORDER)
+            order.expect(self.context, self.origin, ORDER)
             reply: Payload | None
             try:
                 await self.actor.post(order)
@@ -162,6 +167,6 @@ class Server(Routine):
                 reply.meta = refusal_of(error)
             assert reply is not None
             # The reply may read the window itself, which the next order may change.
-            send: Operation = self.actor.send(self.channel, self.origin, REPLY, reply)
+            send: Operation = self.actor.send(self.context, self.origin, REPLY, reply)
             if not send.finished:
                 await send

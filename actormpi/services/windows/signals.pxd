@@ -1,18 +1,16 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.node cimport Node
-from actormpi.base.arrays cimport array_address
-from actormpi.base.native cimport add, load, store, swap
-from actormpi.base.operation cimport DONE, Operation
+from actormpi.base.operation cimport Operation
 
 cdef int POST, COMPLETE, ARRIVAL
 
 cdef class Signals
 
 @cython.final
-cdef class Watch(Operation):
+cdef class SignalWait(Operation):
     cdef Signals signals
     cdef int kind
     cdef list ranks
@@ -24,12 +22,12 @@ cdef class Watch(Operation):
 @cython.final
 cdef class Signals:
     cdef Actor actor
-    cdef Channel channel
+    cdef Context context
     cdef object window
     cdef list controls
     cdef list areas
     cdef size_t home
-    cdef size_t hall
+    cdef size_t barrier_address
     cdef size_t span
     cdef object counts
     cdef size_t expected
@@ -45,6 +43,6 @@ cdef class Signals:
     cdef bint has(self, int kind, long rank) noexcept
     cdef Py_ssize_t count_passed(self, int kind, list ranks, Py_ssize_t passed) except -1
     cdef object mismatch(self)
-    cdef int sleep(self, Watch watch) except -1
+    cdef int sleep(self, SignalWait watch) except -1
     cpdef int review(self) except -1
     cdef int _wake(self, long rank) except -1

@@ -20,19 +20,17 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.native import add, load, store, swap
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.node import Node
 from actormpi.base.errors import CollectiveMismatchError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.kinds import NAMES
 from actormpi.services.windows.locks import table_end
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.native import add, load, store, swap
-    from actormpi.base.operation import DONE
 
 POST, COMPLETE, ARRIVAL = range(3)
 POLLS = cython.declare(cython.int, 1000)  # Some tens of microseconds.
@@ -47,7 +45,7 @@ def _lines(nbytes: int) -> int:
     return (nbytes + 63) // 64 * 64
 
 
-class Watch(Operation):
+class SignalWait(Operation):
     """Waits for a signal of one kind from each of some ranks."""
 
     signals: Signals
@@ -91,41 +89,41 @@ class Watch(Operation):
         return "expose, which waits for its origins to leave access()"
 
     def needs(self) -> Iterable[int]:
-        return [] if self.finished else [self.signals.channel.world_rank(r) for r in self.missing()]
+        return [] if self.finished else [self.signals.context.world_rank(r) for r in self.missing()]
 
 
 class Signals:
     actor: Actor
-    channel: Channel  # That of the window's collectives.
+    context: Context  # That of the window's collectives.
     window: int  # The context by which control messages name the window.
     controls: list[Any]
     areas: list[int]  # By rank: the address of its `asleep`, or 0 if that is not mapped here.
     home: cython.size_t
-    hall: cython.size_t  # The address of the arrivals, if all ranks map them.
+    barrier_address: cython.size_t  # The address of the arrivals, if all ranks map them.
     span: cython.size_t  # The bytes of the counters of one kind.
     counts: Any  # Laid out as the posts and completes: the values that are waited for.
     expected: cython.size_t
     arrival: cython.size_t  # This rank's word.
     everyone: list[int]
     polling: cython.bint
-    asleep: dict[Watch, None]
+    asleep: dict[SignalWait, None]
 
-    def __init__(self, actor: Actor, channel: Channel, window: int, controls: list[Any]) -> None:
+    def __init__(self, actor: Actor, context: Context, window: int, controls: list[Any]) -> None:
         node: Node = actor.node
-        start = _lines(table_end(channel.size))
+        start = _lines(table_end(context.size))
         self.actor = actor
-        self.channel = channel
+        self.context = context
         self.window = window
         self.controls = controls
         self.areas = [0 if memory is None else array_address(memory) + start for memory in controls]
-        self.home = self.areas[channel.rank]
-        self.span = _lines(8 * channel.size)
-        self.hall = self.areas[0] + 64 + ARRIVAL * self.span if all(self.areas) else 0
+        self.home = self.areas[context.rank]
+        self.span = _lines(8 * context.size)
+        self.barrier_address = self.areas[0] + 64 + ARRIVAL * self.span if all(self.areas) else 0
         self.counts = np.zeros(2 * self.span, np.uint8)
         self.expected = array_address(self.counts)
-        self.everyone = list(range(channel.size))
-        alone = len(node.actors) == 1 and not node.crowded and not node.throttled
-        self.polling = alone and self.hall != 0
+        self.everyone = list(range(context.size))
+        alone = len(node.actors) == 1 and not node.oversubscribed and not node.throttled
+        self.polling = alone and self.barrier_address != 0
         self.asleep = {}
 
     def send(self, kind: cython.int, ranks: list[Any]) -> cython.int:
@@ -135,11 +133,11 @@ class Signals:
             area: cython.size_t = self.areas[rank]
             if area:
                 # A full fence: pairs with the `swap` in `sleep`, so no wake-up is lost.
-                add(area + 64 + kind * self.span + 8 * self.channel.rank, 1)
+                add(area + 64 + kind * self.span + 8 * self.context.rank, 1)
                 self._wake(rank)
             else:
                 value = self.window, kind
-                self.actor.tell(self.channel.world_rank(rank), "window signal", value)
+                self.actor.tell(self.context.world_rank(rank), "window signal", value)
         return 0
 
     def hear(self, rank: int, kind: object) -> None:
@@ -156,15 +154,15 @@ class Signals:
 
     def watch(self, kind: cython.int, ranks: list[Any]) -> Operation:
         passed: cython.Py_ssize_t = self.count_passed(kind, ranks, 0)
-        if passed == len(ranks) and kind != ARRIVAL and not self.channel.revoked:
+        if passed == len(ranks) and kind != ARRIVAL and not self.context.revoked:
             return DONE
-        watch: Watch = Watch.__new__(Watch)
+        watch: SignalWait = SignalWait.__new__(SignalWait)
         watch.signals = self
         watch.kind = kind
         watch.ranks = ranks
         watch.passed = passed
-        if self.channel.revoked:
-            watch.fail(self.channel.doom(self.actor.rank, watch))
+        if self.context.revoked:
+            watch.fail(self.context.error_for(self.actor.rank, watch))
         elif passed == len(ranks):
             watch.look()
             for rank in ranks:  # This may have been the last arrival.
@@ -179,13 +177,13 @@ class Signals:
         """Wait for all ranks to reach the next collective. The last one here must have ended."""
         self.arrival = (self.arrival >> 10) + 1 << 10 | (self.arrival & 31) << 5 | call
         # A full fence: of all the ranks that arrive, at least the last sees every word.
-        swap(self.hall + 8 * self.channel.rank, self.arrival)
+        swap(self.barrier_address + 8 * self.context.rank, self.arrival)
         return self.watch(ARRIVAL, self.everyone)
 
     def has(self, kind: cython.int, rank: cython.long) -> cython.bint:
         # Acquire: what a rank wrote before it signalled is visible after this.
         if kind == ARRIVAL:
-            return load(self.hall + 8 * rank) >> 10 >= self.arrival >> 10
+            return load(self.barrier_address + 8 * rank) >> 10 >= self.arrival >> 10
         place: cython.size_t = kind * self.span + 8 * rank
         return load(self.home + 64 + place) >= load(self.expected + place)
 
@@ -199,29 +197,29 @@ class Signals:
     def mismatch(self) -> CollectiveMismatchError | None:
         """Compare the calls of the ranks, which have arrived, and may be one call further."""
         rank: cython.long
-        for rank in range(self.channel.size):
-            word: cython.size_t = load(self.hall + 8 * rank)
+        for rank in range(self.context.size):
+            word: cython.size_t = load(self.barrier_address + 8 * rank)
             call: cython.size_t = (word if word >> 10 == self.arrival >> 10 else word >> 5) & 31
             if call != self.arrival & 31:
                 return CollectiveMismatchError(
-                    f"rank {self.channel.rank} called {NAMES[self.arrival & 31]}() on a window, "
+                    f"rank {self.context.rank} called {NAMES[self.arrival & 31]}() on a window, "
                     f"but rank {rank} called {NAMES[call]}(). All ranks must make the same "
                     "collective calls, in the same order."
                 )
         return None
 
-    def sleep(self, watch: Watch) -> cython.int:
+    def sleep(self, watch: SignalWait) -> cython.int:
         self.asleep[watch] = None
         swap(self.home, 1)
         return self.review()
 
     def review(self) -> cython.int:
         """Look again at each sleeping watch, because a counter has risen or a rank has left."""
-        watch: Watch
+        watch: SignalWait
         for watch in list(self.asleep):
-            if not watch.look() and self.channel.troubled():
+            if not watch.look() and self.context.has_failures():
                 for rank in watch.missing():
-                    error = self.channel.doom(self.channel.world_rank(rank), watch)
+                    error = self.context.error_for(self.context.world_rank(rank), watch)
                     if error is not None:
                         watch.fail(error)
                         break
@@ -239,7 +237,7 @@ class Signals:
     def _wake(self, rank: cython.long) -> cython.int:
         if not load(self.areas[rank]):
             return 0
-        if rank == self.channel.rank:
+        if rank == self.context.rank:
             return self.review()
-        self.actor.tell(self.channel.world_rank(rank), "window wake", (self.window,))
+        self.actor.tell(self.context.world_rank(rank), "window wake", (self.window,))
         return 0

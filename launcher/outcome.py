@@ -61,7 +61,7 @@ class Process:
         return f"{who} on {self.host}" if self.host else who
 
 
-class Verdict:
+class JobOutcome:
     """The failures of a job, in the order in which they were heard."""
 
     def __init__(self, processes: list[Process], survive: bool) -> None:

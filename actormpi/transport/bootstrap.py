@@ -21,10 +21,10 @@ import msgpack
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.version import VERSION
 from actormpi.transport.environment import Job, allow_descriptors, split_address
-from actormpi.transport.handshake import Line, StrangerError
-from actormpi.transport.roster import Card, Entry, Roster
+from actormpi.transport.handshake import AuthStream, StrangerError
+from actormpi.transport.roster import Entry, PeerInfo, Roster
 
-__all__ = ["Card", "JoinError", "is_numeric", "meet", "resolve"]
+__all__ = ["JoinError", "PeerInfo", "is_numeric", "meet", "resolve"]
 
 MakeCard = Callable[[str | None], dict[str, Any]]
 
@@ -38,14 +38,14 @@ class JoinError(MPIError):
     """This process could not join its job."""
 
 
-async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[Card]]:
+async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[PeerInfo]]:
     """Return this process's index and the cards of all processes, in rank order.
 
     `make_card` is called once. It gets the address under which other hosts reach this one
     (`None` in a one-host job), and returns this process's endpoints.
     """
     if job.count == job.size:
-        return 0, [Card(range(job.size), this_host(), make_card(None))]
+        return 0, [PeerInfo(range(job.size), this_host(), make_card(None))]
     loop = asyncio.get_running_loop()
     start = loop.time()
     deadline = start + job.join_timeout
@@ -135,11 +135,11 @@ class _LocalPlace:
     async def listen(self) -> socket.socket | None:
         return _bind(socket.AF_UNIX, self._name)
 
-    async def connect(self) -> Line:
+    async def connect(self) -> AuthStream:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.setblocking(False)
             connection.connect(self._name)  # A Unix socket connects at once or not at all.
-            return Line(*await asyncio.open_unix_connection(sock=connection.dup()))
+            return AuthStream(*await asyncio.open_unix_connection(sock=connection.dup()))
 
     def own_address(self, connection: socket.socket) -> None:
         return None
@@ -171,9 +171,9 @@ class _NetworkPlace:
             return _bind((ours or found)[0][0], ("", self._port), everywhere=True)
         return None
 
-    async def connect(self) -> Line:
+    async def connect(self) -> AuthStream:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return Line(*await asyncio.open_connection(self._host, self._port))
+            return AuthStream(*await asyncio.open_connection(self._host, self._port))
 
     def own_address(self, connection: socket.socket) -> str:
         address = ipaddress.ip_address(connection.getsockname()[0])
@@ -191,7 +191,7 @@ def _is_ours(family: int, address: tuple[Any, ...]) -> bool:
     return True
 
 
-async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> Line:
+async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> AuthStream:
     """Return a line to the coordinator, both ends having proved the secret."""
     line = await place.connect()
     with contextlib.ExitStack() as on_failure:
@@ -204,7 +204,9 @@ async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> Line:
     return line
 
 
-async def _attend(job: Job, line: Line, entry: Entry, deadline: float) -> tuple[int, list[Card]]:
+async def _attend(
+    job: Job, line: AuthStream, entry: Entry, deadline: float
+) -> tuple[int, list[PeerInfo]]:
     """Hand in `entry` and wait for the coordinator's answer."""
     # The coordinator gives up when the first process would, since it knows who is missing.
     patience = deadline - asyncio.get_running_loop().time()
@@ -220,7 +222,7 @@ async def _attend(job: Job, line: Line, entry: Entry, deadline: float) -> tuple[
     if "error" in answer:
         raise JoinError(answer["error"])
     rows = msgpack.unpackb(answer["cards"], strict_map_key=False)
-    return answer["index"], [Card(range(*ranks), host, ends) for ranks, host, ends in rows]
+    return answer["index"], [PeerInfo(range(*ranks), host, ends) for ranks, host, ends in rows]
 
 
 class _Coordinator:
@@ -233,10 +235,10 @@ class _Coordinator:
         self._complete = asyncio.Event()
         self._timeout = asyncio.timeout_at(deadline)
         self._unproven: dict[asyncio.Task[None], None] = {}  # Oldest first.
-        self._members: dict[Line, asyncio.Task[None]] = {}
+        self._members: dict[AuthStream, asyncio.Task[None]] = {}
         self._last_refusal = ""
 
-    async def serve(self, listener: socket.socket) -> tuple[int, list[Card]]:
+    async def serve(self, listener: socket.socket) -> tuple[int, list[PeerInfo]]:
         allow_descriptors(self._job.size + SPARE_CALLERS)
         try:
             cards = await self._collect(listener)
@@ -253,7 +255,7 @@ class _Coordinator:
             for line in self._members:
                 line.writer.transport.abort()
 
-    async def _collect(self, listener: socket.socket) -> dict[object, Card]:
+    async def _collect(self, listener: socket.socket) -> dict[object, PeerInfo]:
         loop = asyncio.get_running_loop()
         listener.setblocking(False)
         loop.add_reader(listener.fileno(), self._accept, listener)
@@ -290,7 +292,7 @@ class _Coordinator:
         """Look after one caller until it is refused or leaves, or the meeting ends."""
         local = connection.family == socket.AF_UNIX
         open_streams = asyncio.open_unix_connection if local else asyncio.open_connection
-        line = Line(*await open_streams(sock=connection))
+        line = AuthStream(*await open_streams(sock=connection))
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 await line.challenge(self._job.secret)
@@ -311,7 +313,7 @@ class _Coordinator:
             if line not in self._members:
                 line.writer.close()
 
-    def _admit(self, line: Line, request: dict[str, Any]) -> None:
+    def _admit(self, line: AuthStream, request: dict[str, Any]) -> None:
         # The terms first: another version's entry may have another form.
         self._roster.check_terms(request["terms"])
         self._roster.add(line, Entry(*request["entry"]))
@@ -325,7 +327,7 @@ class _Coordinator:
         if self._roster.complete:
             self._complete.set()
 
-    async def _answer(self, answers: dict[Line, dict[str, Any]]) -> None:
+    async def _answer(self, answers: dict[AuthStream, dict[str, Any]]) -> None:
         for line, answer in answers.items():
             if not line.writer.is_closing():
                 line.send(answer)

@@ -6,26 +6,27 @@ from actormpi.base.operation cimport Operation
 cdef long ANY
 
 @cython.final
-cdef class Scope:
+cdef class SessionState:
     cdef readonly Node node
     cdef readonly long rank
     cdef readonly long index
     cdef readonly dict departed
-    cdef readonly dict channels
+    cdef readonly dict contexts
     cdef readonly dict unseen
     cdef readonly list routines
     cdef readonly Py_ssize_t busy
-    cdef readonly list on_close
-    cdef readonly dict services
+    cdef public object farewell
+    cdef readonly set agreed_dead
+    cdef readonly set shrunk
     cdef public bint closed
 
     cdef int enlist(self, Operation routine) except -1
     cdef int discharge(self, Operation routine) except -1
 
 @cython.final
-cdef class Channel:
-    cdef readonly Scope scope
-    cdef readonly size_t context
+cdef class Context:
+    cdef readonly SessionState session
+    cdef readonly size_t context_id
     cdef readonly object members
     cdef readonly long rank
     cdef readonly long size
@@ -36,12 +37,12 @@ cdef class Channel:
     cdef readonly set acknowledged
     cdef bint identity
     cdef dict positions
-    cdef long epoch
+    cdef long failure_generation
     cdef tuple failures
     cdef bint deserted
 
     cpdef long world_rank(self, long rank) except -1
     cpdef long local_rank(self, long world_rank) except -2
-    cdef bint troubled(self) noexcept
-    cpdef object doom(self, long world_rank, Operation operation)
+    cdef bint has_failures(self) noexcept
+    cpdef object error_for(self, long world_rank, Operation operation)
     cdef int _refresh(self) except -1

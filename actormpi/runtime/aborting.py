@@ -5,19 +5,19 @@ import sys
 from contextlib import suppress
 from typing import NoReturn, SupportsIndex
 
-from actormpi.actor.actor import Actor
 from actormpi.base.errors import ArgumentTypeError, MPIError
-from actormpi.services.supervision import tell
+from actormpi.runtime.rank import Rank
+from actormpi.runtime.supervision import tell
 
 
-def abort(actor: Actor, code: int) -> NoReturn:
+def abort(rank: Rank, code: int) -> NoReturn:
     """Exit without any cleanup. Ranks of `run_inprocess` end that call, and not the process."""
     if not isinstance(code, SupportsIndex):
         raise ArgumentTypeError(f"the exit code must be an integer, not {code!r}.", "ERR_ARG")
-    code = int(code)
+    actor, code = rank.actor, int(code)
     error = MPIError(f"rank {actor.rank} called abort({code})", "ERR_PROC_ABORTED")
-    if stop := actor.services.get(abort):
-        stop(error)
+    if rank.on_abort is not None:
+        rank.on_abort(error)
         raise error
     try:
         if actor.node.tracer is not None:

@@ -22,7 +22,7 @@ from typing import Any
 
 from actormpi.base.credentials import peer_credentials
 from actormpi.base.descriptors import memory_file
-from actormpi.services.supervision import PIECE, pack, unpacker
+from actormpi.runtime.supervision import PIECE, pack, unpacker
 
 # Its default action is to do nothing, so it cannot harm a process that is past answering.
 _STACK_SIGNAL = signal.SIGURG
@@ -53,7 +53,7 @@ def listed(kind: str) -> list[list[str]]:
     return [name.split("/") for name in sorted(names)]
 
 
-def knock(*parts: object) -> tuple[socket.socket, int] | None:
+def connect(*parts: object) -> tuple[socket.socket, int] | None:
     """Return a connection and the process behind it, if it is this user's."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     if connection.connect_ex(address(*parts)) == 0:
@@ -64,14 +64,14 @@ def knock(*parts: object) -> tuple[socket.socket, int] | None:
     return None
 
 
-class Door:
+class InspectServer:
     """This process's socket. Its name says which ranks live here, and where stacks are written."""
 
-    current: "Door | None" = None
+    current: "InspectServer | None" = None
 
     def __init__(self, job: str, first: int | None, count: int) -> None:
-        Door.close()
-        Door.current = self
+        InspectServer.close()
+        InspectServer.current = self
         self._stacks = memory_file("actormpi-stacks")
         faulthandler.register(_STACK_SIGNAL, self._stacks, chain=True)
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -88,23 +88,23 @@ class Door:
 
     @staticmethod
     def close() -> None:
-        if door := Door.current:
-            Door.current = None
+        if door := InspectServer.current:
+            InspectServer.current = None
             faulthandler.unregister(_STACK_SIGNAL)
             os.close(door._stacks)
             door.socket.close()
 
 
-os.register_at_fork(after_in_child=Door.close)
-atexit.register(Door.close)
+os.register_at_fork(after_in_child=InspectServer.close)
+atexit.register(InspectServer.close)
 
 
-def survey(job: str) -> list[Answer]:
+def query_job(job: str) -> list[Answer]:
     """Ask every process of `job` on this host. This blocks for two seconds at most."""
     answers = []
     with selectors.DefaultSelector() as silent, ExitStack() as connections:
         for parts in listed("process"):
-            if parts[0] == job and (opened := knock("process", *parts)):
+            if parts[0] == job and (opened := connect("process", *parts)):
                 connection, pid = opened
                 _, _, first, count, stacks, _ = parts
                 answers.append(Answer(pid, None if first == "None" else int(first), int(count)))

@@ -2,12 +2,12 @@
 
 import signal
 
-from actormpi.launcher.verdict import Process, Verdict
+from actormpi.launcher.outcome import JobOutcome, Process
 
 
 def joined_job(size, survive=False):
     processes = [Process(None, rank, 1) for rank in range(size)]
-    verdict = Verdict(processes, survive)
+    verdict = JobOutcome(processes, survive)
     for process in processes:
         verdict.joining(process)
         verdict.joined(process, process.first)
@@ -39,6 +39,6 @@ def test_a_job_that_nobody_survives_has_failed():
 
 def test_a_death_before_joining_cannot_be_survived():
     processes = [Process(None, rank, 1) for rank in range(2)]
-    verdict = Verdict(processes, survive=True)
+    verdict = JobOutcome(processes, survive=True)
     verdict.exited(processes[1], -signal.SIGKILL, stopped=False)
     assert verdict.cause.ranks == (1,)

@@ -8,18 +8,16 @@ now and then: the more rarely, the more it has lost by. Trials cost about 1% of 
 from __future__ import annotations
 
 import cython
+from cython.cimports.actormpi.base.native import now
 
 from actormpi.transport.link import Transfer
-
-if not cython.compiled:
-    from actormpi.base.native import now
 
 TRIAL = cython.declare(cython.long, 2)  # Messages in a trial. The first finds the caches cold.
 SOONEST = cython.declare(cython.long, 32)  # Messages between two trials.
 LATEST = cython.declare(cython.long, 256)
 
 
-class Race:
+class PathTuner:
     """The two ways' costs for one kind of message, in nanoseconds for 64 KiB."""
 
     kernel_leads: cython.bint
@@ -62,23 +60,23 @@ class Race:
             self.countdown = min(SOONEST + lost, LATEST)
 
 
-class Lap(Transfer):
+class TimedTransfer(Transfer):
     """Times the body of one message for a race, if it has one."""
 
-    race: Race | None
+    tuner: PathTuner | None
     nbytes: cython.Py_ssize_t
     began: cython.long
 
-    def enter(self, race: Race | None) -> Lap:
-        self.race = race
+    def enter(self, tuner: PathTuner | None) -> TimedTransfer:
+        self.tuner = tuner
         self.began = now()
         return self
 
     def arrived(self) -> cython.int:
-        race: Race | None = self.race
-        if race is not None:
+        tuner: PathTuner | None = self.tuner
+        if tuner is not None:
             time: cython.long = now()
-            spent: cython.long = time - max(self.began, race.free_at)  # Not the wait in line.
-            race.free_at = time
-            race.record(self.direct, spent * 64 // (self.nbytes >> 10) + 1)
+            spent: cython.long = time - max(self.began, tuner.free_at)  # Not the wait in line.
+            tuner.free_at = time
+            tuner.record(self.direct, spent * 64 // (self.nbytes >> 10) + 1)
         return 0

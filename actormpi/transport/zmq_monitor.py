@@ -34,14 +34,14 @@ class Peer:
     arrived: bool = False  # Its connection to us is known.
 
 
-class Watch:
+class PeerMonitor:
     """Watches descriptors while any peer is attached, and closes the sockets after the last."""
 
     def __init__(self, sockets: Sockets, rank: int, hub: Hub) -> None:
         self.sockets = sockets
         self.ending: dict[Peer, float] = {}  # With the time from which each counts as gone.
         self._rank = rank
-        self._stir = hub.stir
+        self._schedule_poll = hub.schedule_poll
         self._peers: set[Peer] = set()
         self._uncalled: dict[Peer, Callable[[], None]] = {}
         self._attached: set[Peer] = set()
@@ -73,7 +73,7 @@ class Watch:
     def attach(self, peer: Peer, loop: AbstractEventLoop) -> None:
         if self._loop is None:
             self._loop = loop
-            loop.add_reader(self.sockets.listener.fileno(), self._stir)
+            loop.add_reader(self.sockets.listener.fileno(), self._schedule_poll)
             loop.add_reader(self.sockets.monitor.fd, self._read_inbound)
             self._read_inbound()
             self._keep_ticking()
@@ -133,7 +133,7 @@ class Watch:
     def _tick(self) -> None:
         self._timer = None
         self._call_some()
-        self._stir()
+        self._schedule_poll()
         if self._uncalled or self.ending:
             self._keep_ticking()
 
@@ -171,4 +171,4 @@ class Watch:
     def _end(self, peer: Peer, time: float) -> None:
         self.ending[peer] = time
         self._keep_ticking()
-        self._stir()
+        self._schedule_poll()

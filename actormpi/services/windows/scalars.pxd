@@ -1,8 +1,5 @@
 cimport cython
 
-from actormpi.base.arrays cimport array_address
-from actormpi.base.native cimport as_integer
-
 @cython.final
 cdef class Scalars:
     cdef object dtype

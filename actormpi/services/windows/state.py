@@ -11,30 +11,28 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cython
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.native import fence
+from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.collectives.collective import begin
+from cython.cimports.actormpi.services.windows.flush import flush_lanes, is_quiet
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel, Scope
+from actormpi.actor.context import Context, SessionState
 from actormpi.actor.routine import Routine
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.allreduce import barrier
+from actormpi.services.collectives.context import CollectiveContext
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.team import Team
 from actormpi.services.windows.actions import Actions
-from actormpi.services.windows.lanes import DirectLane, Lane
 from actormpi.services.windows.locks import Locks
 from actormpi.services.windows.ordering import Policy
 from actormpi.services.windows.region import Region
-from actormpi.services.windows.remote import RemoteLane
+from actormpi.services.windows.remote import RemoteTarget
 from actormpi.services.windows.server import Server
 from actormpi.services.windows.signals import Signals
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.native import fence
-    from actormpi.base.operation import DONE
-    from actormpi.services.collectives.collective import begin
-    from actormpi.services.windows.flush import flush_lanes, is_quiet
+from actormpi.services.windows.targets import DirectTarget, TargetQueue
 
 SHUT, OPENING, LOCKED, STARTED = range(4)  # A lane's epoch, other than between fences.
 FENCE = cython.declare(cython.int, kind_of("fence"))
@@ -50,18 +48,18 @@ class Part(NamedTuple):
     control: Any = None
 
 
-class Member:
+class WindowState:
     actor: Actor
-    scope: Scope
-    channel: Channel  # For orders and replies. A rank that is closing still serves it.
+    session: SessionState
+    context: Context  # For orders and replies. A rank that is closing still serves it.
     signals: Signals
-    team: Team
+    coll: CollectiveContext
     region: Region
     actions: Actions
     locks: Locks
     parts: list[Part]  # By rank,
-    lanes: list[Lane | None]  # as are these, which are made on first use.
-    busy: dict[Lane, None]
+    lanes: list[TargetQueue | None]  # as are these, which are made on first use.
+    busy: dict[TargetQueue, None]
     served: set[int]
     meeting: Operation | None  # The latest collective.
     fenced: cython.bint  # Every target is open, since a fence.
@@ -72,57 +70,62 @@ class Member:
     freed: cython.bint
 
     def __init__(
-        self, actor: Actor, parent: Channel, contexts: Any, parts: list[Part], policy: Policy
+        self,
+        coll: CollectiveContext,
+        parent: Context,
+        contexts: Any,
+        parts: list[Part],
+        policy: Policy,
     ) -> None:
-        scope, members, rank = parent.scope, parent.members, parent.rank
-        self.actor = actor
-        self.scope = scope
-        self.channel = Channel(scope, contexts[0], members, rank, "window")
-        self.channel.lingers = True
-        collectives = Channel(scope, contexts[1], members, rank, "collectives")
+        session, members, rank = parent.session, parent.members, parent.rank
+        self.actor = actor = coll.actor
+        self.session = session
+        self.context = Context(session, contexts[0], members, rank, "window")
+        self.context.lingers = True
+        collectives = Context(session, contexts[1], members, rank, "collectives")
         self.signals = Signals(actor, collectives, contexts[0], [part.control for part in parts])
-        self.team = Team(actor, collectives, actor.settings)
+        self.coll = CollectiveContext(actor, collectives, actor.settings, coll.watch, coll.layouts)
         self.region = Region(parts[rank].array, parts[rank].control, rank)
         self.actions = Actions(parts[rank].array.dtype, policy)
-        self.locks = Locks(actor, self.channel, self.region)
+        self.locks = Locks(actor, self.context, self.region)
         self.parts = parts
         self.lanes = [None] * len(parts)
         self.busy = {}
         self.served = set()
 
-    def channels(self) -> tuple[Channel, ...]:
-        return self.channel, self.team.channel
+    def contexts(self) -> tuple[Context, ...]:
+        return self.context, self.coll.context
 
     def check_usable(self) -> cython.int:
-        if self.freed or self.scope.closed:
-            why = "its session has closed" if self.scope.closed else "it has been freed"
+        if self.freed or self.session.closed:
+            why = "its session has closed" if self.session.closed else "it has been freed"
             raise MPIError(f"this window cannot be used: {why}.", "ERR_WIN")
-        return self.scope.node.check_thread()
+        return self.session.node.check_thread()
 
-    def lane(self, target: cython.long) -> Lane:
-        lane: Lane | None = self.lanes[target]
+    def lane(self, target: cython.long) -> TargetQueue:
+        lane: TargetQueue | None = self.lanes[target]
         return self._make_lane(target) if lane is None else lane
 
-    def _make_lane(self, target: cython.long) -> Lane:
-        lane: Lane
+    def _make_lane(self, target: cython.long) -> TargetQueue:
+        lane: TargetQueue
         size, array, control = self.parts[target]
-        if target == self.channel.rank:
-            lane = DirectLane(self.channel, target, self.region, self.busy)
+        if target == self.context.rank:
+            lane = DirectTarget(self.context, target, self.region, self.busy)
         elif array is not None:
-            region = Region(array, control, self.channel.rank)
-            lane = DirectLane(self.channel, target, region, self.busy)
+            region = Region(array, control, self.context.rank)
+            lane = DirectTarget(self.context, target, region, self.busy)
         else:
             itemsize = self.region.itemsize
-            lane = RemoteLane(self.actor, self.channel, target, size, itemsize, self.busy)
+            lane = RemoteTarget(self.actor, self.context, target, size, itemsize, self.busy)
         lane.control = 0 if control is None else array_address(control)
         self.lanes[target] = lane
         return lane
 
     def access(
         self, target: cython.long, offset: cython.Py_ssize_t, count: cython.Py_ssize_t, call: str
-    ) -> Lane:
+    ) -> TargetQueue:
         """Return the lane for an operation, if that may start."""
-        lane: Lane = self.lane(target)
+        lane: TargetQueue = self.lane(target)
         if lane.epoch < LOCKED and not self.fenced:
             raise self.out_of_turn(
                 f"{call} on rank {target}",
@@ -131,11 +134,11 @@ class Member:
             )
         if offset < 0 or count < 0 or count > lane.count - offset:
             raise ArgumentError(
-                f"rank {self.channel.rank} cannot {call} {count} element(s) at offset {offset} of "
+                f"rank {self.context.rank} cannot {call} {count} element(s) at offset {offset} of "
                 f"rank {target}'s window, which has {lane.count}. Offsets count elements from 0.",
                 "ERR_RMA_RANGE",
             )
-        if self.channel.troubled() and (error := lane.doom(call)) is not None:
+        if self.context.has_failures() and (error := lane.error_for(call)) is not None:
             raise error
         if self.meeting is not None:
             if self.meeting.finished:
@@ -147,20 +150,20 @@ class Member:
 
     def flush(self, target: cython.long, local: cython.bint, call: str) -> Operation:
         """Flush one locked target, or with -1 all of them."""
-        lane: Lane | None = None if target < 0 else self.lane(target)
+        lane: TargetQueue | None = None if target < 0 else self.lane(target)
         if not self.passive or (lane is not None and lane.epoch != LOCKED):
             raise self.out_of_turn(
                 call if lane is None else f"{call} rank {target}",
                 "it does not hold the lock. Call this inside `async with` lock() or lock_all()",
             )
         fence()
-        if not self.busy and not self.channel.troubled():
+        if not self.busy and not self.context.has_failures():
             return DONE
         lanes: list[Any] = [lane] if lane is not None else self._locked_lanes()
         return DONE if is_quiet(lanes) else flush_lanes(lanes, call, local, None)
 
     def sync(self) -> cython.int:
-        self.scope.node.test(_NEVER)
+        self.session.node.test(_NEVER)
         fence()
         return 0
 
@@ -176,18 +179,18 @@ class Member:
         if not self.busy and then is None and (self.meeting is None or self.meeting.finished):
             self.meeting = self._gather(kind, algorithm)
             return self.meeting
-        meeting: Meeting = Meeting.__new__(Meeting)
+        meeting: WindowCollective = WindowCollective.__new__(WindowCollective)
         meeting.member = self
         meeting.call = call
         meeting.flush = flush_lanes(list(self.busy), call, False, None)
         previous, self.meeting = self.meeting, meeting
-        return meeting.start(self.scope, meeting.run(previous, kind, algorithm, then))
+        return meeting.start(self.session, meeting.run(previous, kind, algorithm, then))
 
     def _gather(self, kind: cython.int, algorithm: Any) -> Operation:
-        if self.signals.hall:
+        if self.signals.barrier_address:
             return self.signals.arrive(kind)
         fence()
-        return begin(self.team, kind, algorithm, None, None, -1, None)
+        return begin(self.coll, kind, algorithm, None, None, -1, None)
 
     def refuse_open_epochs(self, call: str) -> cython.int:
         if self.passive or self.starting or self.exposed:
@@ -196,7 +199,7 @@ class Member:
         return 0
 
     def out_of_turn(self, call: str, why: str) -> Any:
-        return MPIError(f"rank {self.channel.rank} cannot {call}: {why}.", "ERR_RMA_SYNC")
+        return MPIError(f"rank {self.context.rank} cannot {call}: {why}.", "ERR_RMA_SYNC")
 
     def set_policy(self, policy: Policy) -> None:
         self.actions = Actions(self.actions.dtype, policy)
@@ -204,7 +207,7 @@ class Member:
     def serve(self, origin: int) -> None:
         if origin not in self.served:
             self.served.add(origin)
-            Server(self.actor, self.channel, origin, self.region, self.actions)
+            Server(self.actor, self.context, origin, self.region, self.actions)
 
     def review(self) -> None:
         """Look again at every wait that sleeps."""
@@ -221,13 +224,13 @@ class Member:
         self.freed = True
         receives: list[Any] = self.actor.inbox.posted.entries()
         for receive in receives:
-            if receive.channel is self.channel:
+            if receive.context is self.context:
                 receive.cancel()
-        for channel in self.channels():
-            channel.free()
+        for context in self.contexts():
+            context.free()
         self.region.adopt(self.region.control)
         self.signals.stop()
-        lane: Lane | None
+        lane: TargetQueue | None
         for lane in self.lanes:
             if lane is not None:
                 lane.region = None
@@ -235,15 +238,15 @@ class Member:
 
     def _locked_lanes(self) -> list[Any]:
         locked = []
-        lane: Lane | None
-        for lane in self.lanes if self.channel.troubled() else self.busy:
+        lane: TargetQueue | None
+        for lane in self.lanes if self.context.has_failures() else self.busy:
             if lane is not None and lane.epoch == LOCKED:
                 locked.append(lane)
         return locked
 
 
-class Meeting(Routine):
-    member: Member
+class WindowCollective(Routine):
+    member: WindowState
     flush: Operation
     call: str
 
@@ -267,8 +270,8 @@ class Meeting(Routine):
             await step
         if then is not None:
             # Counters carry no error, and must not be freed while a rank may still read them.
-            if self.member.signals.hall:
-                await begin(self.member.team, kind, algorithm, None, None, -1, None)
+            if self.member.signals.barrier_address:
+                await begin(self.member.coll, kind, algorithm, None, None, -1, None)
             then()
         if self.flush.error is not None:
             raise self.flush.error

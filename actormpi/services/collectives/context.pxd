@@ -1,11 +1,11 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 
 cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN
 cdef int FAN_IN, LIGHT_REDUCTION
-cdef int OFFER, HAND, TAKE
+cdef int ISEND, SEND, RECV_REDUCE
 
 @cython.final
 cdef class Plan:
@@ -18,10 +18,11 @@ cdef class Plan:
     cdef bint cuts
 
 @cython.final
-cdef class Team:
+cdef class CollectiveContext:
     cdef readonly Actor actor
-    cdef readonly Channel channel
+    cdef readonly Context context
     cdef readonly object settings
+    cdef readonly object layouts
     cdef readonly object watch
     cdef dict early
     cdef size_t seed

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_address
 
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.actor.routine import Routine
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
@@ -22,18 +23,15 @@ from actormpi.services.windows import ordering
 from actormpi.services.windows.actions import Action
 from actormpi.services.windows.region import Region
 
-if not cython.compiled:
-    from actormpi.base.native import blank_bytes, bytes_address
-
 READ = cython.declare(cython.int, ordering.READ)
 WRITE = cython.declare(cython.int, ordering.WRITE)
 STEP = 2 << 20  # Bytes that a direct lane moves at a time.
 
 
-class Errand(Operation):
+class RmaOp(Operation):
     """An operation that could not finish inside its call."""
 
-    lane: Lane
+    lane: TargetQueue
     call: str
     action: Action
     offset: cython.Py_ssize_t
@@ -64,10 +62,10 @@ class Errand(Operation):
         return self.lane.needs()
 
 
-class Lane(Operation):
+class TargetQueue(Operation):
     """As an operation, a lane is finished whenever it has nothing to do."""
 
-    channel: Channel
+    context: Context
     target: cython.long
     region: Region | None  # If the target's memory is mapped here.
     control: cython.size_t  # The address of its control memory, if that is.
@@ -84,12 +82,12 @@ class Lane(Operation):
     read_stop: cython.Py_ssize_t
     write_start: cython.Py_ssize_t
     write_stop: cython.Py_ssize_t
-    busy: dict[Lane, None]  # The window's lanes that a flush must look at.
+    busy: dict[TargetQueue, None]  # The window's lanes that a flush must look at.
     shift: Routine | None  # Keeps the session from closing while there is work.
     scheduled: cython.bint
 
-    def __init__(self, channel: Channel, target: int, count: int, itemsize: int, busy: Any) -> None:
-        self.channel = channel
+    def __init__(self, context: Context, target: int, count: int, itemsize: int, busy: Any) -> None:
+        self.context = context
         self.target = target
         self.count = self.read_start = self.write_start = count
         self.itemsize = itemsize
@@ -111,9 +109,9 @@ class Lane(Operation):
         """Complete an operation locally if that can be done now; else leave it for `submit`."""
         return False
 
-    def submit(self, errand: Errand) -> cython.int:
-        self.cover(errand.action, errand.offset, errand.count)
-        return self.enqueue(errand)
+    def submit(self, rma: RmaOp) -> cython.int:
+        self.cover(rma.action, rma.offset, rma.count)
+        return self.enqueue(rma)
 
     def outstanding(self) -> list[Any]:
         """Return the entries that have yet to complete at the target."""
@@ -125,12 +123,12 @@ class Lane(Operation):
 
     # What they share.
 
-    def doom(self, call: str) -> MPIError | None:
+    def error_for(self, call: str) -> MPIError | None:
         """Return the error for a call on this lane, if the target cannot be reached."""
-        errand: Errand = Errand.__new__(Errand)
-        errand.lane = self
-        errand.call = call
-        return self.channel.doom(self.channel.world_rank(self.target), errand)
+        rma: RmaOp = RmaOp.__new__(RmaOp)
+        rma.lane = self
+        rma.call = call
+        return self.context.error_for(self.context.world_rank(self.target), rma)
 
     def hold(self, gate: Operation) -> cython.int:
         """Keep all later operations back until `gate`, which is unfinished, has finished."""
@@ -197,13 +195,13 @@ class Lane(Operation):
             self.finished = False
             self.busy[self] = None
             if self.shift is None or self.shift.finished:
-                self.shift = Shift.__new__(Shift)
+                self.shift = KeepOpen.__new__(KeepOpen)
                 self.shift.value = self
-                self.shift.start(self.channel.scope, _until_idle(self))
+                self.shift.start(self.context.session, _until_idle(self))
         if self.scheduled:
             return 0
         self.scheduled = True
-        return self.channel.scope.node.schedule(self)
+        return self.context.session.node.schedule(self)
 
     def notify(self, operation: Operation) -> cython.int:
         return 0 if self.finished else self.wake()
@@ -218,7 +216,7 @@ class Lane(Operation):
 
     def lose(self, entry: Operation, error: object) -> cython.int:
         if not entry.finished:
-            entry.ledger = self.channel.scope.unseen
+            entry.ledger = self.context.session.unseen
             self.lost.append(entry)
             entry.fail(error)
         return 0
@@ -235,14 +233,14 @@ class Lane(Operation):
     def needs(self) -> Iterable[int]:
         if self.gate is not None:
             return self.gate.needs()
-        return (self.channel.world_rank(self.target),)
+        return (self.context.world_rank(self.target),)
 
 
-class DirectLane(Lane):
+class DirectTarget(TargetQueue):
     """Does the work itself, in the target's memory. The target need not be running."""
 
-    def __init__(self, channel: Channel, target: int, region: Region, busy: Any) -> None:
-        super().__init__(channel, target, region.count, region.itemsize, busy)
+    def __init__(self, context: Context, target: int, region: Region, busy: Any) -> None:
+        super().__init__(context, target, region.count, region.itemsize, busy)
         self.region = region
 
     def attempt(
@@ -261,62 +259,63 @@ class DirectLane(Lane):
             and self.region.apply(action, offset, count, source, result)
         )
 
-    def submit(self, errand: Errand) -> cython.int:
-        small: cython.bint = errand.count * self.itemsize <= STEP
-        if small and self.may_pass(errand.action, errand.offset, errand.count):
-            self._advance(errand)
-        return 0 if errand.finished else Lane.submit(self, errand)
+    def submit(self, rma: RmaOp) -> cython.int:
+        small: cython.bint = rma.count * self.itemsize <= STEP
+        if small and self.may_pass(rma.action, rma.offset, rma.count):
+            self._advance(rma)
+        return 0 if rma.finished else TargetQueue.submit(self, rma)
 
     def work(self) -> cython.int:
-        if self.channel.troubled() and (error := self.doom("window operations")) is not None:
+        if (
+            self.context.has_failures()
+            and (error := self.error_for("window operations")) is not None
+        ):
             self.collapse(error)
         entry: Operation | None = self.head()
         if entry is not None:
-            self._advance(cython.cast(Errand, entry))
+            self._advance(cython.cast(RmaOp, entry))
         if self.head() is not None:
             return self.wake()
         return 0 if self.queued else self.finish()
 
-    def _advance(self, errand: Errand) -> cython.int:
+    def _advance(self, rma: RmaOp) -> cython.int:
         """Carry out up to a step of the errand, or less if a latch is busy."""
         assert self.region is not None
         itemsize: cython.Py_ssize_t = self.itemsize
-        stop: cython.Py_ssize_t = min(errand.count, errand.started + STEP // itemsize + 1)
-        while errand.started < stop:
-            offset: cython.Py_ssize_t = errand.offset + errand.started
-            at: cython.Py_ssize_t = errand.started * itemsize
-            count: cython.Py_ssize_t = self.region.reach(
-                errand.action, offset, stop - errand.started
-            )
+        stop: cython.Py_ssize_t = min(rma.count, rma.started + STEP // itemsize + 1)
+        while rma.started < stop:
+            offset: cython.Py_ssize_t = rma.offset + rma.started
+            at: cython.Py_ssize_t = rma.started * itemsize
+            count: cython.Py_ssize_t = self.region.reach(rma.action, offset, stop - rma.started)
             source: cython.size_t = 0
             result: cython.size_t = 0
             stage: bytes | None = None
-            if errand.operands is not None:
-                count = min(count, errand.operands.run(at) // itemsize)
-                source = errand.operands.locate(at)
-            if errand.result is not None and errand.result.indirect:
+            if rma.operands is not None:
+                count = min(count, rma.operands.run(at) // itemsize)
+                source = rma.operands.locate(at)
+            if rma.result is not None and rma.result.indirect:
                 stage = blank_bytes(count * itemsize)
                 result = bytes_address(stage)
-            elif errand.result is not None:
-                result = errand.result.locate(at)
-            if not self.region.apply(errand.action, offset, count, source, result):
-                error = latch_failure(self.channel, self.region, offset, errand)
-                return 0 if error is None else self.lose(errand, error)
-            if stage is not None and errand.result is not None:
-                errand.result.write(at, result, count * itemsize)
-            errand.started += count
-        return errand.finish() if errand.started == errand.count else 0
+            elif rma.result is not None:
+                result = rma.result.locate(at)
+            if not self.region.apply(rma.action, offset, count, source, result):
+                error = latch_failure(self.context, self.region, offset, rma)
+                return 0 if error is None else self.lose(rma, error)
+            if stage is not None and rma.result is not None:
+                rma.result.write(at, result, count * itemsize)
+            rma.started += count
+        return rma.finish() if rma.started == rma.count else 0
 
 
 def latch_failure(
-    channel: Channel, region: Region, offset: cython.Py_ssize_t, operation: Operation
+    context: Context, region: Region, offset: cython.Py_ssize_t, operation: Operation
 ) -> MPIError | None:
     """Return the error for an operation that finds a latch busy, if its holder is dead."""
     holder: cython.long = region.holder(offset)
     # Read it again: a rank may have let go, and then died.
-    if holder not in channel.failed() or region.holder(offset) != holder:
+    if holder not in context.failed() or region.holder(offset) != holder:
         return None
-    error = channel.death([holder], operation)
+    error = context.death([holder], operation)
     error.args = (f"{error} It was in the middle of updating these elements.",)
     return error
 
@@ -329,7 +328,7 @@ class _Gate(Operation):
         return self.awaited.needs()
 
 
-class Shift(Routine):
+class KeepOpen(Routine):
     """Waits for the lane in `value`, whose work it stops if the session breaks off."""
 
     def fail(self, error: object) -> cython.int:
@@ -337,5 +336,5 @@ class Shift(Routine):
         return Routine.fail(self, error)
 
 
-async def _until_idle(lane: Lane) -> None:
+async def _until_idle(lane: TargetQueue) -> None:
     await lane

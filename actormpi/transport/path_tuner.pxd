@@ -1,10 +1,9 @@
 cimport cython
 
-from actormpi.base.native cimport now
 from actormpi.transport.link cimport Transfer
 
 @cython.final
-cdef class Race:
+cdef class PathTuner:
     cdef readonly bint kernel_leads
     cdef long cost
     cdef long rival
@@ -16,9 +15,9 @@ cdef class Race:
     cpdef void record(self, bint kernel, long cost)
     cdef void _judge(self)
 
-cdef class Lap(Transfer):
-    cdef Race race
+cdef class TimedTransfer(Transfer):
+    cdef PathTuner tuner
     cdef Py_ssize_t nbytes
     cdef long began
 
-    cdef Lap enter(self, Race race)
+    cdef TimedTransfer enter(self, PathTuner tuner)

@@ -22,8 +22,8 @@ from typing import Any, NoReturn
 from actormpi.base.credentials import peer_credentials
 from actormpi.base.descriptors import process_descriptor
 from actormpi.base.version import VERSION
-from actormpi.services.doors import survey
-from actormpi.services.supervision import PIECE, pack, unpacker
+from actormpi.runtime.inspect_socket import query_job
+from actormpi.runtime.supervision import PIECE, pack, unpacker
 
 from .forking import Child, Plan, fork_children
 from .leaving import Inheritance
@@ -63,7 +63,7 @@ def main() -> None:
         return
     if stdin is not None:
         os.close(stdin)
-    Keeper(plan.name, children, outward, feed).serve(inward, parent)
+    HostAgent(plan.name, children, outward, feed).serve(inward, parent)
 
 
 def _restart_in_environment() -> NoReturn:
@@ -108,7 +108,7 @@ def _write(descriptor: int, data: bytes) -> None:
         view = view[os.write(descriptor, view) :]
 
 
-class Keeper:
+class HostAgent:
     """The event loop. Writing to the supervisor blocks, which holds back ranks that print fast."""
 
     def __init__(self, job: str, children: list[Child], outward: int, feed: int | None) -> None:
@@ -197,7 +197,7 @@ class Keeper:
 
     def _survey(self) -> None:
         with suppress(ConnectionError):
-            self._send("answers", [astuple(answer) for answer in survey(self._job)])
+            self._send("answers", [astuple(answer) for answer in query_job(self._job)])
 
     def _signal(self, number: int, spared: Container[int] = (), stopping: bool = True) -> None:
         for child in self._children:

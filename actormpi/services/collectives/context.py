@@ -1,29 +1,27 @@
-"""What the collectives of one communicator share: its channel, settings and cached trees.
+"""What the collectives of one communicator share: its context, settings and cached trees.
 
-A team never changes. New settings make a new team on the same channel, so a collective
+A team never changes. New settings make a new team on the same context, so a collective
 that is under way keeps the algorithm that it began with.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import cython
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Channel
+from actormpi.actor.context import Context
 from actormpi.base.settings import Settings
 from actormpi.services.collectives import steps as listing
-from actormpi.services.collectives.faults import Watch, watch_of
-from actormpi.services.collectives.layout import Layout, doubling
+from actormpi.services.collectives.faults import CollectiveErrors
+from actormpi.services.collectives.layout import Layout, Layouts, doubling
 
 # What a plan is for. Those from `DOUBLING` to `ALL_IN_ORDER` are an allreduce's.
 BROADCAST, REDUCTION, IN_ORDER, LIGHT_REDUCTION = range(4)
 DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(4, 11)
-OFFER, HAND, TAKE = listing.OFFER, listing.HAND, listing.TAKE
+ISEND, SEND, RECV_REDUCE = listing.ISEND, listing.SEND, listing.RECV_REDUCE
 
 SEGMENT = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
 SMALLEST_BLOCK = 16 << 10  # A ring's many steps pay only if each moves this much.
@@ -49,11 +47,12 @@ class Plan:
         self.yields = True
 
 
-class Team:
+class CollectiveContext:
     actor: Actor
-    channel: Channel
+    context: Context
     settings: Settings
-    watch: Watch
+    layouts: Layouts
+    watch: CollectiveErrors
     early: dict[tuple[int, int], Any]  # The watch's.
     seed: cython.size_t  # In every signature, because ranks must agree on the settings too.
     segment_size: cython.Py_ssize_t
@@ -70,25 +69,35 @@ class Team:
     known_layout: Layout | None
     one_host: cython.bint  # The layout's.
 
-    def __init__(self, actor: Actor, channel: Channel, settings: Settings) -> None:
+    def __init__(
+        self,
+        actor: Actor,
+        context: Context,
+        settings: Settings,
+        errors: CollectiveErrors,
+        layouts: Layouts,
+    ) -> None:
         self.actor = actor
-        self.channel = channel
+        self.layouts = layouts
+        self.context = context
         self.settings = settings
-        self.watch = actor.services.get(Watch) or watch_of(actor)
+        self.watch = errors
         self.early = self.watch.early
         self.seed = settings.digest
-        crowded: cython.bint = len(actor.node.crowded_hosts) > 0  # Each wait costs a turn there.
-        size = SEGMENT << crowded if settings.segment_size is None else settings.segment_size
+        oversubscribed: cython.bint = (
+            len(actor.node.oversubscribed_hosts) > 0
+        )  # Each wait costs a turn there.
+        size = SEGMENT << oversubscribed if settings.segment_size is None else settings.segment_size
         self.segment_size = size or sys.maxsize
         # Between two ranks nothing is forwarded, and the transport has a pipeline of its own.
-        self.cuts = settings.segment_size is not None or channel.size > 2
+        self.cuts = settings.segment_size is not None or context.size > 2
         self.max_sends = settings.max_send_requests
         self.max_receives = settings.max_recv_requests
         self.synchronous = settings.synchronous_send
         self.any_order = settings.reduce_order == "arrival"
         if settings.allreduce_algorithm == "auto":
-            block = SEGMENT if crowded else SMALLEST_BLOCK
-            self.ring_from = block * channel.size
+            block = SEGMENT if oversubscribed else SMALLEST_BLOCK
+            self.ring_from = block * context.size
         else:
             self.ring_from = 1 if settings.allreduce_algorithm == "bandwidth" else sys.maxsize
         limit = min(SCRIPT_LIMIT, self.segment_size, self.ring_from - 1)
@@ -96,26 +105,20 @@ class Team:
         self.plans = {}
         self.recent = [None] * 8
 
-    def share_plans(self, other: Team) -> None:
+    def share_plans(self, other: CollectiveContext) -> None:
         """Save making plans anew, if a team of the same members has the same settings."""
         if self.settings is other.settings:
             self.plans = other.plans
 
     def everyone(self) -> list[Any]:
         if self.ranks is None:
-            self.ranks = list(range(self.channel.size))
+            self.ranks = list(range(self.context.size))
         return self.ranks
 
     def layout(self) -> Any:
         """Return where the ranks run. The actors of a process work that out once for all."""
         if self.known_layout is None:
-            node = self.actor.node
-            first: Any = node.actors[0]
-            if Layout not in first.services:
-                first.services[Layout] = _layouts(node.hosts, node.processes, node.crowded_hosts)
-            members = self.channel.members
-            key = members if isinstance(members, range) else tuple(members)
-            self.known_layout = first.services[Layout](key)
+            self.known_layout = self.layouts.of(self.context.members)
             self.one_host = self.known_layout.one_host
         return self.known_layout
 
@@ -143,13 +146,13 @@ class Team:
         return self.plan((LIGHT_REDUCTION if light else REDUCTION) if commutes else IN_ORDER, root)
 
     def _make_plan(self, purpose: cython.int, root: cython.long) -> Plan:
-        rank, settings = self.channel.rank, self.settings
+        rank, settings = self.context.rank, self.settings
         if purpose >= SCAN:
             plan: Plan = Plan(-1, [])
             if purpose == FAN_IN:
-                plan.steps = listing.fan_in(rank, self.channel.size)
+                plan.steps = listing.fan_in(rank, self.context.size)
             else:
-                plan.steps = listing.scan(rank, self.channel.size, purpose == EXSCAN)
+                plan.steps = listing.scan(rank, self.context.size, purpose == EXSCAN)
             plan.yields = purpose != EXSCAN or rank > 0
             return plan
         shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
@@ -175,13 +178,3 @@ class Team:
         if plan.parent < 0 and purpose == RING:
             plan.peers = leaders
         return plan
-
-
-def _layouts(hosts: Sequence[int], processes: Sequence[int], crowded: frozenset[int]) -> Any:
-    @lru_cache(16)
-    def layout(members: Sequence[int]) -> Layout:
-        return Layout(
-            [hosts[rank] for rank in members], [processes[rank] for rank in members], crowded
-        )
-
-    return layout

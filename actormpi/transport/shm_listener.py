@@ -33,14 +33,15 @@ class Neighbour(NamedTuple):
     token: bytes  # Known only to the job, through the rendezvous.
 
 
-def ring_capacity(processes: int, crowded: bool) -> int:
+def ring_capacity(processes: int, oversubscribed: bool) -> int:
     share = RING_BUDGET // processes**2
     return min(
-        max(1 << share.bit_length() >> 1, SMALLEST_RING), CROWDED_RING if crowded else LARGEST_RING
+        max(1 << share.bit_length() >> 1, SMALLEST_RING),
+        CROWDED_RING if oversubscribed else LARGEST_RING,
     )
 
 
-class Doorstep:
+class ShmListener:
     """Listens for this host's other processes until all are linked."""
 
     def __init__(self) -> None:
@@ -54,10 +55,10 @@ class Doorstep:
         self._listener.close()
 
     async def link(
-        self, hub: Hub, mine: range, others: Sequence[Neighbour], crowded: bool
+        self, hub: Hub, mine: range, others: Sequence[Neighbour], oversubscribed: bool
     ) -> list[DirectLink]:
         """Call on each process with lower ranks, and let in those with higher ones."""
-        capacity = ring_capacity(len(others) + 1, crowded)
+        capacity = ring_capacity(len(others) + 1, oversubscribed)
         links = [_call(hub, mine, n, capacity) for n in others if n.ranks.start < mine.start]
         expected = {n.ranks.start: n.ranks for n in others if n.ranks.start > mine.start}
         while expected:

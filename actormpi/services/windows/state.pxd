@@ -1,16 +1,12 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
-from actormpi.actor.channel cimport Channel, Scope
+from actormpi.actor.context cimport Context, SessionState
 from actormpi.actor.routine cimport Routine
-from actormpi.base.arrays cimport array_address
-from actormpi.base.native cimport fence
-from actormpi.base.operation cimport DONE, Operation
-from actormpi.services.collectives.collective cimport begin
-from actormpi.services.collectives.team cimport Team
+from actormpi.base.operation cimport Operation
+from actormpi.services.collectives.context cimport CollectiveContext
 from actormpi.services.windows.actions cimport Actions
-from actormpi.services.windows.flush cimport flush_lanes, is_quiet
-from actormpi.services.windows.lanes cimport DirectLane, Lane
+from actormpi.services.windows.targets cimport DirectTarget, TargetQueue
 from actormpi.services.windows.locks cimport Locks
 from actormpi.services.windows.region cimport Region
 from actormpi.services.windows.signals cimport Signals
@@ -18,12 +14,12 @@ from actormpi.services.windows.signals cimport Signals
 cdef int SHUT, OPENING, LOCKED, STARTED
 
 @cython.final
-cdef class Member:
+cdef class WindowState:
     cdef readonly Actor actor
-    cdef readonly Scope scope
-    cdef readonly Channel channel
+    cdef readonly SessionState session
+    cdef readonly Context context
     cdef readonly Signals signals
-    cdef readonly Team team
+    cdef readonly CollectiveContext coll
     cdef readonly Region region
     cdef readonly Actions actions
     cdef readonly Locks locks
@@ -40,9 +36,9 @@ cdef class Member:
     cdef public bint freed
 
     cdef int check_usable(self) except -1
-    cdef Lane lane(self, long target)
-    cdef Lane _make_lane(self, long target)
-    cdef Lane access(self, long target, Py_ssize_t offset, Py_ssize_t count, str call)
+    cdef TargetQueue lane(self, long target)
+    cdef TargetQueue _make_lane(self, long target)
+    cdef TargetQueue access(self, long target, Py_ssize_t offset, Py_ssize_t count, str call)
     cdef Operation flush(self, long target, bint local, str call)
     cdef int sync(self) except -1
     cdef Operation open_all(self)
@@ -52,7 +48,7 @@ cdef class Member:
     cdef object out_of_turn(self, str call, str why)
 
 @cython.final
-cdef class Meeting(Routine):
-    cdef Member member
+cdef class WindowCollective(Routine):
+    cdef WindowState member
     cdef Operation flush
     cdef str call

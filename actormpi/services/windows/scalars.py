@@ -7,12 +7,10 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import array_address
+from cython.cimports.actormpi.base.native import as_integer
 
 from actormpi.base.errors import ArgumentTypeError
-
-if not cython.compiled:
-    from actormpi.base.arrays import array_address
-    from actormpi.base.native import as_integer
 
 EXACT = cython.declare(cython.long, 1 << 53)  # Every integer up to this is a float64.
 _SCALARS = cython.declare(tuple, (int, float, complex, str, tuple, np.generic))

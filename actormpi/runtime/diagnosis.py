@@ -13,18 +13,17 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.node import Node
-from actormpi.services.doors import Door
-from actormpi.services.supervision import LAUNCHER, PULSE, STALL, is_users_code, tell
-from actormpi.services.tracing import TRACE, Tracer
+from actormpi.runtime.inspect_socket import InspectServer
+from actormpi.runtime.rank import Process, Rank
+from actormpi.runtime.supervision import LAUNCHER, PULSE, STALL, is_users_code, tell
+from actormpi.runtime.tracing import TRACE, Tracer
 from actormpi.transport.environment import Job
 from actormpi.transport.progress import Parked
 
-# The key under which an actor's services hold the task that runs its `main`.
-MAIN = "main"
 _MOST_LISTED = 8
 
 Stack = list[tuple[str, int, str]]
@@ -33,9 +32,10 @@ Stack = list[tuple[str, int, str]]
 class _Observer:
     """Answers `actormpi inspect` and feeds the launcher, while a session is open."""
 
-    def __init__(self, node: Node, job: Job | None) -> None:
-        self.node = node
-        self._door = Door(_job_name(job), node.ranks.start, len(node.ranks))
+    def __init__(self, process: Process, job: Job | None) -> None:
+        self.process = process
+        self.node = node = process.node
+        self._server = InspectServer(_job_name(job), node.ranks.start, len(node.ranks))
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._frames = -1
@@ -45,13 +45,13 @@ class _Observer:
 
     def attach(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        loop.add_reader(self._door.socket.fileno(), self._door.answer, self._describe)
+        loop.add_reader(self._server.socket.fileno(), self._server.answer, self._describe)
         if os.environ.get(LAUNCHER):
             self._pulse(loop)
 
     def detach(self) -> None:
-        if self._loop is not None and Door.current is self._door:
-            self._loop.remove_reader(self._door.socket.fileno())
+        if self._loop is not None and InspectServer.current is self._server:
+            self._loop.remove_reader(self._server.socket.fileno())
         self._loop = None
         if self._timer is not None:
             self._timer.cancel()
@@ -66,21 +66,18 @@ class _Observer:
         if node.frames != self._frames:
             self._frames, self._quiet_since = node.frames, now
         elif self._quiet_since <= (long_ago := now - STALL * 1e9):
-            running = {actor.rank for actor in self._actors() if actor.scopes}
+            running = {rank.actor.rank for rank in self.process.ranks if rank.actor.sessions}
             for parked in takewhile(lambda parked: parked.since <= long_ago, node.parked):
-                running.discard(parked.scope.rank)
+                running.discard(parked.session.rank)
                 if not running:
                     tell("stalled")
                     break
 
-    def _actors(self) -> list[Actor]:
-        return cast(list[Actor], self.node.actors)
-
     def _describe(self) -> list[dict[str, Any]]:
         waits = defaultdict(list)
         for parked in self.node.parked:
-            waits[parked.scope.rank].append(parked)
-        states = [_describe_rank(actor, waits[actor.rank]) for actor in self._actors()]
+            waits[parked.session.rank].append(parked)
+        states = [_describe_rank(rank, waits[rank.actor.rank]) for rank in self.process.ranks]
         states[0]["elsewhere"] += [("a thread of its process is", s) for s in _thread_stacks()]
         return states
 
@@ -88,9 +85,9 @@ class _Observer:
 _observers: dict[Node, _Observer] = {}
 
 
-def observe(node: Node, job: Job | None) -> None:
+def observe(process: Process, job: Job | None) -> None:
     """Open the job's node to inspection. The nodes of `run_inprocess` are not observed."""
-    _observers[node] = _Observer(node, job)
+    _observers[process.node] = _Observer(process, job)
 
 
 def attach(node: Node, loop: asyncio.AbstractEventLoop) -> None:
@@ -112,13 +109,13 @@ def _job_name(job: Job | None) -> str:
     return hashlib.sha256(os.fsencode(f"{job.coordinator} {job.run}")).hexdigest()[:16]
 
 
-def _describe_rank(actor: Actor, waits: list[Parked]) -> dict[str, Any]:
-    listed, main = waits[:_MOST_LISTED], actor.services.get(MAIN)
+def _describe_rank(rank: Rank, waits: list[Parked]) -> dict[str, Any]:
+    actor, listed, main = rank.actor, waits[:_MOST_LISTED], rank.main
     unmatched = actor.inbox.unexpected.entries()
     away = main is not None and not main.done() and all(p.task is not main for p in listed)
     return {
         "rank": actor.rank,
-        "finished": not actor.scopes,
+        "finished": not actor.sessions,
         "waits": [_describe_wait(parked) for parked in listed],
         "wait_count": len(waits),
         "elsewhere": [("main is", _task_stack(main))] if away else [],
@@ -138,12 +135,12 @@ def _describe_wait(parked: Parked) -> dict[str, Any]:
 
 
 def _describe_message(actor: Actor, arrival: Any) -> str:
-    channel = actor.find_channel(arrival.context)
+    context = actor.find_context(arrival.context_id)
     kind = f"tag {arrival.tag}"
-    if channel is None:
+    if context is None:
         kind += ", on a communicator that is not open here"
-    elif channel.purpose != "messages":
-        kind = channel.purpose
+    elif context.purpose != "messages":
+        kind = context.purpose
     return f"{arrival.frame.nbytes} bytes from rank {arrival.source} ({kind})"
 
 

@@ -11,18 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.codec import encode
+from cython.cimports.actormpi.services.collectives.context import BROADCAST
 
-from actormpi.actor.actor import Actor
-from actormpi.actor.channel import Scope
 from actormpi.services.collectives.collective import Collective, Piece
-from actormpi.services.collectives.team import Plan
-
-if not cython.compiled:
-    from actormpi.base.codec import encode
-    from actormpi.services.collectives.team import BROADCAST
+from actormpi.services.collectives.context import Plan
 
 Build = Callable[[int, Sequence[int], int], Any]  # Makes a communicator.
-_HANDED = "handed over"  # With a session's index, a key in `Actor.services`.
 
 
 def compact(ranks: list[Any]) -> Any:
@@ -38,43 +33,43 @@ def compact(ranks: list[Any]) -> Any:
 
 
 async def duplicate(collective: Collective, build: Build, confirm: cython.bint = False) -> Any:
-    """Return `build(context, members, rank)`, with a new context and the same ranks.
+    """Return `build(context_id, members, rank)`, with a new context and the same ranks.
 
     With `confirm`, it waits for all ranks, so none succeeds if any signature differs.
     """
-    plan: Plan = collective.team.plan(BROADCAST, 0)
+    plan: Plan = collective.coll.plan(BROADCAST, 0)
     if confirm:
         for child in plan.children:
             await collective.receive(child)
         if plan.parent >= 0:
             collective.send(plan.parent, encode(b""))
     if plan.parent < 0:
-        context = collective.team.actor.new_context()
+        context_id = collective.coll.actor.new_context_id()
     else:
         piece: Piece = collective.receive(plan.parent)
         await piece
-        context = piece.result()
+        context_id = piece.result()
     for child in plan.children:
-        collective.send(child, encode(context))
+        collective.send(child, encode(context_id))
     await collective.drain()
-    return build(context, collective.channel.members, collective.channel.rank)
+    return build(context_id, collective.context.members, collective.context.rank)
 
 
-async def convene(
+async def gather_and_decide(
     collective: Collective, entry: Any, decide: Callable[[Collective, list[Any]], list[Any]]
 ) -> Any:
     """Bring all ranks' entries to rank 0, and return this rank's item of what that decides.
 
     Entries and items are plain data.
     """
-    plan: Plan = collective.team.plan(BROADCAST, 0)
-    entries = {collective.channel.rank: entry}
+    plan: Plan = collective.coll.plan(BROADCAST, 0)
+    entries = {collective.context.rank: entry}
     subtrees = []
     piece: Piece
     for child in plan.children:
         piece = collective.receive(child)
         await piece
-        below = _taken(collective, child, piece)
+        below = marshal.loads(piece.result())
         entries.update(below)
         subtrees.append((child, below))
     if plan.parent < 0:
@@ -83,25 +78,20 @@ async def convene(
         _give(collective, plan.parent, entries)
         piece = collective.receive(plan.parent)
         await piece
-        items = _taken(collective, plan.parent, piece)
+        items = marshal.loads(piece.result())
     for child, below in subtrees:
         _give(collective, child, {rank: items[rank] for rank in below})
     await collective.drain()
-    return items[collective.channel.rank]
+    return items[collective.context.rank]
 
 
 async def divide(collective: Collective, color: Any, key: Any, build: Build) -> Any:
-    """Return `build(context, members, rank)` for the ranks of this color, if there is one."""
-    place = await convene(collective, (color, key), _partition)
+    """Return `build(context_id, members, rank)` for the ranks of this color, if there is one."""
+    place = await gather_and_decide(collective, (color, key), _partition)
     if place is None:
         return None
-    context, members, rank = place
-    return build(context, range(*members) if type(members) is list else members, rank)
-
-
-def discard_handed(actor: Actor, scope: Scope) -> None:
-    """Drop what was handed to a rank whose collective failed before it could take that."""
-    actor.services.pop((_HANDED, scope.index), None)
+    context_id, members, rank = place
+    return build(context_id, range(*members) if type(members) is list else members, rank)
 
 
 def _partition(collective: Collective, entries: list[Any]) -> list[Any]:
@@ -112,39 +102,17 @@ def _partition(collective: Collective, entries: list[Any]) -> list[Any]:
     places: list[Any] = [None] * len(entries)
     for ranks in colors.values():
         ranks.sort()
-        members = compact([collective.channel.world_rank(rank) for _, rank in ranks])
+        members = compact([collective.context.world_rank(rank) for _, rank in ranks])
         if type(members) is range:
             members = [members.start, members.stop, members.step]  # marshal knows no range.
-        context = collective.team.actor.new_context()
+        context_id = collective.coll.actor.new_context_id()
         for position, (_, rank) in enumerate(ranks):
-            places[rank] = context, members, position
+            places[rank] = context_id, members, position
     return places
 
 
 @cython.cfunc
-def _shelf(collective: Collective, giver: cython.long, taker: cython.long) -> Any:
-    """Return where a value is left for `taker`, or None if `giver` is in another process."""
-    node = collective.team.actor.node
-    there: cython.long = collective.channel.world_rank(taker)
-    if node.routes[there] is not node.routes[collective.channel.world_rank(giver)]:
-        return None
-    actor: Actor = cython.cast(Actor, node.actors[there - node.first])
-    return actor.services.setdefault((_HANDED, collective.channel.scope.index), {})
-
-
-@cython.cfunc
 def _give(collective: Collective, rank: cython.long, value: Any) -> cython.int:
-    """Send a value, or within a process hand it over as it is. `marshal` keeps shared parts."""
-    shelf = _shelf(collective, collective.channel.rank, rank)
-    if shelf is not None:
-        shelf[collective.context, collective.tag, collective.channel.rank] = value
-    collective.send(rank, encode(marshal.dumps(value) if shelf is None else b""))
+    """Send a value with `marshal`, which keeps shared parts shared."""
+    collective.send(rank, encode(marshal.dumps(value)))
     return 0
-
-
-@cython.cfunc
-def _taken(collective: Collective, rank: cython.long, piece: Piece) -> Any:
-    shelf = _shelf(collective, rank, collective.channel.rank)
-    if shelf is None:
-        return marshal.loads(piece.result())
-    return shelf.pop((collective.context, collective.tag, rank))

@@ -10,9 +10,9 @@ import uuid
 import pytest
 import uvloop
 
-from actormpi.transport import rendezvous
+from actormpi.transport import bootstrap
+from actormpi.transport.bootstrap import JoinError, meet
 from actormpi.transport.environment import Job, split_address
-from actormpi.transport.rendezvous import JoinError, meet
 
 SECRET = b"a secret that is long enough"
 
@@ -103,7 +103,7 @@ async def test_a_misfit_is_refused_and_the_job_goes_on(job, changes, reason):
 async def test_another_version_is_refused(job, monkeypatch):
     first = arrive(job, rank=0)
     (await connect(job))[1].close()
-    monkeypatch.setattr(rendezvous, "VERSION", "0.0.1")
+    monkeypatch.setattr(bootstrap, "VERSION", "0.0.1")
     with pytest.raises(JoinError, match=r"actormpi version is '0\.0\.1'"):
         await arrive(job, rank=1)
     first.cancel()
@@ -121,7 +121,7 @@ async def test_garbage_and_silent_callers_reach_no_decoder(job, monkeypatch):
                 writer.write_eof()
                 await reader.read()
         assert decoded == []
-    silent = [await connect(job) for _ in range(rendezvous.SPARE_CALLERS + 20)]
+    silent = [await connect(job) for _ in range(bootstrap.SPARE_CALLERS + 20)]
     results = await asyncio.gather(first, arrive(job, rank=1), arrive(job, rank=2))
     assert [index for index, _ in results] == [0, 1, 2]
     for _, writer in silent:

@@ -30,7 +30,7 @@ STALL = 30.0
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY = re.compile(
-    rf"<frozen |<string>|actormpi/|{re.escape(_PACKAGE)}/|.*/launcher/(keeper|program)\.py$"
+    rf"<frozen |<string>|actormpi/|{re.escape(_PACKAGE)}/|.*/launcher/(host_agent|program)\.py$"
     r"|.*/((asyncio|uvloop|concurrent/futures)/\w+|threading|selectors)\.py$"
 )
 

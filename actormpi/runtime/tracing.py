@@ -6,9 +6,9 @@ Invariant: at most one batch of events is held; the launcher gets each batch as 
 import time
 from typing import Any
 
-from actormpi.actor.channel import Scope
+from actormpi.actor.context import SessionState
 from actormpi.base.frame import Frame
-from actormpi.services.supervision import pack, tell
+from actormpi.runtime.supervision import pack, tell
 
 TRACE = "ACTORMPI_TRACE"
 _BATCH = 2048
@@ -23,16 +23,16 @@ class Tracer:
         self._epoch = time.time_ns() - time.monotonic_ns()
 
     def sent(self, frame: Frame) -> None:
-        self._record("send", frame.source, frame.dest, frame.context, frame.tag, frame.nbytes)
+        self._record("send", frame.source, frame.dest, frame.context_id, frame.tag, frame.nbytes)
 
     def received(self, frame: Frame) -> None:
-        self._record("receive", frame.source, frame.dest, frame.context, frame.tag, frame.nbytes)
+        self._record("receive", frame.source, frame.dest, frame.context_id, frame.tag, frame.nbytes)
 
-    def withdrawn(self, source: int, dest: int, context: int, tag: int) -> None:
-        self._record("withdraw", source, dest, context, tag, 0)
+    def withdrawn(self, source: int, dest: int, context_id: int, tag: int) -> None:
+        self._record("withdraw", source, dest, context_id, tag, 0)
 
-    def waited(self, scope: Scope, call: str, start: int, end: int) -> None:
-        self._record("wait", scope.rank, call, self._epoch + start)
+    def waited(self, session: SessionState, call: str, start: int, end: int) -> None:
+        self._record("wait", session.rank, call, self._epoch + start)
 
     def flush(self) -> None:
         if self._events:

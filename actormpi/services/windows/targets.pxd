@@ -1,8 +1,7 @@
 cimport cython
 
-from actormpi.actor.channel cimport Channel
+from actormpi.actor.context cimport Context
 from actormpi.actor.routine cimport Routine
-from actormpi.base.native cimport blank_bytes, bytes_address
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.windows.actions cimport Action
@@ -10,11 +9,11 @@ from actormpi.services.windows.region cimport Region
 
 cdef Py_ssize_t STEP
 
-cdef class Lane
+cdef class TargetQueue
 
 @cython.final
-cdef class Errand(Operation):
-    cdef Lane lane
+cdef class RmaOp(Operation):
+    cdef TargetQueue lane
     cdef str call
     cdef Action action
     cdef Py_ssize_t offset
@@ -24,8 +23,8 @@ cdef class Errand(Operation):
     cdef Payload result
     cdef object unwrap
 
-cdef class Lane(Operation):
-    cdef Channel channel
+cdef class TargetQueue(Operation):
+    cdef Context context
     cdef readonly long target
     cdef readonly Region region
     cdef size_t control
@@ -46,10 +45,10 @@ cdef class Lane(Operation):
     cdef bint attempt(
         self, Action action, Py_ssize_t offset, Py_ssize_t count, size_t source,
         size_t result) except -1
-    cdef int submit(self, Errand errand) except -1
+    cdef int submit(self, RmaOp rma) except -1
     cdef list outstanding(self)
     cdef int work(self) except -1
-    cdef object doom(self, str call)
+    cdef object error_for(self, str call)
     cdef int hold(self, Operation gate) except -1
     cdef bint may_pass(self, Action action, Py_ssize_t offset, Py_ssize_t count) noexcept
     cdef int cover(self, Action action, Py_ssize_t offset, Py_ssize_t count) noexcept
@@ -61,11 +60,11 @@ cdef class Lane(Operation):
     cpdef int collapse(self, object error) except -1
 
 @cython.final
-cdef class DirectLane(Lane):
-    cdef int _advance(self, Errand errand) except -1
+cdef class DirectTarget(TargetQueue):
+    cdef int _advance(self, RmaOp rma) except -1
 
 @cython.final
-cdef class Shift(Routine):
+cdef class KeepOpen(Routine):
     pass
 
-cdef object latch_failure(Channel channel, Region region, Py_ssize_t offset, Operation operation)
+cdef object latch_failure(Context context, Region region, Py_ssize_t offset, Operation operation)
