@@ -1,7 +1,7 @@
 """The one table of tunable settings.
 
-Each field of `Settings` is an info key, and in upper case behind `ACTORMPI_` an environment
-variable that gives its default. A `Settings` is always valid: bad text is refused whole.
+Each field of `Settings`, in upper case behind `ACTORMPI_`, is an environment variable that gives
+its default. Most are info keys too. A `Settings` is always valid: bad text is refused whole.
 """
 
 import difflib
@@ -33,7 +33,7 @@ def _choice(*names: str) -> Callable[[str], str]:
 
 def _flag(text: str) -> bool:
     if text not in _TRUE + _FALSE:
-        raise ValueError("true or false")
+        raise ValueError("true or false (also yes or no, on or off, 1 or 0)")
     return text in _TRUE
 
 
@@ -51,11 +51,14 @@ def _size(text: str) -> int:
     raise ValueError("a number of bytes, such as 65536, 64k or 8MiB")
 
 
-def _size_or_auto(text: str) -> int | None:
-    try:
-        return None if text == "auto" else _size(text)
-    except ValueError as error:
-        raise ValueError(f"auto or {error}") from None
+def _auto_or(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def parse_or_auto(text: str) -> object:
+        try:
+            return None if text == "auto" else parse(text)
+        except ValueError as error:
+            raise ValueError(f"auto or {error}") from None
+
+    return parse_or_auto
 
 
 def _setting(default: object, parse: Callable[[str], object], *, info: bool = True) -> Any:
@@ -69,12 +72,15 @@ class Settings:
     bcast_algorithm: str = _setting("auto", _choice("auto", *TREES))
     reduce_algorithm: str = _setting("auto", _choice("auto", *TREES))
     allreduce_algorithm: str = _setting("auto", _choice("auto", "latency", "bandwidth", "tree"))
-    segment_size: int | None = _setting(None, _size_or_auto)
+    segment_size: int | None = _setting(None, _auto_or(_size))
     max_send_requests: int = _setting(2, _count)
     max_recv_requests: int = _setting(3, _count)
     synchronous_send: bool = _setting(False, _flag)
     reduce_order: str = _setting("fixed", _choice("fixed", "arrival"))
     memory_budget: int = _setting(64 << 20, _size, info=False)
+    progress_thread: bool = _setting(True, _flag, info=False)
+    shm_copy: str = _setting("auto", _choice("auto", "ring", "cma"), info=False)
+    oversubscribed: bool | None = _setting(None, _auto_or(_flag), info=False)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
@@ -83,7 +89,9 @@ class Settings:
         for key in _TABLE:
             variable = f"ACTORMPI_{key.upper()}"
             if text := environment.get(variable, "").strip():
-                changes[key] = _parse(key, text, f"the environment variable {variable}")
+                changes[key] = _parse(
+                    _TABLE[key]["parse"], text, f"the environment variable {variable}"
+                )
         return cls(**changes)
 
     def with_info(self, info: Mapping[str, object] | None) -> Self:
@@ -91,7 +99,7 @@ class Settings:
         changes = {}
         for key, value in info_items(info):
             if key in _INFO_KEYS:
-                changes[key] = _parse(key, value, f"the info key {key}")
+                changes[key] = _parse(_TABLE[key]["parse"], value, f"the info key {key}")
             elif key in _TABLE:
                 report(f"{key} is not an info key and is ignored. Set ACTORMPI_{key.upper()}.")
             elif near := difflib.get_close_matches(key, _INFO_KEYS, n=1, cutoff=0.8):
@@ -124,8 +132,13 @@ def info_items(info: Mapping[str, object] | None) -> list[tuple[str, str]]:
     return [(key.strip().lower(), str(value)) for key, value in info.items()]
 
 
-def _parse(key: str, text: str, origin: str) -> Any:
+def parse_flag(text: str, origin: str) -> bool:
+    """Read a boolean as every setting does. `origin` names the setting in the error."""
+    return bool(_parse(_flag, text, origin))
+
+
+def _parse(parse: Callable[[str], object], text: str, origin: str) -> Any:
     try:
-        return _TABLE[key]["parse"](text.strip().lower())
+        return parse(text.strip().lower())
     except ValueError as error:
         raise ArgumentError(f"{origin} is {text!r}. Give {error}.", "ERR_INFO_VALUE") from None

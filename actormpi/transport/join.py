@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 from actormpi.base.errors import name_ranks
+from actormpi.base.settings import Settings
 from actormpi.transport.bootstrap import JoinError, PeerInfo, is_numeric, meet, resolve
 from actormpi.transport.cores import cpu_quota, usable_cores
 from actormpi.transport.environment import Job
-from actormpi.transport.progress import Progress
+from actormpi.transport.placement import place
 from actormpi.transport.shm_listener import Neighbour, ShmListener
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
     """Call `new_node(size, ranks)`, and link that node to every other process."""
+    settings = Settings.from_environment()
     sockets: Sockets | None = None
     with closing(ShmListener()) as listener, ExitStack() as unused:
 
@@ -29,6 +31,7 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
                 "socket": listener.name,
                 "token": listener.token,
                 "cores": sorted(usable_cores()),
+                "oversubscribed": settings.oversubscribed,
             }
             wanted = job.transport == "zmq" or (job.transport == "auto" and address is not None)
             if wanted and job.count < job.size:
@@ -41,8 +44,11 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
 
         index, cards = await meet(job, make_card)
         mine, others = cards[index], cards[:index] + cards[index + 1 :]
+        placement = place(cards, mine, job.transport != "zmq", cpu_quota())
         node = new_node(job.size, mine.ranks)
-        _place_ranks(node, job, cards)
+        node.hosts, node.processes = placement.hosts, placement.processes
+        node.oversubscribed_hosts = placement.oversubscribed_hosts
+        node.oversubscribed, node.throttled = placement.oversubscribed, placement.throttled
         near = [card for card in others if card.host == mine.host and job.transport != "zmq"]
         far = [card for card in others if card.host != mine.host or job.transport == "zmq"]
         if far and sockets is None:
@@ -53,7 +59,7 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
         neighbours = [Neighbour(c.ranks, c.endpoints["socket"], c.endpoints["token"]) for c in near]
         try:
             async with asyncio.timeout(job.join_timeout):
-                oversubscribed = node.hosts[mine.ranks.start] in node.oversubscribed_hosts
+                oversubscribed = placement.hosts[mine.ranks.start] in placement.oversubscribed_hosts
                 for link in await listener.link(node, mine.ranks, neighbours, oversubscribed):
                     node.add_link(link)
         except TimeoutError:
@@ -64,7 +70,6 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
         if far and sockets is not None:
             await _link_far(node, sockets, mine, far)
             unused.pop_all()
-    _weigh_crowding(node, mine, cards)
 
 
 async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerInfo]) -> None:
@@ -80,29 +85,3 @@ async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerI
         host, port, salt = card.endpoints["zmq"]
         node.add_link(receiver.add(card.ranks, Address(numbers[host], port, salt)))
     node.batching = True
-
-
-def _place_ranks(node: Any, job: Job, cards: list[PeerInfo]) -> None:
-    hosts: dict[object, int] = {}
-    places = [at if job.transport == "zmq" else card.host for at, card in enumerate(cards)]
-    node.processes = [at for at, card in enumerate(cards) for _ in card.ranks]
-    node.hosts = [hosts.setdefault(places[at], len(hosts)) for at in node.processes]
-    node.oversubscribed_hosts = _oversubscribed_hosts(node.hosts, cards)
-
-
-def _oversubscribed_hosts(hosts: list[int], cards: list[PeerInfo]) -> frozenset[int]:
-    by_host: dict[int, list[list[int]]] = {}
-    for card in cards:
-        by_host.setdefault(hosts[card.ranks.start], []).append(card.endpoints["cores"])
-    return frozenset(host for host, sets in by_host.items() if len(sets) > len(set().union(*sets)))
-
-
-def _weigh_crowding(node: Progress, mine: PeerInfo, cards: list[PeerInfo]) -> None:
-    """Decide whether a wait may spin, from the processes that compete for this one's cores."""
-    kernel = mine.host.partition("/")[0]
-    sets = [set(card.endpoints["cores"]) for card in cards if card.host.startswith(kernel)]
-    rivals = [cores for cores in sets if cores & usable_cores()]
-    cores = len(set().union(*rivals))
-    # A wait that kept its core would hold up ZeroMQ's I/O thread, and so its own message.
-    node.oversubscribed = len(rivals) * (2 if node.batching else 1) > cores
-    node.throttled = cpu_quota() < min(cores, sum(card.host == mine.host for card in cards))
