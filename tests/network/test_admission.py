@@ -32,12 +32,12 @@ def call(address, prepare):
 def test_strangers_reach_no_decoder_and_do_not_disturb_the_job(cluster, plaintext):
     cluster.program("""
         if comm.rank == 0:
-            switchboard = comm.session._actor.node.routes[1].switchboard
+            receiver = comm.session._actor.node.routes[1].receiver
             await comm.recv(1)
-            before = switchboard.messages
-            print(tuple(switchboard.watch.sockets.address))
+            before = receiver.messages
+            print(tuple(receiver.watch.sockets.address))
             await asyncio.to_thread(input)
-            print(switchboard.messages - before, "messages")
+            print(receiver.messages - before, "messages")
         else:
             await comm.send("hello", 0)
         print(await comm.allreduce(await comm.bcast(1)))

@@ -16,7 +16,7 @@ LINKS = """
 """
 ADDRESS = """
     await comm.barrier()
-    print(comm.session._actor.node.routes[1 - comm.rank].switchboard.watch.sockets.address.host)
+    print(comm.session._actor.node.routes[1 - comm.rank].receiver.watch.sockets.address.host)
 """
 
 

@@ -54,9 +54,9 @@ def test_a_lone_message_leaves_at_once_and_a_burst_is_batched(cluster):
             await mpi.waitall([lone, *(comm.isend(number, 1) for number in range(1000))])
         else:
             print([await comm.recv() for _ in range(3)])
-            before = link.switchboard.messages
+            before = link.receiver.messages
             assert [await comm.recv() for _ in range(1000)] == list(range(1000))
-            print(link.switchboard.messages - before)
+            print(link.receiver.messages - before)
     """)
     sender, receiver = cluster.start_all(2)
     assert receiver.stdout.readline() == "['awaited', 'awaited too', 'lone']\n"

@@ -227,7 +227,7 @@ class Quiet:
 
 def batches(data):
     """The same frames as ZeroMQ carries them: several to a message, behind a prefix."""
-    listener, zmq_link.Watch = Quiet(), Quiet
+    listener, zmq_link.PeerMonitor = Quiet(), Quiet
 
     def make_link(node, ranks):
         return zmq_link.ZmqReceiver(node, 0, listener).add(ranks, None)

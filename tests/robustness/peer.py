@@ -124,7 +124,7 @@ class Comm:
 
     async def cart(self, dims, periods):
         grid = Comm(self.comm.Create_cart(dims, periods, reorder=False))
-        grid.coords, grid.shift = grid.comm.coords, grid.comm.KeepOpen
+        grid.coords, grid.shift = grid.comm.coords, grid.comm.Shift
         return grid
 
     async def free(self):
