@@ -21,30 +21,30 @@ class Buffering:
         A message takes its size plus `BSEND_OVERHEAD` from its communicator's buffer; if
         there is none, from its session's; and else from its rank's.
         """
-        level: BufferSlot = self._buffers()[0]
-        level.attach(buffer)
+        slot: BufferSlot = self._buffers()[0]
+        slot.attach(buffer)
 
     def detach_buffer(self) -> Coroutine[Any, Any, tuple[Any, int]]:
         """Wait until the buffer's messages have left, and return the buffer and its size.
 
         If the wait is cancelled, the buffer stays attached.
         """
-        level: BufferSlot
-        level, session = self._buffers()
-        return as_call(session, level.detach(), "detach_buffer")
+        slot: BufferSlot
+        slot, session = self._buffers()
+        return as_call(session, slot.detach(), "detach_buffer")
 
     def flush_buffer(self) -> Coroutine[Any, Any, None]:
         """Wait until the messages that are in the buffer now have left it."""
-        level: BufferSlot
-        level, session = self._buffers()
-        return as_call(session, level.flush(), "flush_buffer")
+        slot: BufferSlot
+        slot, session = self._buffers()
+        return as_call(session, slot.flush(), "flush_buffer")
 
     def iflush_buffer(self) -> Request[None]:
         """Start `flush_buffer`, and return its request. Later messages never delay it."""
-        level: BufferSlot
-        level, session = self._buffers()
-        return as_request(session, level.flush(), "iflush_buffer")
+        slot: BufferSlot
+        slot, session = self._buffers()
+        return as_request(session, slot.flush(), "iflush_buffer")
 
     def _buffers(self) -> tuple[Any, Any]:
-        """Check that the object is usable. Return its level, and the scope to wait in."""
+        """Check that the object is usable. Return its slot, and the session to wait in."""
         raise TypeError(f"a {type(self).__name__} has no buffer.")

@@ -14,9 +14,8 @@ cdef class Block:
 cdef class Window(OneSided):
     cdef dict _blocks
     cdef object _everyone
-    cdef object _windows
+    cdef object _membership
 
     cdef object _flush(self, str call, object target, bint local)
     cdef list _ranks_of(self, object group)
     cdef Block _group_block(self, object kind, str call, object group)
-    cdef Block _block(self, object kind, str call, list ranks, bint exclusive)

@@ -18,11 +18,12 @@ from actormpi.api.group import Group, integers
 from actormpi.api.one_sided import OneSided
 from actormpi.api.waiting import settled
 from actormpi.base.arena import alloc
-from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, name_ranks
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.out_buffers import as_out
-from actormpi.services.windows import lifetime
+from actormpi.services.windows.creation import Creation
 from actormpi.services.windows.epochs import Access, Epoch, Exposure, Locking
+from actormpi.services.windows.lifetime import Membership
 from actormpi.services.windows.state import WindowState
 
 
@@ -35,37 +36,37 @@ class Window(OneSided):
     """
 
     _blocks: dict[object, Block]  # Kept, because making one costs more than taking a lock.
-    _everyone: Group
-    _windows: lifetime.Windows
+    _everyone: Group | None
+    _membership: Membership
 
-    def __init__(self, windows: lifetime.Windows, member: WindowState) -> None:
-        super().__init__(member)
-        self._windows = windows
+    def __init__(self, membership: Membership) -> None:
+        super().__init__(membership.window)
+        self._membership = membership
         self._blocks = {}
-        self._everyone = Group(member.context.members)
 
     def shared_query(self, rank: SupportsIndex) -> Any:
         """Return the array of a rank on this host, in an allocated window. `free` ends it."""
-        self._member.check_usable()
+        self._window.check_usable()
         target: cython.long = self._target_of(rank)
-        array = None if target < 0 else self._member.parts[target].array
+        directory = self._window.directory
+        array = None if target < 0 else directory.array_of(target, self.local.dtype)
         if array is None:
             raise MPIError(
                 f"rank {self.rank} cannot map rank {rank}'s part of this window. That takes "
                 "win_allocate, on ranks that share memory: see split_shared.",
                 "ERR_RMA_FLAVOR",
             )
-        return array
+        return self.local if target == self.rank else array
 
     def sync(self) -> None:
         """Order this rank's loads and stores in the window, and serve what has arrived."""
-        self._member.check_usable()
-        self._member.sync()
+        self._window.check_usable()
+        self._window.sync()
 
     def fence(self) -> Coroutine[Any, Any, None]:
         """With all ranks: complete every operation so far, and open an epoch on every target."""
-        self._member.check_usable()
-        return as_call(self._member.session, self._member.open_all(), "fence")
+        self._window.check_usable()
+        return as_call(self._window.session, self._window.start_fence(), "fence")
 
     def lock(
         self, target: SupportsIndex, exclusive: Any = True
@@ -77,15 +78,18 @@ class Window(OneSided):
             )
         rank: cython.long = self._target_of(target)
         if rank < 0:
-            return self._block(Locking, "lock", [], True)
+            return Block(Locking(self._window, "lock", [], True))
         key = 2 * rank + (1 if exclusive else 0)
         block: Block | None = self._blocks.get(key)
         if block is None:
-            block = self._blocks[key] = self._block(Locking, "lock", [rank], bool(exclusive))
+            epoch = Locking(self._window, "lock", [rank], bool(exclusive))
+            block = self._blocks[key] = Block(epoch)
         return block
 
     def lock_all(self) -> AbstractAsyncContextManager[None]:
         """Hold a shared lock on every rank for an `async with` block. It is not collective."""
+        if self._everyone is None:
+            self._everyone = Group(self._window.context.members)
         return self._group_block(Locking, "lock_all", self._everyone)
 
     def access(self, group: Iterable[int]) -> AbstractAsyncContextManager[None]:
@@ -105,34 +109,39 @@ class Window(OneSided):
         return self._flush("flush_local", target, True)
 
     def free(self) -> Coroutine[Any, Any, None]:
-        """With all ranks: end the window, once all have finished with it. `local` stays valid."""
-        self._member.check_usable()
-        return as_call(self._member.session, lifetime.free(self._windows, self._member), "free")
+        """With all ranks: end the window, once all have finished with it. `local` stays valid.
+
+        It also frees a window that is revoked, or that has lost a rank. It raises only for a
+        failure that it meets while it waits, and the window is then freed all the same.
+        """
+        self._window.check_usable()
+        return as_call(self._window.session, self._membership.free(), "free")
 
     def get_info(self) -> dict[str, str]:
         """Return the values of `accumulate_ordering` and `accumulate_ops` that are in force."""
-        return self._member.actions.policy.info()
+        self._window.check_usable()
+        return self._membership.get_info()
 
     def set_info(self, info: Mapping[str, object]) -> Coroutine[Any, Any, None]:
         """With all ranks: change the keys that `info` names, for later operations."""
-        self._member.check_usable()
-        return as_call(self._member.session, lifetime.set_info(self._member, info), "set_info")
+        self._window.check_usable()
+        return as_call(self._window.session, self._membership.set_info(info), "set_info")
 
     def __repr__(self) -> str:
-        return f"<Window: rank {self.rank} of {self.size}, {self._dtype} {self.local.shape}>"
+        return f"<Window: rank {self.rank} of {self.size}, {self.local.dtype} {self.local.shape}>"
 
     def _flush(self, call: str, target: object, local: cython.bint) -> Coroutine[Any, Any, None]:
-        self._member.check_usable()
+        self._window.check_usable()
         rank: cython.long = -1 if target is None else self._target_of(target)
         nobody: cython.bint = rank < 0 and target is not None
-        flush: Operation = DONE if nobody else self._member.flush(rank, local, call)
-        return as_call(self._member.session, flush, call)
+        flush: Operation = DONE if nobody else self._window.flush(rank, local, call)
+        return as_call(self._window.session, flush, call)
 
     def _ranks_of(self, group: Any) -> list[Any]:
         """A `Group` holds world ranks; any other sequence, ranks of this window."""
         ranks: list[Any]
         if type(group) is Group:
-            ranks = [self._member.context.local_rank(member) for member in group._members]
+            ranks = [self._window.context.local_rank(member) for member in group._members]
             if -1 in ranks:
                 raise ArgumentError(f"{group!r} has ranks outside this window.", "ERR_GROUP")
             return ranks
@@ -146,17 +155,8 @@ class Window(OneSided):
             return block
         ranks: list[Any] = self._ranks_of(group)
         if block is None or block.epoch.ranks != ranks:
-            block = self._blocks[call] = self._block(kind, call, ranks, False)
+            block = self._blocks[call] = Block(kind(self._window, call, ranks, False))
         block.group = group
-        return block
-
-    def _block(self, kind: Any, call: str, ranks: list[Any], exclusive: cython.bint) -> Block:
-        block: Block = Block.__new__(Block)
-        block.epoch = kind()
-        block.epoch.member = self._member
-        block.epoch.call = call
-        block.epoch.ranks = ranks
-        block.epoch.exclusive = exclusive
         return block
 
 
@@ -166,19 +166,11 @@ class Block:
     epoch: Epoch
     group: object
 
+    def __init__(self, epoch: Epoch) -> None:
+        self.epoch = epoch
+
     def __aenter__(self) -> Any:
-        epoch: Epoch = self.epoch
-        epoch.member.check_usable()
-        if epoch.live:
-            raise epoch.member.out_of_turn(
-                f"enter {epoch.call}() of {name_ranks(epoch.ranks)}",
-                "it is inside that already. Tasks of one rank must share the epoch, or take turns "
-                "with an asyncio.Lock",
-            )
-        if epoch.finished:
-            epoch = self.epoch = epoch.again()
-        epoch.open()
-        return as_call(epoch.member.session, epoch, epoch.call)
+        return as_call(self.epoch.window.session, self.epoch.open(), self.epoch.call)
 
     def __await__(self) -> Any:
         call = self.epoch.call
@@ -186,17 +178,15 @@ class Block:
 
     def __aexit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         epoch: Epoch = self.epoch
-        member: WindowState = epoch.member
-        if member.session.closed:  # Closing has ended the epoch.
+        window: WindowState = epoch.window
+        if window.session.closed:  # Closing has ended the epoch.
             return as_call(None, DONE, epoch.call)
-        if not epoch.live or not epoch.finished:
-            raise member.out_of_turn(f"leave {epoch.call}()", "it is not inside it")
-        member.session.node.check_thread()
+        window.session.node.check_thread()
         closing: Operation = epoch.close()
         if error is None:
-            return as_call(member.session, closing, epoch.call)
+            return as_call(window.session, closing, epoch.call)
         patient = isinstance(error, Exception) and type(epoch) is not Exposure
-        return _unwind(member.session, closing, patient)
+        return _unwind(window.session, closing, patient)
 
 
 async def _unwind(session: Any, closing: Operation, patient: bool) -> None:
@@ -235,9 +225,6 @@ def _make(
     comm: Collectives, call: str, memory: Callable[[], Any], info: Any
 ) -> Coroutine[Any, Any, Any]:
     comm._check_usable()
-    session = comm._state
     windows = comm._services.windows
-    creation = lifetime.Creation(
-        windows, comm._coll, comm._context, call, memory, info, partial(Window, windows)
-    )
-    return as_call(session, creation, call)
+    creation = Creation(windows, comm._coll, comm._context, call, memory, info, Window)
+    return as_call(comm._state, creation, call)

@@ -11,7 +11,7 @@ from actormpi.services.buffers.storage import Storage
 class Model:
     def __init__(self, size):
         self.storage = Storage(np.zeros(size, np.uint8))
-        self.empty = list(self.storage.holes)
+        self.empty = self.storage.free.largest()
         self.taken = np.zeros(size, bool)
         self.free = size
         self.messages = []
@@ -59,4 +59,4 @@ def test_whatever_fits_by_count_fits_without_overlap_and_nothing_leaks(size, ste
         model.start(nbytes)
     while model.messages:
         model.finish(steps[0][1])
-    assert model.storage.holes == model.empty
+    assert model.storage.free.largest() == model.empty

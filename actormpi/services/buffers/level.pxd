@@ -1,9 +1,10 @@
 cimport cython
 
 from actormpi.actor.actor cimport Actor
+from actormpi.actor.routine cimport Routine
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.buffers.pool cimport Flush, Pool
+from actormpi.services.buffers.pool cimport Drained, Pool
 
 @cython.final
 cdef class BufferSlot:
@@ -19,12 +20,12 @@ cdef class BufferSlot:
     cdef Operation flush(self)
     cdef Operation detach(self)
     cdef Operation retire(self)
+    cdef Operation _start(self, object coroutine, bint detaches, bint cancellable)
     cdef int vacate(self) except -1
     cdef Pool _attached(self, str call)
 
-cdef class Retirement(Flush):
-    cdef BufferSlot level
-
 @cython.final
-cdef class Detach(Retirement):
-    pass
+cdef class Flush(Routine):
+    cdef BufferSlot slot
+    cdef bint detaches
+    cdef bint cancellable

@@ -1,13 +1,14 @@
 """The three places where a buffer can be attached: a communicator, a session and a rank.
 
-Invariant: a level holds at most one pool, and no two pools of a process share a byte.
-A send is charged to the nearest level that has a pool, full or not.
+Invariant: a slot holds at most one pool, and no two pools of a process share a byte.
+A send is charged to the nearest slot that has a pool, full or not.
 """
 
 from __future__ import annotations
 
 import enum
 import operator
+from asyncio import CancelledError
 from typing import Any, Final
 
 import cython
@@ -16,10 +17,11 @@ from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.services.buffers.pool import OVERHEAD
 
 from actormpi.actor.actor import Actor
+from actormpi.actor.routine import Routine
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
-from actormpi.services.buffers.pool import Flush, Pool
+from actormpi.services.buffers.pool import Drained, Pool
 from actormpi.services.buffers.storage import fresh_memory
 
 
@@ -47,19 +49,19 @@ class BufferSlot:
     leaving: cython.bint  # A detach waits for the pool, which takes no more messages.
 
     def nest(self, owner: str) -> BufferSlot:
-        """Return a new level that falls back on this one."""
-        level: BufferSlot = BufferSlot.__new__(BufferSlot)
-        level.actor = self.actor
-        level.owner = owner
-        level.outer = self
-        return level
+        """Return a new slot that falls back on this one."""
+        slot: BufferSlot = BufferSlot.__new__(BufferSlot)
+        slot.actor = self.actor
+        slot.owner = owner
+        slot.outer = self
+        return slot
 
     def select(self, payload: Payload) -> Pool:
-        level: BufferSlot | None = self
-        while level is not None:
-            if level.pool is not None and not level.leaving:
-                return level.pool
-            level = level.outer
+        slot: BufferSlot | None = self
+        while slot is not None:
+            if slot.pool is not None and not slot.leaving:
+                return slot.pool
+            slot = slot.outer
         raise MPIError(
             f"rank {self.actor.rank}'s bsend needs {payload.nbytes + OVERHEAD} bytes, but has 0 "
             "bytes free: no buffer is attached to the communicator, the session or the rank. "
@@ -91,25 +93,29 @@ class BufferSlot:
             self.outer.inner.add(self)
 
     def flush(self) -> Operation:
-        pool: Pool = self._attached("flush")
-        return pool.cover(Flush.__new__(Flush)) if pool.charged or pool.failures else DONE
+        return self._start(_flush(self._attached("flush")), False, True)
 
     def detach(self) -> Operation:
         pool: Pool = self._attached("detach")
         if self.leaving:
             raise MPIError(f"{pool.name} is being detached already.", "ERR_BUFFER")
-        detach: Detach = Detach.__new__(Detach)
-        detach.level = self
         self.leaving = True
-        return pool.cover(detach)
+        return self._start(_detach(self, pool), True, True)
 
     def retire(self) -> Operation:
         """Detach the pool, if any, for good: its communicator is being freed."""
-        if self.pool is None:
-            return DONE
-        retirement: Retirement = Retirement.__new__(Retirement)
-        retirement.level = self
-        return self.pool.cover(retirement)
+        return DONE if self.pool is None else self._start(_retire(self, self.pool), True, False)
+
+    def _start(
+        self, coroutine: object, detaches: cython.bint, cancellable: cython.bint
+    ) -> Operation:
+        flush: Flush = Flush.__new__(Flush)
+        flush.slot = self
+        flush.detaches = detaches
+        flush.cancellable = cancellable
+        # In the background: a closing rank must first say that it receives no more, or two that
+        # both flush unwanted messages would wait for each other.
+        return flush.start(next(iter(self.actor.sessions.values()), None), coroutine, True)
 
     def vacate(self) -> cython.int:
         """Let go of the pool, which has drained."""
@@ -122,9 +128,9 @@ class BufferSlot:
         return 0
 
     def close(self) -> None:
-        """Let go of all pools at and within this level. No send is under way any more."""
-        for level in list(self.inner or ()):
-            level.close()
+        """Let go of all pools at and within this slot. No send is under way any more."""
+        for slot in list(self.inner or ()):
+            slot.close()
         self.vacate()
 
     def _attached(self, call: str) -> Pool:
@@ -137,33 +143,46 @@ class BufferSlot:
         return self.pool
 
 
-class Retirement(Flush):
-    """A flush that ends by emptying its level."""
+class Flush(Routine):
+    """Runs the coroutine of a flush or a detach."""
 
-    level: BufferSlot | None
+    slot: BufferSlot
+    detaches: cython.bint
+    cancellable: cython.bint
 
-    def set_error(self, error: Any) -> cython.int:
-        self.failure = error  # Other messages may still be in the caller's memory.
+    def notify(self, operation: Operation) -> cython.int:
+        # The rest of the coroutine starts no transfer, so it is safe inside a delivery. Running
+        # it now means that a flush has ended by the time its session has closed.
+        self.step()
         return 0
 
-    def end(self) -> cython.int:
-        if self.level is None:
-            return self.finish()
-        self.level.vacate()
-        return Flush.end(self)
-
-
-class Detach(Retirement):
-    """Returns the buffer. If its wait is cancelled, the pool stays."""
-
     def abandon(self, plain: cython.bint) -> cython.bint:
-        if plain and not self.finished and self.level is not None:
-            self.level.leaving = False
-            self.level = None
+        """After a cancelled call, the pool stays, and so do its failures."""
+        if plain and self.cancellable and not self.finished:
+            if self.detaches:
+                self.slot.leaving = False
+            self.fail(CancelledError())
         return True
 
-    def outcome(self) -> Any:
-        return self.pool.buffer, 0 if self.pool.automatic else self.pool.storage.size
+
+async def _flush(pool: Pool) -> None:
+    drained: Drained = pool.drained(False)
+    if not drained.finished:
+        await drained
+    pool.raise_failure(drained)
+
+
+async def _detach(slot: BufferSlot, pool: Pool) -> tuple[Any, int]:
+    await _retire(slot, pool)
+    return pool.buffer, 0 if pool.automatic else pool.storage.size
+
+
+async def _retire(slot: BufferSlot, pool: Pool) -> None:
+    # Even after a failure, other messages may still be in the caller's memory.
+    drained: Drained = pool.drained(True)
+    await drained
+    slot.vacate()
+    pool.raise_failure(drained)
 
 
 def rank_slot(actor: Actor) -> BufferSlot:

@@ -13,7 +13,7 @@ cdef Py_ssize_t OVERHEAD
 cdef class Pool
 
 @cython.final
-cdef class Deposit(Operation):
+cdef class BufferedSend(Operation):
     cdef Pool pool
     cdef Storage storage
     cdef Send send
@@ -23,16 +23,15 @@ cdef class Deposit(Operation):
     cdef Py_ssize_t boundary
 
     cdef int _store(self, long deadline) except -1
-    cdef bint _hurry(self) except -1
+    cdef bint _advance_link(self) except -1
     cdef int _copy_piece(self) except -1
 
-cdef class Flush(Operation):
-    cdef readonly Pool pool
+@cython.final
+cdef class Drained(Operation):
+    cdef Pool pool
     cdef long mark
-    cdef object failure
-
-    cdef int set_error(self, object error) except -1
-    cpdef int end(self) except -1
+    cdef readonly object failure
+    cdef bint thorough
 
 @cython.final
 cdef class Pool:
@@ -43,12 +42,13 @@ cdef class Pool:
     cdef readonly Storage storage
     cdef Py_ssize_t charged
     cdef long serial
-    cdef readonly object deposits
-    cdef object flushes
-    cdef list[Deposit] failures
+    cdef readonly object messages
+    cdef object waits
+    cdef list[BufferedSend] failures
 
-    cdef Operation send(self, Context context, long dest, long tag, Payload payload, bint patient)
-    cpdef Flush cover(self, Flush flush)
+    cdef Operation send(self, Context context, long dest, long tag, Payload payload, bint gradually)
+    cdef Drained drained(self, bint thorough)
+    cdef int raise_failure(self, Drained drained) except -1
     cdef int _make_room(self, Py_ssize_t cost) except -1
-    cdef int _settle(self, Deposit deposit) except -1
+    cdef int _settle(self, BufferedSend message) except -1
     cdef int _shrink(self) except -1

@@ -30,13 +30,13 @@ OVERHEAD = 128
 BSEND_OVERHEAD: int = OVERHEAD
 """What a buffered message costs beyond its own bytes."""
 
-KEPT = cython.declare(cython.Py_ssize_t, 4 << 20)  # The most that a drained automatic pool holds.
-PIECE = cython.declare(cython.Py_ssize_t, 64 << 10)  # Copied between two looks at the link.
-SLICE = cython.declare(cython.long, 100_000)  # Nanoseconds of copying before the loop may run.
+IDLE_MAX_BYTES = cython.declare(cython.Py_ssize_t, 4 << 20)  # Kept by a drained automatic pool.
+PIECE_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)  # Copied between two polls of the link.
+COPY_SLICE_NS = cython.declare(cython.long, 100_000)  # Of copying, before the loop may run.
 NEVER = cython.declare(cython.long, sys.maxsize)
 
 
-class Deposit(Operation):
+class BufferedSend(Operation):
     """A message that could not leave at once. It finishes when the caller's data is free."""
 
     pool: Pool
@@ -48,7 +48,7 @@ class Deposit(Operation):
     boundary: cython.Py_ssize_t  # The bytes from here on are in `stored`.
 
     def step(self) -> object:
-        return self._store(now() + SLICE)
+        return self._store(now() + COPY_SLICE_NS)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         self._store(NEVER)
@@ -66,13 +66,13 @@ class Deposit(Operation):
             if self.boundary <= self.send.offset:
                 self.send.payload = self.stored
                 return self.finish()
-            if not self._hurry() and not self.finished:
+            if not self._advance_link() and not self.finished:
                 self._copy_piece()
             if deadline != NEVER and now() > deadline:
                 return self.pool.actor.node.schedule(self)
         return 0
 
-    def _hurry(self) -> cython.bint:
+    def _advance_link(self) -> cython.bint:
         """Move the send's link on, and say whether that took some of the bytes."""
         offset: cython.Py_ssize_t = self.send.offset
         if not self.pool.actor.node.delivering:
@@ -84,8 +84,8 @@ class Deposit(Operation):
     def _copy_piece(self) -> cython.int:
         source: Payload = self.send.payload
         end: cython.Py_ssize_t = self.boundary
-        # A strided array is gathered in windows, which small pieces would gather twice.
-        piece: cython.Py_ssize_t = 8 * PIECE if source.indirect else PIECE
+        # A strided array is gathered in large steps, which small pieces would gather twice.
+        piece: cython.Py_ssize_t = 8 * PIECE_BYTES if source.indirect else PIECE_BYTES
         offset: cython.Py_ssize_t = max(end - piece, self.send.offset)
         self.boundary = offset
         while offset < end:
@@ -95,27 +95,16 @@ class Deposit(Operation):
         return 0
 
 
-class Flush(Operation):
-    """Ends once the messages that were in the pool at its start have left it, or one fails."""
+class Drained(Operation):
+    """Finishes once the messages that were in the pool at its start have left it."""
 
     pool: Pool
     mark: cython.long  # The serial of the first message that it does not cover.
-    failure: BaseException | None
-
-    def set_error(self, error: Any) -> cython.int:
-        """Note a failure, and end soon: by then, those with the same cause have come too."""
-        self.failure = error
-        return self.pool.actor.node.schedule(self)
+    failure: BaseException | None  # Of the first of them that could not leave.
+    thorough: cython.bint  # It waits for the others even after a failure.
 
     def step(self) -> object:
-        return None if self.finished else self.end()
-
-    def end(self) -> cython.int:
-        if self.failure is None:
-            return self.finish()
-        if not self.abandoned:
-            self.pool.clear_errors(self.mark)
-        return self.fail(self.failure)
+        return self.finish()
 
     def describe(self) -> str:
         sends = self.pool.sends(self.mark)
@@ -131,12 +120,12 @@ class Pool:
     name: str  # Such as "the session's buffer".
     buffer: object  # What detaching returns.
     automatic: cython.bint
-    storage: Storage  # An automatic pool's earlier ones last as long as their deposits.
+    storage: Storage  # An automatic pool's earlier ones last as long as their messages.
     charged: cython.Py_ssize_t
     serial: cython.long
-    deposits: OrderedDict[int, Deposit]  # By serial.
-    flushes: deque[Flush]
-    failures: list[Deposit]  # Those that no flush has raised.
+    messages: OrderedDict[int, BufferedSend]  # By serial.
+    waits: deque[Drained]
+    failures: list[BufferedSend]  # Those that no flush has raised.
 
     def __init__(self, actor: Actor, name: str, buffer: object, memory: Any) -> None:
         """With None for `memory`, the pool grows as needed."""
@@ -145,8 +134,8 @@ class Pool:
         self.buffer = buffer
         self.automatic = memory is None
         self.storage = _NO_STORAGE if memory is None else Storage(memory)
-        self.deposits = OrderedDict()
-        self.flushes = deque()
+        self.messages = OrderedDict()
+        self.waits = deque()
         self.failures = []
 
     def send(
@@ -155,9 +144,9 @@ class Pool:
         dest: cython.long,
         tag: cython.long,
         payload: Payload,
-        patient: cython.bint,
+        gradually: cython.bint,
     ) -> Operation:
-        """Start a send. If `patient`, a long copy goes on after this returns."""
+        """Start a send. If `gradually`, a long copy goes on after this returns."""
         cost: cython.Py_ssize_t = payload.nbytes + OVERHEAD
         if cost > self.storage.size - self.storage.charged:
             self._make_room(cost)
@@ -166,54 +155,59 @@ class Pool:
         if started.finished:
             self._shrink()
             return started
-        deposit: Deposit = Deposit.__new__(Deposit)
-        deposit.pool = self
-        deposit.storage = self.storage
-        deposit.send = cython.cast(Send, started)
-        deposit.serial = self.serial
-        deposit.boundary = payload.nbytes if deposit.send.has_body else 0
-        deposit.extents = self.storage.take(payload.nbytes)
-        deposit.stored = self.storage.payload(deposit.extents)
-        self.deposits[self.serial] = deposit
+        message: BufferedSend = BufferedSend.__new__(BufferedSend)
+        message.pool = self
+        message.storage = self.storage
+        message.send = cython.cast(Send, started)
+        message.serial = self.serial
+        message.boundary = payload.nbytes if message.send.has_body else 0
+        message.extents = self.storage.take(payload.nbytes)
+        message.stored = self.storage.payload(message.extents)
+        self.messages[self.serial] = message
         self.serial += 1
         self.charged += cost
         self.storage.charged += cost
         started.ledger = context.session.unseen
-        started.listen(deposit)
-        deposit._store(now() + SLICE if patient else NEVER)
-        return DONE if deposit.finished else deposit
+        started.listen(message)
+        message._store(now() + COPY_SLICE_NS if gradually else NEVER)
+        return DONE if message.finished else message
 
-    def cover(self, flush: Flush) -> Flush:
-        """Have `flush` wait for the messages that are here now."""
-        flush.pool = self
-        flush.mark = self.serial
-        # Closing its session has raised a failure that is no longer among the unseen.
-        self.failures = [
-            failed for failed in self.failures if failed.send in failed.send.context.session.unseen
-        ]
+    def drained(self, thorough: cython.bint) -> Drained:
+        """Return what waits for the messages that are here now."""
+        drained: Drained = Drained.__new__(Drained)
+        drained.pool = self
+        drained.mark = self.serial
+        drained.thorough = thorough
         if self.failures:
-            flush.set_error(self.failures[0].send.error)
-        if self.deposits:
-            self.flushes.append(flush)
+            # Closing its session has raised a failure that is no longer among the unseen.
+            self.failures = [
+                each for each in self.failures if each.send in each.send.context.session.unseen
+            ]
+            drained.failure = self.failures[0].send.error if self.failures else None
+        if self.messages and (thorough or drained.failure is None):
+            self.waits.append(drained)
         else:
-            flush.end()
-        return flush
+            drained.finished = True
+        return drained
 
     def sends(self, mark: int) -> list[Send]:
-        deposits: list[Deposit] = list(self.deposits.values())
-        return [deposit.send for deposit in deposits if deposit.serial < mark]
+        messages: list[BufferedSend] = list(self.messages.values())
+        return [message.send for message in messages if message.serial < mark]
 
-    def clear_errors(self, mark: int) -> None:
-        """Note that a flush raises the failures before `mark`, so that closing need not."""
-        for deposit in self.failures:
-            if deposit.serial < mark:
-                deposit.send.context.session.unseen.pop(deposit.send, None)
-        self.failures = [deposit for deposit in self.failures if deposit.serial >= mark]
+    def raise_failure(self, drained: Drained) -> cython.int:
+        """Raise for the messages that a wait has covered, so that closing need not."""
+        if drained.failure is None:
+            return 0
+        for message in self.failures:
+            if message.serial < drained.mark:
+                message.send.mark_seen()
+        self.failures = [message for message in self.failures if message.serial >= drained.mark]
+        raise drained.failure
 
     def _make_room(self, cost: cython.Py_ssize_t) -> cython.int:
         if self.automatic:
             try:
-                self.storage = Storage(fresh_memory(max(2 * self.charged + cost, KEPT)))
+                self.storage = Storage(fresh_memory(max(2 * self.charged + cost, IDLE_MAX_BYTES)))
             except OSError as error:
                 raise MPIError(
                     f"{self.name} cannot grow by the {cost} bytes that rank {self.actor.rank}'s "
@@ -236,31 +230,33 @@ class Pool:
             )
         return 0
 
-    def _settle(self, deposit: Deposit) -> cython.int:
+    def _settle(self, message: BufferedSend) -> cython.int:
         """Take a message that has left or failed off the pool where it began."""
-        cost: cython.Py_ssize_t = deposit.stored.nbytes + OVERHEAD
+        cost: cython.Py_ssize_t = message.stored.nbytes + OVERHEAD
         self.charged -= cost
-        deposit.storage.charged -= cost
-        deposit.storage.give_back(deposit.extents)
-        del self.deposits[deposit.serial]
+        message.storage.charged -= cost
+        message.storage.give_back(message.extents)
+        del self.messages[message.serial]
         self._shrink()
-        flush: Flush
-        error = deposit.send.error
+        wait: Drained
+        error = message.send.error
         if error is not None and not isinstance(error, CancelledError):
-            self.failures.append(deposit)
-            for flush in self.flushes:
-                if flush.failure is None and deposit.serial < flush.mark:
-                    flush.set_error(error)
-        while self.flushes:
-            flush = self.flushes[0]
-            if flush.mark > next(iter(self.deposits), self.serial):
+            self.failures.append(message)
+            for wait in self.waits:
+                if wait.failure is None and message.serial < wait.mark:
+                    wait.failure = error
+                    if not wait.thorough:  # By then, the failures with the same cause are in too.
+                        self.actor.node.schedule(wait)
+        while self.waits:
+            wait = self.waits[0]
+            if wait.mark > next(iter(self.messages), self.serial):
                 break
-            self.flushes.popleft()
-            flush.step()
+            self.waits.popleft()
+            wait.finish()
         return 0
 
     def _shrink(self) -> cython.int:
-        if self.automatic and not self.charged and self.storage.size > KEPT:
+        if self.automatic and not self.charged and self.storage.size > IDLE_MAX_BYTES:
             self.storage = _NO_STORAGE
         return 0
 

@@ -1,7 +1,6 @@
 cimport cython
 
 from actormpi.base.kernel cimport Kernel
-from actormpi.base.ops cimport Op
 
 cdef int PUT, GET, ACCUMULATE, FETCH, SWAP
 
@@ -10,6 +9,7 @@ cdef class Action:
     cdef int code
     cdef int verb
     cdef Kernel kernel
+    cdef Py_ssize_t width
     cdef Py_ssize_t operands
     cdef bint fetches
     cdef bint writes
@@ -19,8 +19,9 @@ cdef class Action:
 @cython.final
 cdef class Actions:
     cdef readonly object dtype
-    cdef readonly object policy
+    cdef object policy
     cdef list table
 
-    cdef Action of(self, int verb, int op_code)
-    cdef Action _make(self, int verb, int op_code)
+    cdef Action of(self, int verb, int op_code, int element)
+    cdef Action decode(self, Py_ssize_t code)
+    cdef Action _make(self, int code)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import cython
+import numpy as np
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.kernel import Kernel
@@ -17,13 +18,20 @@ from actormpi.base.ops import MAXLOC, MINLOC, NO_OP, Op, op_of_code
 from actormpi.services.windows.ordering import READ, WRITE, Policy
 
 PUT, GET, ACCUMULATE, FETCH, SWAP = range(5)  # The last three are atomic.
-_CODES = 256
+
+# What an action may take the bytes of a `uint8` window for. None: the window's own elements.
+ELEMENTS: tuple[Any, ...] = (
+    None,
+    *map(np.dtype, "?bBhHiIlLefdgFDG"),
+    *(np.dtype([("value", value), ("index", "i4")], align=True) for value in "hilfdg"),
+)
 
 
 class Action:
-    code: cython.int  # The op's code, times 8, plus the verb.
+    code: cython.int  # index in ELEMENTS (8 bits) | op code (5 bits) | verb (3 bits)
     verb: cython.int
     kernel: Kernel
+    width: cython.Py_ssize_t  # How many of the window's elements make one of the kernel's.
     operands: cython.Py_ssize_t  # How many elements the origin gives for each one at the target.
     fetches: cython.bint
     writes: cython.bint
@@ -41,30 +49,39 @@ class Actions:
     def __init__(self, dtype: Any, policy: Policy) -> None:
         self.dtype = dtype
         self.policy = policy
-        self.table = [None] * _CODES
+        self.table = []
 
-    def of(self, verb: cython.int, op_code: cython.int) -> Action:
-        action: Action | None = self.table[op_code << 3 | verb]
+    def of(self, verb: cython.int, op_code: cython.int, element: cython.int) -> Action:
+        return self.decode(element << 8 | op_code << 3 | verb)
+
+    def decode(self, code: cython.Py_ssize_t) -> Action:
+        action: Action | None = self.table[code] if code < len(self.table) else None
         if action is None:
-            action = self.table[op_code << 3 | verb] = self._make(verb, op_code)
+            action = self._make(code)
+            self.table += [None] * (code + 1 - len(self.table))
+            self.table[code] = action
         return action
 
-    def _make(self, verb: cython.int, op_code: cython.int) -> Action:
+    def _make(self, code: cython.int) -> Action:
+        verb: cython.int = code & 7
+        element: cython.int = code >> 8
+        if verb > SWAP or element >= (len(ELEMENTS) if self.dtype == np.uint8 else 1):
+            raise ArgumentError(f"no operation on a window of {self.dtype} has the code {code}.")
+        dtype = ELEMENTS[element] if element else self.dtype
         action: Action = Action()
-        action.code = op_code << 3 | verb
+        action.code = code
+        action.width = dtype.itemsize // self.dtype.itemsize
         action.verb = verb
         action.fetches = verb not in (PUT, ACCUMULATE)
         action.writes = verb != GET
         if verb in (ACCUMULATE, FETCH):
-            op = _window_op(op_code, action.fetches)
-            action.kernel = _kernel(op, self.dtype)
+            op = _window_op(code >> 3 & 31, action.fetches)
+            action.kernel = _kernel(op, dtype)
             action.writes = op is not NO_OP
-        elif verb == SWAP and self.dtype.kind not in "biu":
+        elif verb == SWAP and dtype.kind not in "biu":
             raise ArgumentTypeError(
-                f"compare_and_swap takes integers and bools, but the window holds {self.dtype}."
+                f"compare_and_swap takes integers and bools, but the window holds {dtype}."
             )
-        elif verb > SWAP:
-            raise ArgumentError(f"no window operation has the code {verb}.")
         action.operands = 2 if verb == SWAP else action.writes
         action.access = READ * action.fetches | WRITE * action.writes
         action.behind = self.policy.stays_behind(action.access)

@@ -2,27 +2,35 @@ cimport cython
 
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.flush cimport TargetFlush
-from actormpi.services.windows.targets cimport TargetQueue
 from actormpi.services.windows.state cimport WindowState
+from actormpi.services.windows.targets cimport TargetQueue
 
-cdef class Epoch(Operation):
-    cdef WindowState member
-    cdef str call
-    cdef list ranks
-    cdef bint exclusive
-    cdef list[TargetQueue] lanes
-    cdef bint live
-    cdef bint reusable
+cdef class Epoch
+
+@cython.final
+cdef class Opening(Operation):
+    cdef Epoch epoch
     cdef Py_ssize_t asked
     cdef Operation awaiting
 
-    cdef int open(self) except -1
-    cdef Operation next_wait(self)
-    cdef int withdraw(self) except -1
+    cdef int _undo(self) except -1
+
+cdef class Epoch:
+    cdef WindowState window
+    cdef str call
+    cdef list ranks
+    cdef bint exclusive
+    cdef list[TargetQueue] queues
+    cdef Opening opening
+
+    cdef Operation open(self)
     cdef Operation close(self)
+    cdef int begin(self) except -1
+    cdef Operation next_wait(self, Opening opening)
+    cdef int undo(self, Opening opening) except -1
+    cdef Operation end(self)
     cpdef int leave(self) except -1
-    cdef Epoch again(self)
-    cdef int _take_lanes(self) except -1
+    cdef int _take_queues(self) except -1
     cdef int _mark(self, int epoch) except -1
     cdef Operation _drain(self, str call)
 

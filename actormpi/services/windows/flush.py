@@ -1,4 +1,4 @@
-"""Wait for what some lanes have outstanding at the call. Later operations never delay it."""
+"""Wait for what is outstanding on some targets at the call. Later operations never delay it."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from cython.cimports.actormpi.base.native import fence
 
 from actormpi.base.errors import name_ranks
 from actormpi.base.operation import Operation
-from actormpi.services.windows.records import Batch
-from actormpi.services.windows.targets import RmaOp, TargetQueue
+from actormpi.services.windows.targets import TargetQueue
 
 
 class TargetFlush(Operation):
-    """It raises for all that has failed on its lanes, so that closing need not."""
+    """It raises for all that has failed on its targets, so that closing need not."""
 
     call: str
-    lanes: list[TargetQueue]
-    entries: list[Operation]
-    missing: cython.Py_ssize_t
+    queues: list[TargetQueue]
+    marks: list[int]  # For each queue: the entries below this number are waited for.
+    failed: list[Operation]
+    missing: cython.Py_ssize_t  # How many queues have yet to reach their marks.
     then: Callable[[], object] | None  # Called at the end, however that comes.
 
     def notify(self, operation: Operation) -> cython.int:
@@ -29,17 +29,16 @@ class TargetFlush(Operation):
 
     def _conclude(self) -> cython.int:
         error: BaseException | None = None
-        for entry in self.entries:
-            error = error or entry.error
-        for lane in self.lanes:
-            for entry in lane.lost:
-                lane.context.session.unseen.pop(entry, None)
+        for queue in self.queues:
+            for entry in queue.lost:
+                entry.mark_seen()
+                self.failed.append(entry)
                 error = error or entry.error
-            lane.lost.clear()
-            if lane.finished:
-                lane.busy.pop(lane, None)
-            if lane.context.has_failures():
-                error = lane.error_for(self.call) or error
+            queue.lost.clear()
+            if queue.worker is None:
+                queue.busy.pop(queue, None)
+            if queue.context.has_failures():
+                error = queue.error_for(self.call) or error
         fence()
         if self.then is not None:
             self.then()
@@ -47,7 +46,12 @@ class TargetFlush(Operation):
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         free: cython.bint = True
-        for entry in self.entries:
+        queue: TargetQueue
+        for queue, mark in zip(self.queues, self.marks, strict=True):
+            free &= queue.release_arrays(mark)
+            for entry in queue.lost:
+                free &= entry.abandon(False)
+        for entry in self.failed:
             free &= entry.abandon(False)
         return free
 
@@ -55,37 +59,36 @@ class TargetFlush(Operation):
         return not self.abandon(False)
 
     def describe(self) -> str:
-        return f"{self.call} on {name_ranks([lane.target for lane in self.lanes])}"
+        return f"{self.call} on {name_ranks([queue.target for queue in self.queues])}"
 
     def needs(self) -> Iterable[int]:
-        return {rank for lane in self.lanes if not lane.finished for rank in lane.needs()}
+        busy: list[TargetQueue] = [queue for queue in self.queues if queue.worker is not None]
+        return [queue.context.world_rank(queue.target) for queue in busy]
 
 
-def is_quiet(lanes: list[Any]) -> cython.bint:
-    """Say whether a flush of these lanes would have nothing to wait for or to raise."""
+def is_quiet(queues: list[Any]) -> cython.bint:
+    """Say whether a flush of these queues would have nothing to wait for or to raise."""
     quiet: cython.bint = True
-    lane: TargetQueue
-    for lane in lanes:
-        quiet &= lane.finished and not lane.lost and not lane.context.has_failures()
+    queue: TargetQueue
+    for queue in queues:
+        quiet &= queue.worker is None and not queue.lost and not queue.context.has_failures()
     return quiet
 
 
-def flush_lanes(lanes: list[Any], call: str, local: cython.bint, then: Any) -> TargetFlush:
-    """Start a flush. A `local` one waits only for what has a caller's arrays or results."""
+def start_flush(queues: list[Any], call: str, local: cython.bint, then: Any) -> TargetFlush:
+    """Start a flush. A `local` one waits only as far as entries use the caller's arrays."""
     flush: TargetFlush = TargetFlush.__new__(TargetFlush)
     flush.call = call
-    flush.lanes = lanes
+    flush.queues = queues
     flush.then = then
-    flush.entries = []
-    entry: Operation
-    for lane in flush.lanes:
-        for entry in lane.outstanding():
-            if local and type(entry) is not RmaOp and not cython.cast(Batch, entry).ops:
-                continue
-            flush.entries.append(entry)
-            if not entry.finished:
-                flush.missing += 1
-                entry.listen(flush)
+    flush.marks = []
+    flush.failed = []
+    for queue in flush.queues:
+        mark: cython.Py_ssize_t = queue.local_mark if local else queue.issued
+        flush.marks.append(mark)
+        if mark > queue.completed:
+            flush.missing += 1
+            queue.flushes.setdefault(mark, []).append(flush)
     if not flush.missing:
         flush._conclude()
     return flush

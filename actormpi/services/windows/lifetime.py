@@ -1,255 +1,246 @@
-"""Make windows, route their control messages, and end them.
+"""An actor's windows: route their control messages, and end them.
 
-Invariant: a rank keeps its window's memory, and serves it, until every other member has
-freed the window, closed or died. A window that is never freed lasts until close.
+Invariant: a rank reuses no memory that it has let others map until each of them has left the
+window. A rank leaves by freeing it, by leaving its session, or by dying, and touches no other
+rank's memory afterwards.
+
+A `free` that goes well ends in a barrier, so all ranks have then left. After a failure they
+cannot count on one, and each tells the others that it has left.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.context import Context, SessionState
+from actormpi.actor.context import SessionState
 from actormpi.actor.routine import Routine
-from actormpi.base.arena import alloc
 from actormpi.base.errors import (
-    ArgumentTypeError,
     CollectiveMismatchError,
+    MPIError,
     ProtocolError,
+    RankFailedError,
     name_ranks,
 )
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.allreduce import barrier
-from actormpi.services.collectives.collective import Collective, begin
-from actormpi.services.collectives.context import CollectiveContext
-from actormpi.services.collectives.exchange import allgather
+from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.windows.ordering import Policy
-from actormpi.services.windows.signals import control_size
-from actormpi.services.windows.state import Part, WindowState
-from actormpi.transport.sharing import open_shared, share
+from actormpi.services.windows.ordering import Ordering, Policy
+from actormpi.services.windows.state import WindowCollective, WindowState
 
 Info = Mapping[str, object] | None
 
-
-class Introduction(NamedTuple):
-    """What a rank tells the others of its part."""
-
-    contexts: list[int]
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    control: Any  # Handles, by which peers on its host map the memory.
-    array: Any
+_HANDLERS: dict[str, Callable[..., object]] = {
+    "window origin": WindowState.serve,
+    "window lock": lambda window, *values: window.locks.hear_lock(*values),
+    "window unlock": lambda window, origin: window.locks.hear_unlock(origin),
+    "window answer": lambda window, *values: window.locks.hear_answer(*values),
+    "window wake": lambda window, sender: window.review(),
+    "window signal": lambda window, *values: window.signals.hear(*values),
+}
 
 
 class Windows:
-    """An actor's windows that other ranks may still use, by context."""
+    """The service that holds an actor's windows, for as long as other ranks may use them."""
 
     def __init__(self, actor: Actor) -> None:
-        self.members: dict[int, WindowState] = {}
-        self._parents: dict[WindowState, Context] = {}
+        self.actor = actor
+        self.ordering = Ordering()
+        self.memberships: dict[int, Membership] = {}  # By context id.
         actor.on_sweep.append(self._sweep)
+        actor.handlers["window left"] = self._hear_left
         for topic, handler in _HANDLERS.items():
             actor.handlers[topic] = partial(self._route, handler)
 
+    def join(self, window: WindowState, policy: Policy, blocks: list[Any]) -> "Membership":
+        """Start serving a window. `blocks` are the arrays that other ranks may map."""
+        membership = Membership(self, window, blocks)
+        self.memberships[membership.id] = membership
+        self.ordering.adopt(membership.id, policy)
+        return membership
+
+    def of_session(self, session: SessionState) -> list["Membership"]:
+        return [each for each in self.memberships.values() if each.window.session is session]
+
+    def release_locks(self, session: SessionState) -> None:
+        """Give up a closing session's locks, before the other ranks hear that it has left."""
+        for membership in self.of_session(session):
+            membership.window.release_locks()
+
+    def abandon(self, session: SessionState) -> bool:
+        """End the windows of a session that an exception has left, before others hear of that.
+
+        False asks to be called again later: a peer is still in the middle of a copy.
+        """
+        stopped = [membership.stop() for membership in self.of_session(session)]
+        return all(stopped)
+
     def _route(self, handler: Callable[..., object], source: int, value: Any) -> None:
-        """Pass `(member, sender, *values)` to `handler`, unless the window has ended here."""
+        """Pass `(window, sender, *values)` to `handler`, unless the window has ended here."""
         context_id, *values = value
-        member = self.members.get(context_id)
-        if member is not None and member.session.index in member.actor.sessions:
-            sender = member.context.local_rank(source)
+        membership = self.memberships.get(context_id)
+        if membership is not None and not membership.window.stopped:
+            sender = membership.window.context.local_rank(source)
             if sender < 0:
                 raise ProtocolError(f"rank {source} is no member of the window")
-            handler(member, sender, *values)
+            handler(membership.window, sender, *values)
 
-    def add(self, member: WindowState, parent: Context) -> None:
-        self.members[member.context.context_id] = member
-        self._parents[member] = parent
-
-    def remove(self, member: WindowState) -> None:
-        del self.members[member.context.context_id], self._parents[member]
-        member.dismantle()
+    def _hear_left(self, source: int, value: Any) -> None:
+        context_id, revoked, wants_answer = value
+        if (membership := self.memberships.get(context_id)) is not None:
+            membership.left.add(source)
+            if revoked:
+                membership.window.revoke()
+            membership.review()
+        elif wants_answer:
+            self.actor.tell(source, "window left", (context_id, False, False))
 
     def _sweep(self) -> None:
-        for member, parent in list(self._parents.items()):
-            if parent.revoked and not member.context.revoked:
-                for context in member.contexts():
-                    context.revoked = True
-                member.actor.node.schedule_failure_sweep()
-            if member.session.index in member.actor.sessions:
-                member.review()
+        for membership in list(self.memberships.values()):
+            window = membership.window
+            if window.parent.revoked:
+                window.revoke()
+            if not window.stopped:
+                window.review()
+            membership.review()
 
 
-class Creation(Routine):
-    """Makes a window. `memory` returns the rank's array, or raises, which fails every rank."""
+class Membership:
+    """One rank's part in the life of a window, which may outlast the program's use of it."""
 
-    array: NDArray[Any]
-    member: WindowState | None = None
-    settled = False  # It is known which array the window keeps.
+    def __init__(self, windows: Windows, window: WindowState, blocks: list[Any]) -> None:
+        self.windows, self.window, self.blocks = windows, window, blocks
+        self.id = window.context.context_id
+        self.left = {windows.actor.rank}  # The world ranks that have said so, and this one.
+        self._gone = 0  # How many of the first ranks are known to have left.
+        self._quiet = False  # It has stopped, and no copy is under way.
+        self._waits: list[_PeersLeft] = []
 
-    def __init__(
-        self,
-        windows: Windows,
-        coll: CollectiveContext,
-        parent: Context,
-        call: str,
-        memory: Callable[[], NDArray[Any]],
-        info: Info,
-        wrap: Callable[[WindowState], object],
-    ) -> None:
-        self.coll, self.actor, self.parent, self.call = coll, coll.actor, parent, call
-        self.windows = windows
-        self.shared = call == "win_allocate"
-        everyone = begin(coll, kind_of(call), self._introduce, (memory, info), None)
-        self.start(parent.session, self._assemble(everyone, wrap))
+    def get_info(self) -> dict[str, str]:
+        return self.windows.ordering.policy_of(self.id).info()
 
-    def _introduce(self, collective: Collective, arguments: Any, out: None) -> Any:
-        memory, info = arguments
-        self.policy = Policy().with_info(info)
-        self.array = memory()
-        if self.array.dtype.hasobject or not self.array.itemsize:
-            raise ArgumentTypeError(
-                f"a window cannot hold the dtype {self.array.dtype}. Use one of a fixed size, "
-                "without Python objects."
-            )
-        self.control = alloc(control_size(self.parent.size), np.uint8)
-        routes = self.actor.node.routes
-        links = {routes[rank] for rank in self.parent.members if self._is_near(rank)}
-        handles = share(self.control, links), share(self.array, links) if self.shared else None
-        # Odd ones, so that closing never takes what is left on them for the user's messages.
-        contexts = [self.actor.new_context_id() + 1 for _ in range(2)]
-        dtype = self.array.dtype
-        name = dtype.str if dtype.isbuiltin == 1 else dtype  # Plain data is quicker than a pickle.
-        return allgather(collective, [contexts, name, list(self.array.shape), *handles], None)
+    def set_info(self, info: Info) -> Operation:
+        """Start the collective. A rank that refuses `info` fails it, and no rank changes."""
+        collective = self.window.next_collective("set_info")
+        return collective.start(self.window.session, self._set_info(collective, info))
 
-    async def _assemble(
-        self, gathering: Operation, wrap: Callable[[WindowState], object]
-    ) -> object:
-        everyone = [
-            Introduction(contexts, np.dtype(dtype), tuple(shape), *handles)
-            for contexts, dtype, shape, *handles in await _result(gathering)
-        ]
-        dtype = everyone[0].dtype
-        for rank, introduction in enumerate(everyone):
-            if introduction.dtype != dtype:
-                raise CollectiveMismatchError(
-                    f"{self.call}() has dtype {dtype} on rank 0, but {introduction.dtype} on rank "
-                    f"{rank}. Give every rank the same dtype; the shapes may differ."
-                )
-        parts = [self._part(rank, introduction) for rank, introduction in enumerate(everyone)]
-        member = self.member = WindowState(
-            self.coll, self.parent, everyone[0].contexts, parts, self.policy
-        )
-        member.coll.share_plans(self.coll)
-        self.windows.add(member, self.parent)
-        # No rank may be sent a control message before it knows the window.
-        await begin(member.coll, kind_of(self.call), barrier, None, None)
-        return wrap(member)
+    async def _set_info(self, collective: WindowCollective, info: Info) -> None:
+        policies = []
 
-    def _part(self, rank: int, introduction: Introduction) -> Part:
-        size, world_rank = math.prod(introduction.shape), self.parent.world_rank(rank)
-        if rank == self.parent.rank:
-            return Part(size, self.array, self.control)
-        if not self._is_near(world_rank):
-            return Part(size)
-        link = self.actor.node.routes[world_rank]
-        control = open_shared(link, introduction.control)
-        if not self.shared:
-            return Part(size, None, control)
-        return Part(
-            size,
-            np.ndarray(
-                introduction.shape, introduction.dtype, open_shared(link, introduction.array)
-            ),
-            control,
-        )
+        def check(inner: Collective, data: None, out: None) -> Any:
+            policies.append(self.windows.ordering.propose(self.id, info))
+            return barrier(inner, None, None)
 
-    def _is_near(self, world_rank: int) -> bool:
-        hosts = self.actor.node.hosts
-        return hosts[world_rank] == hosts[self.actor.rank]
+        await collective.synchronize(kind_of("set_info"), check)
+        self.windows.ordering.adopt(self.id, policies[0])
+        self.window.set_policy(policies[0])
+        if collective.flush.error is not None:
+            raise collective.flush.error
 
-    def outcome(self) -> Any:
-        if self.member is not None and not self.settled:
-            self.settled = True
-            self.member.region.publish()
-        return self.value
+    def free(self) -> Operation:
+        self.window.refuse_open_epochs("free its window")
+        self.window.freed = True
+        collective = self.window.next_collective("free")
+        return collective.start(self.window.session, self._free(collective))
 
-    def abandon(self, plain: bool) -> bool:
-        """The window goes on, for the other ranks, on a copy of the caller's array."""
-        if not self.shared and not self.settled:
-            self.settled = True
-            self.array = self.array.copy()
-            if self.member is not None:
-                self.member.region.adopt(self.array)
-        return True
+    async def _free(self, collective: WindowCollective) -> None:
+        """Free the window whatever happens. Raise only a failure that is news since the call."""
+        context = self.window.context
+        was_revoked, were_dead = context.revoked, set(context.failed())
+        try:
+            await collective.synchronize(kind_of("free"), barrier)
+        except MPIError as error:
+            await self.leave(collective, revoke=isinstance(error, CollectiveMismatchError))
+            known = isinstance(error, RankFailedError) and were_dead.issuperset(error.ranks)
+            if not was_revoked and not known:
+                raise
+        else:
+            for rank in self.left - {self.windows.actor.rank}:
+                self.windows.actor.tell(rank, "window left", (self.id, False, False))
+            self._gone = context.size
+            await self.stopped(collective)
+        if collective.flush.error is not None and not was_revoked:
+            raise collective.flush.error
+
+    async def leave(self, routine: Routine, *, revoke: bool) -> None:
+        """Leave without a barrier. Unless the window is revoked, serve the living until they do."""
+        actor, context = self.windows.actor, self.window.context
+        if revoke:
+            self.window.revoke()
+        for rank in context.members:
+            if rank != actor.rank and rank not in context.session.departed:
+                actor.tell(rank, "window left", (self.id, context.revoked, True))
+        await self.peers_left(or_revoked=True)
+        await self.stopped(routine)
+
+    def peers_left(self, *, or_revoked: bool) -> Operation:
+        wait = _PeersLeft(self, or_revoked)
+        self._waits.append(wait)
+        self.review()
+        return wait
+
+    async def stopped(self, routine: Routine) -> None:
+        while not self.stop():
+            await routine.pause()
+
+    def stop(self) -> bool:
+        """Stop serving, and say whether the program's arrays are free."""
+        self._quiet = self._quiet or self.window.stop(self._gone == self.window.context.size)
+        self.review()
+        return self._quiet
+
+    def remaining(self) -> list[int]:
+        """Return the world ranks that may still use the window."""
+        return [rank for rank in self.window.context.members if not self._has_left(rank)]
+
+    def review(self) -> None:
+        """End the waits that can end. Once all ranks have left, give the memory back."""
+        context = self.window.context
+        while self._gone < context.size and self._has_left(context.world_rank(self._gone)):
+            self._gone += 1
+        deserted = self._gone == context.size
+        for wait in self._waits:
+            if deserted or (wait.or_revoked and context.revoked):
+                wait.finish()
+        if deserted and self._quiet and self.windows.memberships.pop(self.id, None):
+            self.windows.ordering.forget(self.id)
+            self.blocks.clear()
+            self._waits.clear()
+            if context.revoked or context.failed():
+                self._discard_messages()
+
+    def _has_left(self, rank: int) -> bool:
+        return rank in self.left or rank in self.window.session.departed
+
+    def _discard_messages(self) -> None:
+        inbox, ids = self.windows.actor.inbox, (self.id, self.window.coll.context.context_id)
+        arrivals: list[Any] = inbox.unexpected.entries()
+        for arrival in arrivals:
+            if arrival.context_id in ids:
+                inbox.discard(arrival)
+
+
+class _PeersLeft(Operation):
+    def __init__(self, membership: Membership, or_revoked: bool) -> None:
+        self.membership, self.or_revoked = membership, or_revoked
 
     def describe(self) -> str:
-        return self.call
+        return f"close, which serves an unfreed window to {name_ranks(self.needs())}"
+
+    def needs(self) -> list[int]:
+        return self.membership.remaining()
 
 
-async def _result(operation: Operation) -> Any:
-    await operation
-    return operation.outcome()
-
-
-def set_info(member: WindowState, info: Info) -> Operation:
-    """Start the collective. A rank that refuses `info` fails it, and no rank changes."""
-    policies = []
-
-    def check(collective: Collective, data: None, out: None) -> Any:
-        policies.append(member.actions.policy.with_info(info))
-        return barrier(collective, None, None)
-
-    def apply() -> None:
-        member.set_policy(policies[0])
-
-    return member.meet("set_info", kind_of("set_info"), check, apply)
-
-
-def free(windows: Windows, member: WindowState) -> Operation:
-    member.refuse_open_epochs("free its window")
-    member.freed = True
-    remove = partial(windows.remove, member)
-    return member.meet("free", kind_of("free"), barrier, remove)
-
-
-class ServeUntilPeersClose(Operation):
+class ServeUntilPeersClose(Routine):
     """Serves a closing rank's unfreed windows until their other members have left too."""
 
     def __init__(self, windows: Windows, actor: Actor, session: SessionState) -> None:
-        self.windows, self.actor, self.session = windows, actor, session
-        self.members = [m for m in windows.members.values() if m.session is session]
-        self.awaited = {rank for member in self.members for rank in member.context.members}
-        self.awaited.discard(actor.rank)
-        for member in self.members:
-            member.drop_locks()
-        actor.on_sweep.append(self._review)
-        self._review()
+        windows.release_locks(session)
+        self.start(session, self._serve(windows.of_session(session)), True)
 
-    def _review(self) -> None:
-        self.awaited.difference_update(self.session.departed)
-        if not self.awaited:
-            self.actor.on_sweep.remove(self._review)
-            for member in self.members:
-                self.windows.remove(member)
-            self.finish()
-
-    def describe(self) -> str:
-        return f"close, which serves an unfreed window to {name_ranks(self.awaited)}"
-
-    def needs(self) -> set[int]:
-        return self.awaited
-
-
-_HANDLERS: dict[str, Callable[..., object]] = {
-    "window origin": WindowState.serve,
-    "window lock": lambda member, *values: member.locks.hear_lock(*values),
-    "window unlock": lambda member, origin: member.locks.hear_unlock(origin),
-    "window answer": lambda member, *values: member.locks.hear_answer(*values),
-    "window wake": lambda member, sender: member.review(),
-    "window signal": lambda member, *values: member.signals.hear(*values),
-}
+    async def _serve(self, memberships: list[Membership]) -> None:
+        for membership in memberships:
+            if not membership.window.stopped:
+                await membership.peers_left(or_revoked=False)
+                await membership.stopped(self)

@@ -4,7 +4,6 @@ from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.targets cimport TargetQueue
-from actormpi.services.windows.region cimport Region
 
 @cython.final
 cdef class LockRequest(Operation):
@@ -20,17 +19,17 @@ cdef class Locks:
     cdef Actor actor
     cdef Context context
     cdef size_t home
-    cdef dict bids
+    cdef dict requests
     cdef long serial
 
-    cdef Operation acquire(self, TargetQueue lane, bint exclusive)
-    cpdef int release(self, TargetQueue lane) except -1
+    cdef Operation acquire(self, TargetQueue queue, bint exclusive)
+    cpdef int release(self, TargetQueue queue) except -1
     cdef int expose(self, bint exposed) noexcept
-    cdef LockRequest _bid(self, long target, long origin, bint exclusive, size_t table)
+    cdef LockRequest _request(self, long target, long origin, bint exclusive, size_t table)
     cdef int _enter(self, size_t table, long target, long origin, bint exclusive) except -1
     cdef bint _admit(self, size_t table, long origin) noexcept
     cdef int _leave(self, size_t table, long target, long origin) except -1
     cdef int _wake(self, size_t table, long target, long but) except -1
-    cdef int _review(self, LockRequest bid) except -1
-    cdef object _obstacle(self, LockRequest bid)
-    cdef int _settle(self, LockRequest bid, object error) except -1
+    cdef int _review(self, LockRequest request) except -1
+    cdef object _obstacle(self, LockRequest request)
+    cdef int _settle(self, LockRequest request, object error) except -1

@@ -6,9 +6,9 @@ the window is exposed, and a word for each origin:
     ticket (60 bits) | CHOOSING | PROXIED | EXCLUSIVE | HELD
 
 An origin that maps the table uses it without the target's help; for any other, the target
-acts as a proxy. A bid holds once no word that conflicts with it has a smaller ticket.
-Whoever changes a word wakes the bids that can then hold, so waiters sleep. The words
-name their origins: a dead waiter is struck out, and a dead holder is an error.
+acts as a proxy. A request is granted once no word that conflicts with it has a smaller ticket.
+Whoever changes a word wakes the requests that can then be granted, so waiters sleep. The words
+name their origins: a dead waiter's word is cleared, and a dead holder is an error.
 """
 
 from __future__ import annotations
@@ -18,38 +18,29 @@ from collections.abc import Iterable
 from typing import Any
 
 import cython
-from cython.cimports.actormpi.base.arrays import array_address
 from cython.cimports.actormpi.base.native import add, compare_swap, load, store, swap
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.windows.control import EXPOSED, LOCK_WORDS, TICKETS
+from cython.cimports.actormpi.services.windows.targets import death_of
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
 from actormpi.services.windows.records import error_of, refusal_of
-from actormpi.services.windows.region import LATCH_BYTES, Region
 from actormpi.services.windows.targets import TargetQueue
 
-# Offsets in the control memory.
-TICKETS = cython.declare(cython.size_t, LATCH_BYTES)
-EXPOSED = cython.declare(cython.size_t, TICKETS + 8)
-WORDS = cython.declare(cython.size_t, TICKETS + 16)
-# A word.
+# The flags of a lock word.
 HELD = cython.declare(cython.size_t, 1)
 EXCLUSIVE = cython.declare(cython.size_t, 2)
 PROXIED = cython.declare(cython.size_t, 4)
 CHOOSING = cython.declare(cython.size_t, 8)  # It is drawing a ticket, which may be any.
 
 
-def table_end(ranks: int) -> int:
-    """Return the offset in the control memory at which the table ends."""
-    return WORDS + 8 * ranks
-
-
 @cython.cfunc
 @cython.exceptval(check=False)
 def _word(table: cython.size_t, origin: cython.long) -> cython.size_t:
-    return table + WORDS + 8 * origin
+    return table + LOCK_WORDS + 8 * origin
 
 
 @cython.cfunc
@@ -88,66 +79,68 @@ class LockRequest(Operation):
 
 
 class Locks:
-    """One rank's bids in one window: its own, and those that it makes as a proxy."""
+    """One rank's requests in one window: its own, and those that it makes as a proxy."""
 
     actor: Actor
     context: Context
     home: cython.size_t  # This rank's table.
-    bids: dict[tuple[int, int], LockRequest]  # The waiting ones, by target and origin.
+    requests: dict[tuple[int, int], LockRequest]  # The waiting ones, by target and origin.
     serial: cython.long
 
-    def __init__(self, actor: Actor, context: Context, region: Region) -> None:
+    def __init__(self, actor: Actor, context: Context, control: int) -> None:
         self.actor = actor
         self.context = context
-        self.home = array_address(region.control)
-        self.bids = {}
+        self.home = control
+        self.requests = {}
 
     # This rank as an origin.
 
-    def acquire(self, lane: TargetQueue, exclusive: cython.bint) -> Operation:
-        """Ask for the lock of the lane's target. However that ends, `release` must follow."""
+    def acquire(self, queue: TargetQueue, exclusive: cython.bint) -> Operation:
+        """Ask for the lock of the queue's target. However that ends, `release` must follow."""
         rank: cython.long = self.context.rank
-        table: cython.size_t = lane.control
-        lane.claimed = True
+        table: cython.size_t = queue.control
+        queue.claimed = True
         if table:
-            self._enter(table, lane.target, rank, exclusive)
+            self._enter(table, queue.target, rank, exclusive)
             calm: cython.bint = not self.context.has_failures() and not load(table + EXPOSED)
             if calm and self._admit(table, rank):
                 return DONE
-        bid: LockRequest = self._bid(lane.target, rank, exclusive, table)
+        request: LockRequest = self._request(queue.target, rank, exclusive, table)
         if not table:
-            bid.serial = self.serial = self.serial + 1
-            self._tell(lane.target, "window lock", exclusive, bid.serial)
-        self._review(bid)
-        return bid
+            request.serial = self.serial = self.serial + 1
+            self._tell(queue.target, "window lock", exclusive, request.serial)
+        self._review(request)
+        return request
 
-    def release(self, lane: TargetQueue) -> cython.int:
+    def release(self, queue: TargetQueue) -> cython.int:
         """Give up the lock, or the place in its queue."""
-        if not lane.claimed:
+        if not queue.claimed:
             return 0
-        lane.claimed = False
-        if self.bids and (bid := self.bids.pop((lane.target, self.context.rank), None)):
-            bid.fail(CancelledError())
-        if lane.control:
-            return self._leave(lane.control, lane.target, self.context.rank)
-        self._tell(lane.target, "window unlock")
+        queue.claimed = False
+        if self.requests and (
+            request := self.requests.pop((queue.target, self.context.rank), None)
+        ):
+            request.fail(CancelledError())
+        if queue.control:
+            return self._leave(queue.control, queue.target, self.context.rank)
+        self._tell(queue.target, "window unlock")
         return 0
 
     def hear_answer(self, target: int, serial: int, refusal: bytes | None) -> None:
-        bid: LockRequest | None = self.bids.get((target, self.context.rank))
-        if bid is not None and not bid.table and bid.serial == serial:
-            self._settle(bid, None if refusal is None else error_of(refusal))
+        request: LockRequest | None = self.requests.get((target, self.context.rank))
+        if request is not None and not request.table and request.serial == serial:
+            self._settle(request, None if refusal is None else error_of(refusal))
 
     # This rank as a target.
 
     def hear_lock(self, origin: int, exclusive: bool, serial: int) -> None:
         self._enter(self.home, self.context.rank, origin, exclusive)
-        bid: LockRequest = self._bid(self.context.rank, origin, exclusive, self.home)
-        bid.serial = serial
-        self._review(bid)
+        request: LockRequest = self._request(self.context.rank, origin, exclusive, self.home)
+        request.serial = serial
+        self._review(request)
 
     def hear_unlock(self, origin: int) -> None:
-        self.bids.pop((self.context.rank, origin), None)
+        self.requests.pop((self.context.rank, origin), None)
         self._leave(self.home, self.context.rank, origin)
 
     def expose(self, exposed: cython.bint) -> cython.int:
@@ -155,11 +148,18 @@ class Locks:
         return 0
 
     def review(self) -> None:
-        """Look again at each waiting bid, because a word has changed or a rank has left."""
-        bid: LockRequest
-        for bid in list(self.bids.values()):
-            if not bid.finished:
-                self._review(bid)
+        """Look again at each waiting request, because a word has changed or a rank has left."""
+        request: LockRequest
+        for request in list(self.requests.values()):
+            if not request.finished:
+                self._review(request)
+
+    def stop(self) -> None:
+        """End the waiting requests, without touching any table."""
+        request: LockRequest
+        for request in list(self.requests.values()):
+            request.fail(self.context.error_for(self.actor.rank, request) or CancelledError())
+        self.requests.clear()
 
     # The table.
 
@@ -190,7 +190,7 @@ class Locks:
         return self._wake(table, target, -1)
 
     def _wake(self, table: cython.size_t, target: cython.long, but: cython.long) -> cython.int:
-        """Tell the waiting bids that can hold. One that is CHOOSING will do so itself."""
+        """Tell the waiting requests that can be granted. One that is CHOOSING will do so itself."""
         first: cython.size_t = 0
         first_exclusive: cython.size_t = 0
         waiting: cython.bint = False
@@ -212,59 +212,57 @@ class Locks:
                 self._tell(target if word & PROXIED else rank, "window wake")
         return 0
 
-    # Bids that wait.
+    # Requests that wait.
 
-    def _bid(
+    def _request(
         self, target: cython.long, origin: cython.long, exclusive: cython.bint, table: cython.size_t
     ) -> LockRequest:
-        bid: LockRequest = LockRequest.__new__(LockRequest)
-        bid.context = self.context
-        bid.target = target
-        bid.origin = origin
-        bid.exclusive = exclusive
-        bid.table = table
-        self.bids[target, origin] = bid
-        return bid
+        request: LockRequest = LockRequest.__new__(LockRequest)
+        request.context = self.context
+        request.target = target
+        request.origin = origin
+        request.exclusive = exclusive
+        request.table = table
+        self.requests[target, origin] = request
+        return request
 
-    def _review(self, bid: LockRequest) -> cython.int:
-        error = self._obstacle(bid) if self.context.has_failures() else None
-        if error is None and bid.table and load(bid.table + EXPOSED):
+    def _review(self, request: LockRequest) -> cython.int:
+        error = self._obstacle(request) if self.context.has_failures() else None
+        if error is None and request.table and load(request.table + EXPOSED):
             error = MPIError(
-                f"rank {bid.origin} cannot lock rank {bid.target}'s window, which is inside "
-                "expose(). Use access() instead, or wait until that epoch has ended.",
+                f"rank {request.origin} cannot lock rank {request.target}'s window, which is "
+                "inside expose(). Use access() instead, or wait until that epoch has ended.",
                 "ERR_RMA_SYNC",
             )
-        if bid.finished:
+        if request.finished:
             return 0
-        if error is not None or (bid.table and self._admit(bid.table, bid.origin)):
-            return self._settle(bid, error)
+        if error is not None or (request.table and self._admit(request.table, request.origin)):
+            return self._settle(request, error)
         return 0
 
-    def _obstacle(self, bid: LockRequest) -> MPIError | None:
-        """Strike out dead waiters, and return the error if the bid can never hold."""
+    def _obstacle(self, request: LockRequest) -> MPIError | None:
+        """Clear the words of dead waiters, and return the error if the request is hopeless."""
         context: Context = self.context
-        for party in (bid.target, bid.origin):
-            if (error := context.error_for(context.world_rank(party), bid)) is not None:
+        for party in (request.target, request.origin):
+            if (error := context.error_for(context.world_rank(party), request)) is not None:
                 return error
-        for rank in set(context.failed()).intersection(bid.ahead()):
-            if load(_word(bid.table, rank)) & HELD:
-                error = context.death([rank], bid)
-                error.args = (f"{error} It still holds the lock.",)
-                return error
-            self._leave(bid.table, bid.target, rank)
+        for rank in set(context.failed()).intersection(request.ahead()):
+            if load(_word(request.table, rank)) & HELD:
+                return death_of(context, rank, request, "It still holds the lock.")
+            self._leave(request.table, request.target, rank)
         return None
 
-    def _settle(self, bid: LockRequest, error: Any) -> cython.int:
-        self.bids.pop((bid.target, bid.origin), None)
+    def _settle(self, request: LockRequest, error: Any) -> cython.int:
+        self.requests.pop((request.target, request.origin), None)
         if error is None:
-            bid.finish()
+            request.finish()
         else:
-            bid.fail(error)
-            if bid.table:
-                self._leave(bid.table, bid.target, bid.origin)
-        if bid.origin != self.context.rank:
+            request.fail(error)
+            if request.table:
+                self._leave(request.table, request.target, request.origin)
+        if request.origin != self.context.rank:
             refusal = None if error is None else refusal_of(error)
-            self._tell(bid.origin, "window answer", bid.serial, refusal)
+            self._tell(request.origin, "window answer", request.serial, refusal)
         return 0
 
     def _tell(self, rank: int, topic: str, *values: object) -> None:

@@ -1,4 +1,4 @@
-"""A window's info keys, and the policy that says which operations may be reordered.
+"""The ordering service: which of an actor's window operations may pass which others.
 
 No I/O happens here. The flag "XaY" forbids a later X to pass an earlier Y from the same
 origin, where they overlap in one target. An operation that reads and writes is both.
@@ -49,6 +49,30 @@ class Policy:
             "accumulate_ordering": ",".join(self.accumulate_ordering) or "none",
             "accumulate_ops": self.accumulate_ops,
         }
+
+
+class Ordering:
+    """Keeps the policy of each of an actor's windows, by the window's context id."""
+
+    def __init__(self) -> None:
+        self._policies: dict[int, Policy] = {}
+
+    def policy_of(self, window: int) -> Policy:
+        return self._policies[window]
+
+    def propose(self, window: int | None, info: Mapping[str, object] | None) -> Policy:
+        """Return the policy that `info` would give a window, or a new one. Nothing changes yet."""
+        return (_STRICT if window is None else self._policies[window]).with_info(info)
+
+    def adopt(self, window: int, policy: Policy) -> None:
+        """Put a policy in force, once every rank has accepted its own."""
+        self._policies[window] = policy
+
+    def forget(self, window: int) -> None:
+        self._policies.pop(window, None)
+
+
+_STRICT = Policy()
 
 
 def _flags(text: str) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 An ORDER is a run of records, each a header and its operands, padded to 8 bytes:
 
-    offset (64 bits) | count (56 bits), action code (8 bits) | operands
+    offset (64 bits) | count (48 bits), action code (16 bits) | operands
 
 A piece of a bulk operation is one record whose header travels as the message's `meta`, so
 that its body can leave from the caller's array and land in the window. Every ORDER gets
@@ -14,18 +14,18 @@ from __future__ import annotations
 
 import cython
 import msgpack
-from cython.cimports.actormpi.base.native import blank_bytes, bytes_address, copy, store
+from cython.cimports.actormpi.base.native import blank_bytes, bytes_address, copy, load, store
 
-from actormpi.base.errors import MPIError, RankFailedError, RevokedError
+from actormpi.base.errors import MPIError, from_wire, to_wire
 from actormpi.base.operation import Operation
 from actormpi.services.windows.actions import Action
 from actormpi.services.windows.targets import RmaOp
 
 ORDER, REPLY = 0, 1  # Tags.
 HEADER = 16
-SMALL = 64 << 10  # The bytes of the largest operation that joins a batch.
-CAPACITY = 128 << 10  # The bytes of records and results past which a batch takes no more.
-PIECE = 256 << 10  # The bytes of a bulk operation that go in one message.
+BATCHED_MAX_BYTES = 64 << 10  # The largest operation that joins a batch.
+BATCH_BYTES = 128 << 10  # Of records and results: past this, a batch takes no more.
+PIECE_BYTES = 256 << 10  # How much of a bulk operation goes in one message.
 
 
 def padded(nbytes: cython.Py_ssize_t) -> cython.Py_ssize_t:
@@ -34,7 +34,15 @@ def padded(nbytes: cython.Py_ssize_t) -> cython.Py_ssize_t:
 
 def label(action: Action, count: cython.Py_ssize_t) -> cython.size_t:
     """Return the second word of a header."""
-    return count << 8 | action.code
+    return count << 16 | action.code
+
+
+def count_in(record: cython.size_t) -> cython.Py_ssize_t:
+    return load(record + 8) >> 16
+
+
+def code_in(record: cython.size_t) -> cython.Py_ssize_t:
+    return load(record + 8) & 0xFFFF
 
 
 def header(action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t) -> bytes:
@@ -46,18 +54,12 @@ def header(action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t) 
 
 def refusal_of(error: BaseException) -> bytes:
     """Return what tells an origin of an error at its target."""
-    details = getattr(error, "error_class", "ERR_OTHER"), getattr(error, "ranks", ())
-    packed: bytes = msgpack.packb((str(error)[:1000] or repr(error), *details))
+    packed: bytes = msgpack.packb(to_wire(error), unicode_errors="replace")
     return packed
 
 
 def error_of(refusal: bytes) -> MPIError:
-    text, error_class, dead = msgpack.unpackb(refusal)
-    if dead:
-        return RankFailedError(text, dead)
-    return (RevokedError if error_class == RevokedError.error_class else MPIError)(
-        text, error_class
-    )
+    return from_wire(msgpack.unpackb(refusal))
 
 
 class Batch(Operation):
@@ -68,7 +70,7 @@ class Batch(Operation):
     used: cython.Py_ssize_t
     fetched: cython.Py_ssize_t  # The bytes of its reply.
     access: cython.int  # The kinds that its records have.
-    serial: cython.size_t
+    serial: cython.Py_ssize_t  # The mark of a flush that ends with it.
     ops: list[RmaOp] | None  # The operations whose requests finish with it.
 
     def append(
@@ -97,23 +99,23 @@ class Batch(Operation):
 
     def deliver(self, results: cython.size_t) -> cython.int:
         """Hand out the reply, and finish."""
-        rider: RmaOp
-        for rider in self.ops or ():
-            if rider.result is not None:
-                rider.result.write(0, results, rider.result.nbytes)
-                results += padded(rider.result.nbytes)
-            rider.finish()
+        rma: RmaOp
+        for rma in self.ops or ():
+            if rma.result is not None:
+                rma.result.write(0, results, rma.result.nbytes)
+                results += padded(rma.result.nbytes)
+            rma.finish()
         return self.finish()
 
     def fail(self, error: object) -> cython.int:
-        rider: RmaOp
-        for rider in self.ops or ():
-            rider.lane.lose(rider, error)
+        rma: RmaOp
+        for rma in self.ops or ():
+            rma.queue.lose(rma, error)
         return Operation.fail(self, error)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         free: cython.bint = True
-        rider: RmaOp
-        for rider in self.ops or ():
-            free &= rider.abandon(plain)
+        rma: RmaOp
+        for rma in self.ops or ():
+            free &= rma.abandon(plain)
         return free

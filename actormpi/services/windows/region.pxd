@@ -5,15 +5,15 @@ from actormpi.services.windows.actions cimport Action
 @cython.final
 cdef class Region:
     cdef readonly object array
-    cdef readonly object control
+    cdef size_t control
+    cdef size_t guard
     cdef size_t address
-    cdef size_t latches
     cdef Py_ssize_t count
     cdef Py_ssize_t itemsize
     cdef int shift
     cdef size_t name
 
-    cpdef int adopt(self, object array) except -1
+    cdef bint is_open(self) noexcept
     cdef Py_ssize_t reach(self, Action action, Py_ssize_t offset, Py_ssize_t count) noexcept
     cdef bint apply(
         self, Action action, Py_ssize_t offset, Py_ssize_t count, size_t source,

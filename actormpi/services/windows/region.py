@@ -3,6 +3,10 @@
 Invariant: an atomic action runs on one block at a time, under that block's latch, whether
 an origin does it directly or the target does it for one. A latch is never held across a
 wait, and names its holder, so that a death inside it is an error and not a hang.
+
+The owner can withdraw its array at any time. It clears OPEN, and then waits until no latch or
+guard is held. An origin takes one of those, and then reads OPEN. Both steps are full fences, so
+either the origin stays out, or the owner waits for it.
 """
 
 from __future__ import annotations
@@ -12,18 +16,16 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.actormpi.base.arrays import array_address, is_contiguous
-from cython.cimports.actormpi.base.native import compare_swap, copy, load, relinquish, store
+from cython.cimports.actormpi.base.native import compare_swap, copy, load, relinquish, store, swap
 from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH, PUT, SWAP
+from cython.cimports.actormpi.services.windows.control import ADDRESS, LATCHES, OPEN, guard_offset
 
 from actormpi.base.strided import copy_range
 from actormpi.services.windows.actions import Action
 
-BLOCK = 64 << 10  # Bytes. Blocks take turns at the latches.
-LATCHES = cython.declare(cython.Py_ssize_t, 16)  # A cache line each, at the start of `control`.
-PUBLISHED = 64 * LATCHES  # The offset of a word that holds the array's address at its owner, or 0.
-LATCH_BYTES = PUBLISHED + 64
-GRAIN = cython.declare(cython.Py_ssize_t, 4096)
-SPINS = cython.declare(cython.int, 4096)  # Then the core is offered to the holder a few times.
+BLOCK_BYTES = 64 << 10  # Consecutive blocks have different latches.
+FETCH_STEP_BYTES = cython.declare(cython.Py_ssize_t, 8192)  # Stays in the nearest cache.
+LATCH_SPINS = cython.declare(cython.int, 4096)  # Then the core is offered to the holder.
 
 
 @cython.cfunc
@@ -36,32 +38,46 @@ def _word(address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
 
 class Region:
     array: Any
-    control: Any  # Bytes that hold the latches, and after them the lock table and the signals.
+    control: cython.size_t  # The address of the owner's control memory.
+    guard: cython.size_t  # This rank's guard there, or 0 if the owner is in this process.
     address: cython.size_t  # 0 if the array is strided.
-    latches: cython.size_t
     count: cython.Py_ssize_t
     itemsize: cython.Py_ssize_t
     shift: cython.int  # A block has 2**shift elements.
     name: cython.size_t  # What this rank writes into a latch.
 
-    def __init__(self, array: Any, control: Any, rank: int) -> None:
+    def __init__(self, array: Any, control: int, rank: int, guard: int) -> None:
         """`rank` is the one that acts through this region, which need not be its owner."""
         self.control = control
-        self.latches = array_address(control)
+        self.guard = guard
         self.count = array.size
         self.itemsize = array.itemsize
-        self.shift = max(BLOCK // array.itemsize, 1).bit_length() - 1
+        self.shift = max(BLOCK_BYTES // array.itemsize, 1).bit_length() - 1
         self.name = rank + 1
         self.adopt(array)
 
-    def adopt(self, array: Any) -> cython.int:
+    def adopt(self, array: Any) -> None:
         self.array = array
-        self.address = array_address(array) if is_contiguous(array) else 0
-        return 0
+        self.address = array_address(array) if array is not None and is_contiguous(array) else 0
+
+    def is_open(self) -> cython.bint:
+        return load(self.control + OPEN) != 0
 
     def publish(self) -> None:
-        """Let origins on this host ask the kernel to copy. The array must then stay in place."""
-        store(self.latches + PUBLISHED, self.address)
+        """Let plain copies go straight to the array's address. It must then stay in place."""
+        store(self.control + ADDRESS, self.address)
+
+    def withdraw(self) -> None:
+        """As the owner, refuse all accesses that have not begun."""
+        swap(self.control + OPEN, 0)
+
+    def is_in_use(self, ranks: int, origins: list[int]) -> bool:
+        """Say whether one of these origins, of so many ranks, is inside an access."""
+        names = [load(self.control + 64 * index) for index in range(LATCHES)]
+        for origin in origins:
+            if origin + 1 in names or load(self.control + guard_offset(ranks, origin)):
+                return True
+        return False
 
     def reach(
         self, action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t
@@ -69,7 +85,9 @@ class Region:
         """Return how many of these elements one `apply` can take."""
         if action.verb < ACCUMULATE:
             return count
-        return min(count, ((offset >> self.shift) + 1 << self.shift) - offset)
+        rest: cython.Py_ssize_t = ((offset >> self.shift) + 1 << self.shift) - offset
+        # A wide element belongs to the block in which it begins. Widths are powers of two.
+        return min(count, rest + action.width - 1 & -action.width)
 
     def apply(
         self,
@@ -79,11 +97,16 @@ class Region:
         source: cython.size_t,
         result: cython.size_t,
     ) -> cython.bint:
-        """Act on elements that are in range. False: their latch is busy, and nothing was done."""
-        latch: cython.size_t = self._latch(offset) if action.verb >= ACCUMULATE else 0
+        """Act on elements that are in range.
+
+        False means that nothing was done: their latch is busy, or the array is withdrawn.
+        """
+        latch: cython.size_t = self._latch(offset) if action.verb >= ACCUMULATE else self.guard
         if latch and not compare_swap(latch, 0, self.name) and not self._contend(latch):
             return False
         try:
+            if not self.is_open():
+                return False
             if self.address:
                 self._change(action, self.address + offset * self.itemsize, count, source, result)
             else:
@@ -99,14 +122,14 @@ class Region:
         return load(self._latch(offset)) - 1
 
     def _latch(self, offset: cython.Py_ssize_t) -> cython.size_t:
-        return self.latches + 64 * (offset >> self.shift & LATCHES - 1)
+        return self.control + 64 * (offset >> self.shift & LATCHES - 1)
 
     def _contend(self, latch: cython.size_t) -> cython.bint:
         attempt: cython.int
-        for attempt in range(SPINS + 8):
+        for attempt in range(LATCH_SPINS + 8):
             if not load(latch) and compare_swap(latch, 0, self.name):
                 return True
-            if attempt >= SPINS:
+            if attempt >= LATCH_SPINS:
                 relinquish()
         return False
 
@@ -119,9 +142,9 @@ class Region:
         result: cython.size_t,
     ) -> cython.int:
         nbytes: cython.Py_ssize_t = count * self.itemsize
-        if action.verb == FETCH and action.writes and nbytes > 2 * GRAIN:
+        if action.verb == FETCH and action.writes and nbytes > FETCH_STEP_BYTES:
             # In halves, so that the update finds in the nearest cache what was just fetched.
-            half: cython.Py_ssize_t = count >> 1
+            half: cython.Py_ssize_t = count >> 1 & -action.width
             at: cython.Py_ssize_t = half * self.itemsize
             if half:
                 self._change(action, target, half, source, result)
@@ -134,7 +157,7 @@ class Region:
         elif action.verb == PUT:
             copy(target, source, nbytes)
         elif action.writes:
-            action.kernel.apply(target, source, target, count)
+            action.kernel.apply(target, source, target, count // action.width)
         return 0
 
     def _change_strided(

@@ -1,4 +1,4 @@
-"""The lane to a target whose memory is not mapped here: everything goes through its actor.
+"""The queue for a target whose memory is not mapped here: operations go through its actor.
 
 The target carries out orders as they come, so all reordering is done here. Small
 operations gather in batches until the rank next waits; a bulk operation leaves in pieces,
@@ -6,7 +6,7 @@ a few at a time. A small operation that may pass the queue joins an express batc
 leaves before the next piece. An update that may pass the rest of its batch is merged into
 an earlier one on the same elements.
 
-On one host, a put or get of up to 2 MiB that has nothing to wait for is one copy by the kernel.
+On one host, a put or get that has nothing to wait for is one CMA copy, up to a limit on its size.
 """
 
 from __future__ import annotations
@@ -17,20 +17,21 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.actormpi.base.arrays import array_address
-from cython.cimports.actormpi.base.native import blank_bytes, copy, copy_across, load, store
+from cython.cimports.actormpi.base.native import blank_bytes, copy, load, store, swap
 from cython.cimports.actormpi.base.payload import of_bytes, of_memory
 from cython.cimports.actormpi.services.windows.actions import ACCUMULATE
+from cython.cimports.actormpi.services.windows.control import ADDRESS, OPEN, guard_offset
 from cython.cimports.actormpi.services.windows.records import (
-    CAPACITY,
+    BATCH_BYTES,
+    BATCHED_MAX_BYTES,
     HEADER,
     ORDER,
-    PIECE,
+    PIECE_BYTES,
     REPLY,
-    SMALL,
     header,
     label,
 )
-from cython.cimports.actormpi.services.windows.targets import STEP
+from cython.cimports.actormpi.transport.policy import RMA_CMA_MAX_BYTES
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
@@ -39,21 +40,21 @@ from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action
+from actormpi.services.windows.directory import Directory
 from actormpi.services.windows.records import Batch, error_of
-from actormpi.services.windows.region import PUBLISHED
 from actormpi.services.windows.targets import RmaOp, TargetQueue
 from actormpi.transport.direct import DirectLink
+from actormpi.transport.link import Link
 
-FLIGHTS = cython.declare(cython.Py_ssize_t, 4)  # Unanswered orders; an express one may be extra.
-BACKLOG = cython.declare(cython.Py_ssize_t, 16)  # Unsent entries past which requests wait.
-_PUBLISHED = cython.declare(cython.size_t, PUBLISHED)
-INDEX = cython.declare(cython.size_t, 8192)  # Slots in the table of records to merge into.
+MAX_UNANSWERED = cython.declare(cython.Py_ssize_t, 4)  # Orders; an express one may be extra.
+MAX_UNSENT = cython.declare(cython.Py_ssize_t, 16)  # Entries. Past this, requests wait.
+INDEX_SLOTS = cython.declare(cython.size_t, 8192)  # In the table of records to merge into.
 
 
 class PendingReply(Receive):
     """An order that has left, as the receive of its reply."""
 
-    entry: Operation  # The batch or errand.
+    entry: Operation  # The batch or the bulk operation.
     send: Operation
     last: cython.bint  # It ends the entry.
 
@@ -71,25 +72,26 @@ class PendingReply(Receive):
 
 class RemoteTarget(TargetQueue):
     actor: Actor
-    neighbour: DirectLink | None  # The link to the target, if that is on this host.
+    link: Link
+    guard: cython.size_t  # This rank's guard in the target's control memory.
     express: deque[Batch]  # These come before all that is in the queue.
     express_tail: Batch | None  # The last of either, while it can take more.
     queue_tail: Batch | None
-    flights: deque[PendingReply]
+    replies: deque[PendingReply]
     congested: cython.bint
-    serial: cython.size_t  # That of the newest batch.
     index: Any  # By offset: a batch's serial (40 bits), and where a record is in it (24 bits).
     index_address: cython.size_t
 
     def __init__(
-        self, actor: Actor, context: Context, target: int, count: int, itemsize: int, busy: Any
+        self, actor: Actor, directory: Directory, target: int, itemsize: int, busy: Any
     ) -> None:
-        super().__init__(context, target, count, itemsize, busy)
+        context: Context = directory.context
+        super().__init__(context, target, directory.count_of(target), itemsize, busy)
         self.actor = actor
-        link = actor.node.routes[context.world_rank(target)]
-        self.neighbour = cython.cast(DirectLink, link) if type(link) is DirectLink else None
+        self.link = directory.link_to(target)
+        self.guard = directory.control_of(target) + guard_offset(context.size, context.rank)
         self.express = deque()
-        self.flights = deque()
+        self.replies = deque()
         actor.tell(context.world_rank(target), "window origin", (context.context_id,))
 
     def attempt(
@@ -101,15 +103,11 @@ class RemoteTarget(TargetQueue):
         result: cython.size_t,
     ) -> cython.bint:
         nbytes: cython.Py_ssize_t = count * self.itemsize
-        plain: cython.bint = action.verb < ACCUMULATE and nbytes <= STEP
-        if self.finished and plain and self.neighbour is not None:
-            there: cython.size_t = load(self.control + _PUBLISHED)
+        if action.verb < ACCUMULATE and self.worker is None and self.control:
             here: cython.size_t = result if action.fetches else source
-            if there and self.neighbour.reachable():
-                there += offset * self.itemsize
-                if copy_across(self.neighbour.pid, here, there, nbytes, action.writes):
-                    return True
-        if action.fetches or nbytes > SMALL:
+            if self._copy_by_cma(action, offset * self.itemsize, nbytes, here):
+                return True
+        if action.fetches or nbytes > BATCHED_MAX_BYTES:
             return False
         merges: cython.bint = action.verb == ACCUMULATE and not action.behind & action.access
         if merges and self._merge(action, offset, count, source):
@@ -122,8 +120,30 @@ class RemoteTarget(TargetQueue):
         copy(batch.append(action, offset, count, self.itemsize), source, nbytes)
         return True
 
+    def _copy_by_cma(
+        self,
+        action: Action,
+        start: cython.Py_ssize_t,
+        nbytes: cython.Py_ssize_t,
+        here: cython.size_t,
+    ) -> cython.bint:
+        there: cython.size_t = load(self.control + ADDRESS)
+        if not there or nbytes > RMA_CMA_MAX_BYTES or type(self.link) is not DirectLink:
+            return False
+        swap(self.guard, 1)  # A full fence: pairs with the one in `Region.withdraw`.
+        try:
+            return (
+                load(self.control + OPEN) != 0
+                and cython.cast(DirectLink, self.link).reachable()
+                and cython.cast(DirectLink, self.link).copy_by_kernel(
+                    here, there + start, nbytes, action.writes
+                )
+            )
+        finally:
+            store(self.guard, 0)
+
     def submit(self, rma: RmaOp) -> cython.int:
-        if rma.count * self.itemsize > SMALL:
+        if rma.count * self.itemsize > BATCHED_MAX_BYTES:
             self.queue_tail = None
             return TargetQueue.submit(self, rma)
         action: Action = rma.action
@@ -137,30 +157,19 @@ class RemoteTarget(TargetQueue):
         if batch.ops is None:
             batch.ops = []
         batch.ops.append(rma)
+        self.local_mark = max(self.local_mark, batch.serial)
         return 0
 
-    def hold(self, gate: Operation) -> cython.int:
-        queued: cython.Py_ssize_t = self.queued
-        TargetQueue.hold(self, gate)
-        if self.queued != queued:
-            self.queue_tail = None
-        return 0
-
-    def collapse(self, error: object) -> cython.int:
+    def seal(self) -> cython.int:
         self.express_tail = self.queue_tail = None
-        return TargetQueue.collapse(self, error)
+        return 0
 
-    def outstanding(self) -> list[Any]:
-        flights: list[PendingReply] = list(self.flights)
-        flying = [flight.entry for flight in flights if flight.last]
-        return [*flying, *self.express, *TargetQueue.outstanding(self)]
-
-    def work(self) -> cython.int:
-        self._land()
-        while self._launch_next():
-            self._land()
-        self.congested = len(self.express) + self.queued > BACKLOG
-        return 0 if self.flights or self.queued else self.finish()
+    def work(self) -> cython.bint:
+        self._take_replies()
+        while self._send_next():
+            self._take_replies()
+        self.congested = len(self.express) + self.queued > MAX_UNSENT
+        return not self.replies and not self.queued
 
     def _merge(
         self,
@@ -174,21 +183,21 @@ class RemoteTarget(TargetQueue):
         if batch is None or batch.access & action.behind:
             return False
         place: cython.size_t = load(self._index_slot(offset))
-        if place >> 24 != batch.serial:
+        if cython.cast(cython.Py_ssize_t, place >> 24) != batch.serial:
             return False
         record: cython.size_t = batch.address + (place & 0xFFFFFF)
         if load(record) != cython.cast(cython.size_t, offset):
             return False
         if load(record + 8) != label(action, count):
             return False
-        action.kernel.apply(record + HEADER, source, record + HEADER, count)
+        action.kernel.apply(record + HEADER, source, record + HEADER, count // action.width)
         return True
 
     def _index_slot(self, offset: cython.Py_ssize_t) -> cython.size_t:
         if not self.index_address:
-            self.index = np.zeros(INDEX, np.uint64)
+            self.index = np.zeros(INDEX_SLOTS, np.uint64)
             self.index_address = array_address(self.index)
-        return self.index_address + 8 * ((offset + (offset >> 13) * 1021) & INDEX - 1)
+        return self.index_address + 8 * ((offset + (offset >> 13) * 1021) & INDEX_SLOTS - 1)
 
     def _batch_for(
         self, action: Action, offset: cython.Py_ssize_t, count: cython.Py_ssize_t
@@ -196,7 +205,7 @@ class RemoteTarget(TargetQueue):
         """Return the batch that a small operation is to join."""
         passes: cython.bint = self.may_pass(action, offset, count)
         batch: Batch | None = self.express_tail if passes else self.queue_tail
-        if batch is not None and batch.used + batch.fetched >= CAPACITY:
+        if batch is not None and batch.used + batch.fetched >= BATCH_BYTES:
             # The caller may never wait, so the full batch leaves from inside this call.
             self.context.session.node.test(batch)
             passes = self.may_pass(action, offset, count)
@@ -206,7 +215,8 @@ class RemoteTarget(TargetQueue):
         if batch is not None:
             return batch
         batch = Batch.__new__(Batch)
-        batch.serial = self.serial = self.serial + 1
+        self.track(batch)
+        batch.serial = self.issued
         if passes:
             self.express_tail = batch
             self.express.append(batch)
@@ -216,25 +226,25 @@ class RemoteTarget(TargetQueue):
             self.enqueue(batch)
         return batch
 
-    def _land(self) -> cython.int:
+    def _take_replies(self) -> cython.int:
         """Conclude the orders that have been answered, oldest first."""
-        while self.flights:
-            flight: PendingReply = self.flights[0]
-            if not flight.finished or not flight.send.finished:
+        while self.replies:
+            pending: PendingReply = self.replies[0]
+            if not pending.finished or not pending.send.finished:
                 break
-            self.flights.popleft()
-            if flight.error is not None:
-                self.lose(flight.entry, flight.error)
-            elif type(flight.entry) is Batch and not flight.entry.finished:
-                assert flight.payload is not None
-                cython.cast(Batch, flight.entry).deliver(flight.payload.address)
-            elif flight.last:
-                flight.entry.finish()
+            self.replies.popleft()
+            if pending.error is not None:
+                self.lose(pending.entry, pending.error)
+            elif type(pending.entry) is Batch and not pending.entry.finished:
+                assert pending.payload is not None
+                cython.cast(Batch, pending.entry).deliver(pending.payload.address)
+            elif pending.last:
+                pending.entry.finish()
         return 0
 
-    def _launch_next(self) -> cython.bint:
+    def _send_next(self) -> cython.bint:
         """Send one order if there is one, and room for it."""
-        if len(self.flights) >= FLIGHTS + (len(self.express) > 0):
+        if len(self.replies) >= MAX_UNANSWERED + (len(self.express) > 0):
             return False
         entry: Operation | None = self.express.popleft() if self.express else None
         if entry is None:
@@ -242,7 +252,7 @@ class RemoteTarget(TargetQueue):
             if entry is None:
                 return False
             if type(entry) is RmaOp:
-                self._launch_piece(cython.cast(RmaOp, entry))
+                self._send_piece(cython.cast(RmaOp, entry))
                 return True
             self.dequeue()
         batch: Batch = cython.cast(Batch, entry)
@@ -252,11 +262,13 @@ class RemoteTarget(TargetQueue):
             self.queue_tail = None
         if not batch.finished:
             order: Payload = of_memory(batch.buffer, batch.address, batch.used)
-            self._launch(batch, order, of_bytes(blank_bytes(batch.fetched)), True)
+            self._send(batch, order, of_bytes(blank_bytes(batch.fetched)), True)
         return True
 
-    def _launch_piece(self, rma: RmaOp) -> cython.int:
-        count: cython.Py_ssize_t = min(rma.count - rma.started, max(PIECE // self.itemsize, 1))
+    def _send_piece(self, rma: RmaOp) -> cython.int:
+        count: cython.Py_ssize_t = min(
+            rma.count - rma.started, max(PIECE_BYTES // self.itemsize, 1)
+        )
         at: cython.Py_ssize_t = rma.started * self.itemsize
         order: Payload = _segment(rma.operands, at, count * self.itemsize)
         order.meta = header(rma.action, rma.offset + rma.started, count)
@@ -265,23 +277,24 @@ class RemoteTarget(TargetQueue):
         if last:
             self.dequeue()
         reply: Payload = _segment(rma.result, at, count * self.itemsize)
-        return self._launch(rma, order, reply, last)
+        return self._send(rma, order, reply, last)
 
-    def _launch(
+    def _send(
         self, entry: Operation, order: Payload, reply: Payload, last: cython.bint
     ) -> cython.int:
-        flight: PendingReply = PendingReply.__new__(PendingReply)
-        flight.entry = entry
-        flight.last = last
-        flight.payload = reply
-        flight.expect(self.context, self.target, REPLY)
-        flight.send = self.actor.send(self.context, self.target, ORDER, order)
-        self.actor.post(flight)
-        self.flights.append(flight)
-        if not flight.finished:
-            flight.listen(self)
-        if not flight.send.finished:
-            flight.send.listen(self)
+        pending: PendingReply = PendingReply.__new__(PendingReply)
+        pending.entry = entry
+        pending.last = last
+        pending.payload = reply
+        pending.expect(self.context, self.target, REPLY)
+        pending.send = self.actor.send(self.context, self.target, ORDER, order)
+        self.actor.post(pending)
+        self.replies.append(pending)
+        assert self.worker is not None
+        if not pending.finished:
+            pending.listen(self.worker)
+        if not pending.send.finished:
+            pending.send.listen(self.worker)
         return 0
 
 

@@ -29,5 +29,6 @@ cdef class Server(Routine):
     cdef Actor actor
     cdef Context context
     cdef long origin
+    cdef Order order
     cdef Region region
     cdef Actions actions

@@ -8,15 +8,20 @@ before any of it is carried out.
 from __future__ import annotations
 
 import cython
+import numpy as np
+from cython.cimports.actormpi.base.arrays import array_at
 from cython.cimports.actormpi.base.native import blank_bytes, bytes_address, copy, load
-from cython.cimports.actormpi.base.payload import of_bytes, of_memory
+from cython.cimports.actormpi.base.payload import of_array, of_bytes, of_memory
 from cython.cimports.actormpi.services.windows.actions import GET, PUT
+from cython.cimports.actormpi.services.windows.control import ADDRESS
 from cython.cimports.actormpi.services.windows.records import (
-    CAPACITY,
+    BATCH_BYTES,
     HEADER,
     ORDER,
-    PIECE,
+    PIECE_BYTES,
     REPLY,
+    code_in,
+    count_in,
     padded,
 )
 from cython.cimports.actormpi.services.windows.targets import latch_failure
@@ -33,6 +38,8 @@ from actormpi.services.windows.actions import Action, Actions
 from actormpi.services.windows.records import refusal_of
 from actormpi.services.windows.region import Region
 
+_BYTE = cython.declare(object, np.dtype(np.uint8))
+
 
 class Order(Receive):
     region: Region
@@ -46,7 +53,7 @@ class Order(Receive):
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
         region: Region = self.region
         self.stores = True
-        if frame.nbytes > 2 * CAPACITY + PIECE + region.itemsize:
+        if frame.nbytes > 2 * BATCH_BYTES + PIECE_BYTES + region.itemsize:
             raise ProtocolError(f"an order of {frame.nbytes} bytes is too long")
         if not frame.meta:
             self.records = blank_bytes(frame.nbytes)
@@ -56,12 +63,12 @@ class Order(Receive):
             raise ProtocolError(f"an order has a header of {len(frame.meta)} bytes")
         piece: cython.size_t = bytes_address(frame.meta)
         action: Action = self._action_at(piece)
-        nbytes: cython.Py_ssize_t = (load(piece + 8) >> 8) * region.itemsize
+        nbytes: cython.Py_ssize_t = count_in(piece) * region.itemsize
         if frame.nbytes != nbytes * action.operands:
             raise ProtocolError(f"a piece of {nbytes} bytes has {frame.nbytes} of operands")
-        if action.verb in (PUT, GET) and region.address:
+        if action.verb in (PUT, GET) and region.address and load(region.control + ADDRESS):
             address: cython.size_t = region.address + load(piece) * region.itemsize
-            memory: Payload = of_memory(region.array, address, nbytes)
+            memory: Payload = of_array(array_at(address, nbytes, _BYTE, region.array), True)
             self.records = b""
             self.payload = memory if action.verb == PUT else of_bytes(b"")
             self.reply = memory if action.verb == GET else of_bytes(b"")
@@ -77,13 +84,14 @@ class Order(Receive):
 
     def _action_at(self, record: cython.size_t) -> Action:
         """Return a record's action, having checked its range."""
-        word: cython.size_t = load(record + 8)
+        count: cython.size_t = count_in(record)
         size: cython.size_t = self.region.count
-        if word >> 8 > size or load(record) > size - (word >> 8):
-            raise ProtocolError(f"{word >> 8} elements at {load(record)} are outside the window")
-        action: Action = self.actions.of(word & 7, word >> 3 & 31)
-        if action.operands > 1 and word >> 8 != 1:
-            raise ProtocolError(f"a compare_and_swap names {word >> 8} elements")
+        if count > size or load(record) > size - count:
+            raise ProtocolError(f"{count} elements at {load(record)} are outside the window")
+        action: Action = self.actions.decode(code_in(record))
+        width: cython.size_t = action.width
+        if count % width or (action.operands > 1 and count != width):
+            raise ProtocolError(f"the action {action.code} cannot take {count} elements")
         return action
 
     def _plan(self) -> cython.int:
@@ -91,13 +99,13 @@ class Order(Receive):
         size: cython.Py_ssize_t = len(self.records)
         position: cython.Py_ssize_t = 0
         fetched: cython.Py_ssize_t = 0
-        while position + HEADER <= size and fetched <= 2 * CAPACITY:
+        while position + HEADER <= size and fetched <= 2 * BATCH_BYTES:
             record: cython.size_t = bytes_address(self.records) + position
             action: Action = self._action_at(record)
-            nbytes: cython.Py_ssize_t = (load(record + 8) >> 8) * self.region.itemsize
+            nbytes: cython.Py_ssize_t = count_in(record) * self.region.itemsize
             position += HEADER + padded(nbytes * action.operands)
             fetched += padded(nbytes) if action.fetches else 0
-        if position != size or fetched > 2 * CAPACITY:
+        if position != size or fetched > 2 * BATCH_BYTES:
             raise ProtocolError(f"a batch of {size} bytes holds malformed records")
         self.reply = of_bytes(bytes(fetched))
         return 0
@@ -108,9 +116,8 @@ class Order(Receive):
         region: Region = self.region
         while self.position < len(self.records):
             record: cython.size_t = bytes_address(self.records) + self.position
-            word: cython.size_t = load(record + 8)
-            action: Action = self.actions.of(word & 7, word >> 3 & 31)
-            total: cython.Py_ssize_t = word >> 8
+            action: Action = self.actions.decode(code_in(record))
+            total: cython.Py_ssize_t = count_in(record)
             while self.started < total:
                 offset: cython.Py_ssize_t = load(record) + self.started
                 count: cython.Py_ssize_t = region.reach(action, offset, total - self.started)
@@ -132,13 +139,14 @@ class Server(Routine):
     actor: Actor
     context: Context
     origin: cython.long
+    order: Order  # The latest.
     region: Region
     actions: Actions
 
     def __init__(
         self, actor: Actor, context: Context, origin: int, region: Region, actions: Actions
     ) -> None:
-        """Serve `origin` until a receive is withdrawn, or the origin dies."""
+        """Serve `origin` until this routine is failed, or the origin dies."""
         self.actor = actor
         self.context = context
         self.origin = origin
@@ -146,9 +154,17 @@ class Server(Routine):
         self.actions = actions
         self.start(context.session, self._serve(), True)
 
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        """Stop using the window's memory. A message that is under way goes on with a copy."""
+        order: Order = self.order
+        order.cancel()
+        free: cython.bint = order.payload is None or order.payload.release()
+        return (order.reply is None or order.reply.release()) and free
+
     async def _serve(self) -> None:
-        while self.context.context_id in self.session.contexts:
+        while True:
             order: Order = Order.__new__(Order)
+            self.order = order
             order.region = self.region
             order.actions = self.actions
             order.expect(self.context, self.origin, ORDER)

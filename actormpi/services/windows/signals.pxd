@@ -4,6 +4,7 @@ from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
 from actormpi.actor.node cimport Node
 from actormpi.base.operation cimport Operation
+from actormpi.services.windows.directory cimport Directory
 
 cdef int POST, COMPLETE, ARRIVAL
 
@@ -24,8 +25,8 @@ cdef class Signals:
     cdef Actor actor
     cdef Context context
     cdef object window
-    cdef list controls
-    cdef list areas
+    cdef Directory directory
+    cdef size_t start
     cdef size_t home
     cdef size_t barrier_address
     cdef size_t span
@@ -34,15 +35,16 @@ cdef class Signals:
     cdef size_t arrival
     cdef list everyone
     cdef bint polling
+    cdef bint stopped
     cdef dict asleep
 
     cdef int send(self, int kind, list ranks) except -1
     cdef int anticipate(self, int kind, list ranks, long change) except -1
-    cdef Operation watch(self, int kind, list ranks)
+    cdef Operation wait_for(self, int kind, list ranks)
     cdef Operation arrive(self, int call)
     cdef bint has(self, int kind, long rank) noexcept
     cdef Py_ssize_t count_passed(self, int kind, list ranks, Py_ssize_t passed) except -1
     cdef object mismatch(self)
-    cdef int sleep(self, SignalWait watch) except -1
+    cdef int sleep(self, SignalWait wait) except -1
     cpdef int review(self) except -1
     cdef int _wake(self, long rank) except -1

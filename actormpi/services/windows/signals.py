@@ -2,14 +2,14 @@
 
 After its lock table, each rank's control memory holds, each from a new cache line:
 
-    asleep     nonzero while one of its watches waits for a message
+    asleep     nonzero while one of its waits sleeps until a message comes
     posts      for each rank, how often that has exposed its window to this one;
     completes  and how often it has ended an access to this one
     arrivals   in rank 0's alone, for each rank: its number of the window's collectives
                (54 bits), and the kinds of the last two (5 bits each)
 
 A rank that maps a counter raises it itself; any other sends a message to its owner.
-Arrivals serve only where all ranks share a host. A watch polls for a moment, and then sleeps.
+Arrivals serve only where all ranks share a host. A wait polls for a moment, and then sleeps.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ import numpy as np
 from cython.cimports.actormpi.base.arrays import array_address
 from cython.cimports.actormpi.base.native import add, load, store, swap
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.services.windows.control import counters_span, signals_offset
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
@@ -30,19 +31,10 @@ from actormpi.actor.node import Node
 from actormpi.base.errors import CollectiveMismatchError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.kinds import NAMES
-from actormpi.services.windows.locks import table_end
+from actormpi.services.windows.directory import Directory
 
 POST, COMPLETE, ARRIVAL = range(3)
-POLLS = cython.declare(cython.int, 1000)  # Some tens of microseconds.
-
-
-def control_size(ranks: int) -> int:
-    """Return the bytes of control memory that each rank of a window needs."""
-    return _lines(table_end(ranks)) + 64 + 3 * _lines(8 * ranks)
-
-
-def _lines(nbytes: int) -> int:
-    return (nbytes + 63) // 64 * 64
+POLLS_BEFORE_SLEEP = cython.declare(cython.int, 1000)  # Some tens of microseconds.
 
 
 class SignalWait(Operation):
@@ -55,7 +47,7 @@ class SignalWait(Operation):
     polls: cython.int
 
     def look(self) -> cython.bint:
-        """Finish if the signals are there, and say whether the watch is over."""
+        """Finish if the signals are there, and say whether the wait is over."""
         self.passed = self.signals.count_passed(self.kind, self.ranks, self.passed)
         if self.passed == len(self.ranks):
             error = self.signals.mismatch() if self.kind == ARRIVAL else None
@@ -65,15 +57,17 @@ class SignalWait(Operation):
         return self.finished
 
     def step(self) -> object:
+        if self.signals.stopped:
+            return self.fail(CancelledError())
         if self.finished or self.look():
             return None
         self.polls += 1
-        if self.polls < POLLS:
+        if self.polls < POLLS_BEFORE_SLEEP:
             return self.signals.actor.node.schedule(self)
         return self.signals.sleep(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
-        if self.kind != ARRIVAL:  # A later watch also waits for the signals that this one wanted.
+        if self.kind != ARRIVAL:  # A later wait also waits for the signals that this one wanted.
             self.signals.asleep.pop(self, None)
             self.fail(CancelledError())
         return True
@@ -96,44 +90,46 @@ class Signals:
     actor: Actor
     context: Context  # That of the window's collectives.
     window: int  # The context by which control messages name the window.
-    controls: list[Any]
-    areas: list[int]  # By rank: the address of its `asleep`, or 0 if that is not mapped here.
-    home: cython.size_t
+    directory: Directory
+    start: cython.size_t  # The offset of `asleep` in a control memory,
+    home: cython.size_t  # and its address in this rank's.
     barrier_address: cython.size_t  # The address of the arrivals, if all ranks map them.
     span: cython.size_t  # The bytes of the counters of one kind.
     counts: Any  # Laid out as the posts and completes: the values that are waited for.
     expected: cython.size_t
     arrival: cython.size_t  # This rank's word.
-    everyone: list[int]
+    everyone: list[int] | None
     polling: cython.bint
+    stopped: cython.bint
     asleep: dict[SignalWait, None]
 
-    def __init__(self, actor: Actor, context: Context, window: int, controls: list[Any]) -> None:
+    def __init__(
+        self, actor: Actor, context: Context, directory: Directory, one_host: bool
+    ) -> None:
         node: Node = actor.node
-        start = _lines(table_end(context.size))
         self.actor = actor
         self.context = context
-        self.window = window
-        self.controls = controls
-        self.areas = [0 if memory is None else array_address(memory) + start for memory in controls]
-        self.home = self.areas[context.rank]
-        self.span = _lines(8 * context.size)
-        self.barrier_address = self.areas[0] + 64 + ARRIVAL * self.span if all(self.areas) else 0
+        self.window = directory.context.context_id
+        self.directory = directory
+        self.start = signals_offset(context.size)
+        self.home = directory.control_of(context.rank) + self.start
+        self.span = counters_span(context.size)
+        if one_host and directory.control_of(0):
+            self.barrier_address = directory.control_of(0) + self.start + 64 + ARRIVAL * self.span
         self.counts = np.zeros(2 * self.span, np.uint8)
         self.expected = array_address(self.counts)
-        self.everyone = list(range(context.size))
         alone = len(node.actors) == 1 and not node.oversubscribed and not node.throttled
         self.polling = alone and self.barrier_address != 0
         self.asleep = {}
 
     def send(self, kind: cython.int, ranks: list[Any]) -> cython.int:
-        """Signal these ranks. One that has gone is for a watch to raise."""
+        """Signal these ranks. One that has gone is for a wait to raise."""
         rank: cython.long
         for rank in ranks:
-            area: cython.size_t = self.areas[rank]
-            if area:
+            control: cython.size_t = self.directory.control_of(rank)
+            if control:
                 # A full fence: pairs with the `swap` in `sleep`, so no wake-up is lost.
-                add(area + 64 + kind * self.span + 8 * self.context.rank, 1)
+                add(control + self.start + 64 + kind * self.span + 8 * self.context.rank, 1)
                 self._wake(rank)
             else:
                 value = self.window, kind
@@ -145,40 +141,42 @@ class Signals:
         self.review()
 
     def anticipate(self, kind: cython.int, ranks: list[Any], change: cython.long) -> cython.int:
-        """Have watches wait for one more signal from each of these ranks, or one fewer."""
+        """Have waits wait for one more signal from each of these ranks, or one fewer."""
         rank: cython.long
         for rank in ranks:
             word: cython.size_t = self.expected + kind * self.span + 8 * rank
             store(word, load(word) + change)
         return 0
 
-    def watch(self, kind: cython.int, ranks: list[Any]) -> Operation:
+    def wait_for(self, kind: cython.int, ranks: list[Any]) -> Operation:
         passed: cython.Py_ssize_t = self.count_passed(kind, ranks, 0)
         if passed == len(ranks) and kind != ARRIVAL and not self.context.revoked:
             return DONE
-        watch: SignalWait = SignalWait.__new__(SignalWait)
-        watch.signals = self
-        watch.kind = kind
-        watch.ranks = ranks
-        watch.passed = passed
+        wait: SignalWait = SignalWait.__new__(SignalWait)
+        wait.signals = self
+        wait.kind = kind
+        wait.ranks = ranks
+        wait.passed = passed
         if self.context.revoked:
-            watch.fail(self.context.error_for(self.actor.rank, watch))
+            wait.fail(self.context.error_for(self.actor.rank, wait))
         elif passed == len(ranks):
-            watch.look()
+            wait.look()
             for rank in ranks:  # This may have been the last arrival.
                 self._wake(rank)
         elif self.polling:
-            self.actor.node.schedule(watch)
+            self.actor.node.schedule(wait)
         else:
-            self.sleep(watch)
-        return watch
+            self.sleep(wait)
+        return wait
 
     def arrive(self, call: cython.int) -> Operation:
         """Wait for all ranks to reach the next collective. The last one here must have ended."""
         self.arrival = (self.arrival >> 10) + 1 << 10 | (self.arrival & 31) << 5 | call
         # A full fence: of all the ranks that arrive, at least the last sees every word.
         swap(self.barrier_address + 8 * self.context.rank, self.arrival)
-        return self.watch(ARRIVAL, self.everyone)
+        if self.everyone is None:
+            self.everyone = list(range(self.context.size))
+        return self.wait_for(ARRIVAL, self.everyone)
 
     def has(self, kind: cython.int, rank: cython.long) -> cython.bint:
         # Acquire: what a rank wrote before it signalled is visible after this.
@@ -208,34 +206,37 @@ class Signals:
                 )
         return None
 
-    def sleep(self, watch: SignalWait) -> cython.int:
-        self.asleep[watch] = None
+    def sleep(self, wait: SignalWait) -> cython.int:
+        self.asleep[wait] = None
         swap(self.home, 1)
         return self.review()
 
     def review(self) -> cython.int:
-        """Look again at each sleeping watch, because a counter has risen or a rank has left."""
-        watch: SignalWait
-        for watch in list(self.asleep):
-            if not watch.look() and self.context.has_failures():
-                for rank in watch.missing():
-                    error = self.context.error_for(self.context.world_rank(rank), watch)
+        """Look again at each sleeping wait, because a counter has risen or a rank has left."""
+        wait: SignalWait
+        for wait in list(self.asleep):
+            if not wait.look() and self.context.has_failures():
+                for rank in wait.missing():
+                    error = self.context.error_for(self.context.world_rank(rank), wait)
                     if error is not None:
-                        watch.fail(error)
+                        wait.fail(error)
                         break
-            if watch.finished:
-                self.asleep.pop(watch, None)
+            if wait.finished:
+                self.asleep.pop(wait, None)
         if not self.asleep:
             store(self.home, 0)
         return 0
 
     def stop(self) -> None:
-        """End the watches of a closing rank, before the counters are freed."""
-        for watch in list(self.asleep):
-            watch.fail(CancelledError())
+        """End all waits, before the counters are freed."""
+        self.stopped = True
+        for wait in list(self.asleep):
+            wait.fail(self.context.error_for(self.actor.rank, wait) or CancelledError())
+        self.asleep.clear()
 
     def _wake(self, rank: cython.long) -> cython.int:
-        if not load(self.areas[rank]):
+        control: cython.size_t = self.directory.control_of(rank)
+        if not control or not load(control + self.start):
             return 0
         if rank == self.context.rank:
             return self.review()

@@ -1,4 +1,4 @@
-"""One rank's side of a window: its memory, its lanes, and which epochs are open.
+"""One rank's side of a window: its memory, its queues, and which epochs are open.
 
 Invariant: an operation is checked against its epoch and its target's size before anything
 is sent or touched. The window's collectives start in the order called, each after a flush;
@@ -7,15 +7,16 @@ operations that are started meanwhile wait for them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from asyncio import CancelledError
+from collections.abc import Iterable
+from typing import Any
 
 import cython
-from cython.cimports.actormpi.base.arrays import array_address
 from cython.cimports.actormpi.base.native import fence
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.services.collectives.collective import begin
-from cython.cimports.actormpi.services.windows.flush import flush_lanes, is_quiet
+from cython.cimports.actormpi.services.windows.control import guard_offset
+from cython.cimports.actormpi.services.windows.flush import is_quiet, start_flush
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context, SessionState
@@ -26,6 +27,7 @@ from actormpi.services.collectives.allreduce import barrier
 from actormpi.services.collectives.context import CollectiveContext
 from actormpi.services.collectives.kinds import kind_of
 from actormpi.services.windows.actions import Actions
+from actormpi.services.windows.directory import Directory
 from actormpi.services.windows.locks import Locks
 from actormpi.services.windows.ordering import Policy
 from actormpi.services.windows.region import Region
@@ -34,159 +36,167 @@ from actormpi.services.windows.server import Server
 from actormpi.services.windows.signals import Signals
 from actormpi.services.windows.targets import DirectTarget, TargetQueue
 
-SHUT, OPENING, LOCKED, STARTED = range(4)  # A lane's epoch, other than between fences.
+CLOSED, OPENING, LOCKED, STARTED = range(4)  # The epoch on one target, other than between fences.
 FENCE = cython.declare(cython.int, kind_of("fence"))
 _BARRIER = cython.declare(object, barrier)
 _NEVER = cython.declare(Operation, Operation())
 
 
-class Part(NamedTuple):
-    """One rank's memory. An array is None unless it is mapped here."""
-
-    size: int
-    array: Any = None
-    control: Any = None
-
-
 class WindowState:
     actor: Actor
     session: SessionState
+    parent: Context  # That of the communicator from which it was made.
     context: Context  # For orders and replies. A rank that is closing still serves it.
     signals: Signals
     coll: CollectiveContext
+    directory: Directory
     region: Region
     actions: Actions
     locks: Locks
-    parts: list[Part]  # By rank,
-    lanes: list[TargetQueue | None]  # as are these, which are made on first use.
+    queues: list[TargetQueue | None]  # By target, up to the highest in use.
     busy: dict[TargetQueue, None]
-    served: set[int]
-    meeting: Operation | None  # The latest collective.
+    servers: dict[int, Server]  # By origin.
+    latest: Operation | None  # The latest collective,
+    blocking: Operation | None  # and what the oldest unfinished one waits for.
     fenced: cython.bint  # Every target is open, since a fence.
     unfenced: cython.bint  # Operations have been started since that fence.
     passive: cython.long  # How many lock epochs are open or opening.
     starting: cython.bint  # An `access` epoch is.
     exposed: cython.bint
-    freed: cython.bint
+    freed: cython.bint  # The program can make no more calls.
+    stopped: cython.bint  # It serves no other rank either.
 
     def __init__(
         self,
         coll: CollectiveContext,
         parent: Context,
-        contexts: Any,
-        parts: list[Part],
+        context_ids: Any,
+        table: Any,
+        array: Any,
+        shared: bool,
         policy: Policy,
     ) -> None:
         session, members, rank = parent.session, parent.members, parent.rank
         self.actor = actor = coll.actor
         self.session = session
-        self.context = Context(session, contexts[0], members, rank, "window")
+        self.parent = parent
+        self.context = Context(session, context_ids[0], members, rank, "window")
         self.context.lingers = True
-        collectives = Context(session, contexts[1], members, rank, "collectives")
-        self.signals = Signals(actor, collectives, contexts[0], [part.control for part in parts])
+        collectives = Context(session, context_ids[1], members, rank, "collectives")
         self.coll = CollectiveContext(actor, collectives, actor.settings, coll.watch, coll.layouts)
-        self.region = Region(parts[rank].array, parts[rank].control, rank)
-        self.actions = Actions(parts[rank].array.dtype, policy)
-        self.locks = Locks(actor, self.context, self.region)
-        self.parts = parts
-        self.lanes = [None] * len(parts)
+        self.coll.share_plans(coll)
+        self.directory = Directory(self.context, table, shared)
+        self.signals = Signals(actor, collectives, self.directory, coll.layout().one_host)
+        self.region = Region(array, self.directory.control_of(rank), rank, 0)
+        self.actions = Actions(array.dtype, policy)
+        self.locks = Locks(actor, self.context, self.region.control)
+        self.queues = []
         self.busy = {}
-        self.served = set()
+        self.servers = {}
 
-    def contexts(self) -> tuple[Context, ...]:
-        return self.context, self.coll.context
+    def revoke(self) -> None:
+        if not self.context.revoked:
+            self.context.revoked = self.coll.context.revoked = True
+            self.actor.node.schedule_failure_sweep()
 
     def check_usable(self) -> cython.int:
         if self.freed or self.session.closed:
             why = "its session has closed" if self.session.closed else "it has been freed"
             raise MPIError(f"this window cannot be used: {why}.", "ERR_WIN")
+        if self.parent.revoked:
+            self.revoke()
         return self.session.node.check_thread()
 
-    def lane(self, target: cython.long) -> TargetQueue:
-        lane: TargetQueue | None = self.lanes[target]
-        return self._make_lane(target) if lane is None else lane
+    def queue_for(self, target: cython.long) -> TargetQueue:
+        queue: TargetQueue | None = self.queues[target] if target < len(self.queues) else None
+        return self._make_queue(target) if queue is None else queue
 
-    def _make_lane(self, target: cython.long) -> TargetQueue:
-        lane: TargetQueue
-        size, array, control = self.parts[target]
-        if target == self.context.rank:
-            lane = DirectTarget(self.context, target, self.region, self.busy)
-        elif array is not None:
-            region = Region(array, control, self.context.rank)
-            lane = DirectTarget(self.context, target, region, self.busy)
+    def _make_queue(self, target: cython.long) -> TargetQueue:
+        queue: TargetQueue
+        context: Context = self.context
+        control: cython.size_t = self.directory.control_of(target)
+        if target == context.rank:
+            queue = DirectTarget(context, target, self.region, self.busy)
+        elif (array := self.directory.array_of(target, self.actions.dtype)) is not None:
+            apart = context.world_rank(target) not in self.actor.node.ranks
+            guard = control + guard_offset(context.size, context.rank) if apart else 0
+            region = Region(array, control, context.rank, guard)
+            queue = DirectTarget(context, target, region, self.busy)
         else:
             itemsize = self.region.itemsize
-            lane = RemoteTarget(self.actor, self.context, target, size, itemsize, self.busy)
-        lane.control = 0 if control is None else array_address(control)
-        self.lanes[target] = lane
-        return lane
+            queue = RemoteTarget(self.actor, self.directory, target, itemsize, self.busy)
+        queue.control = control
+        self.queues += [None] * (target + 1 - len(self.queues))
+        self.queues[target] = queue
+        return queue
 
     def access(
         self, target: cython.long, offset: cython.Py_ssize_t, count: cython.Py_ssize_t, call: str
     ) -> TargetQueue:
-        """Return the lane for an operation, if that may start."""
-        lane: TargetQueue = self.lane(target)
-        if lane.epoch < LOCKED and not self.fenced:
+        """Return the queue for an operation, if that may start."""
+        queue: TargetQueue = self.queue_for(target)
+        if queue.epoch < LOCKED and not self.fenced:
             raise self.out_of_turn(
                 f"{call} on rank {target}",
                 "no epoch is open there. Call it between two fences, or inside `async with` "
                 "lock(), lock_all() or access()",
             )
-        if offset < 0 or count < 0 or count > lane.count - offset:
+        if offset < 0 or count < 0 or count > queue.count - offset:
             raise ArgumentError(
                 f"rank {self.context.rank} cannot {call} {count} element(s) at offset {offset} of "
-                f"rank {target}'s window, which has {lane.count}. Offsets count elements from 0.",
+                f"rank {target}'s window, which has {queue.count}. Offsets count elements from 0.",
                 "ERR_RMA_RANGE",
             )
-        if self.context.has_failures() and (error := lane.error_for(call)) is not None:
+        if self.context.has_failures() and (error := queue.error_for(call)) is not None:
             raise error
-        if self.meeting is not None:
-            if self.meeting.finished:
-                self.meeting = None
+        if self.latest is not None:
+            if self.latest.finished:
+                self.latest = None
             else:
-                lane.hold(self.meeting)
+                queue.hold_back(self.latest)
         self.unfenced = self.fenced
-        return lane
+        return queue
 
     def flush(self, target: cython.long, local: cython.bint, call: str) -> Operation:
         """Flush one locked target, or with -1 all of them."""
-        lane: TargetQueue | None = None if target < 0 else self.lane(target)
-        if not self.passive or (lane is not None and lane.epoch != LOCKED):
+        queue: TargetQueue | None = None if target < 0 else self.queue_for(target)
+        if not self.passive or (queue is not None and queue.epoch != LOCKED):
             raise self.out_of_turn(
-                call if lane is None else f"{call} rank {target}",
+                call if queue is None else f"{call} rank {target}",
                 "it does not hold the lock. Call this inside `async with` lock() or lock_all()",
             )
         fence()
         if not self.busy and not self.context.has_failures():
             return DONE
-        lanes: list[Any] = [lane] if lane is not None else self._locked_lanes()
-        return DONE if is_quiet(lanes) else flush_lanes(lanes, call, local, None)
+        queues: list[Any] = [queue] if queue is not None else self._locked_queues()
+        return DONE if is_quiet(queues) else start_flush(queues, call, local, None)
 
     def sync(self) -> cython.int:
         self.session.node.test(_NEVER)
         fence()
         return 0
 
-    def open_all(self) -> Operation:
-        """Start a fence."""
+    def start_fence(self) -> Operation:
         self.refuse_open_epochs("fence")
         self.fenced = True
         self.unfenced = False
-        return self.meet("fence", FENCE, _BARRIER, None)
+        if not self.busy and (self.latest is None or self.latest.finished):
+            self.latest = self.blocking = self._barrier(FENCE, _BARRIER)
+            return self.latest
+        collective: WindowCollective = self.next_collective("fence")
+        return collective.start(self.session, collective.fence())
 
-    def meet(self, call: str, kind: cython.int, algorithm: Any, then: Any) -> Operation:
-        """Flush, and meet all ranks. If all goes well, call `then` at the end."""
-        if not self.busy and then is None and (self.meeting is None or self.meeting.finished):
-            self.meeting = self._gather(kind, algorithm)
-            return self.meeting
-        meeting: WindowCollective = WindowCollective.__new__(WindowCollective)
-        meeting.member = self
-        meeting.call = call
-        meeting.flush = flush_lanes(list(self.busy), call, False, None)
-        previous, self.meeting = self.meeting, meeting
-        return meeting.start(self.session, meeting.run(previous, kind, algorithm, then))
+    def next_collective(self, call: str) -> WindowCollective:
+        """Return a collective for the caller to start. It covers the operations so far."""
+        collective: WindowCollective = WindowCollective.__new__(WindowCollective)
+        collective.window = self
+        collective.call = call
+        collective.flush = start_flush(list(self.busy), call, False, None)
+        collective.previous = self.latest
+        self.latest = collective
+        return collective
 
-    def _gather(self, kind: cython.int, algorithm: Any) -> Operation:
+    def _barrier(self, kind: cython.int, algorithm: Any) -> Operation:
         if self.signals.barrier_address:
             return self.signals.arrive(kind)
         fence()
@@ -205,79 +215,107 @@ class WindowState:
         self.actions = Actions(self.actions.dtype, policy)
 
     def serve(self, origin: int) -> None:
-        if origin not in self.served:
-            self.served.add(origin)
-            Server(self.actor, self.context, origin, self.region, self.actions)
+        if origin not in self.servers:
+            server = Server(self.actor, self.context, origin, self.region, self.actions)
+            self.servers[origin] = server
 
     def review(self) -> None:
         """Look again at every wait that sleeps."""
         self.locks.review()
         self.signals.review()
 
-    def drop_locks(self) -> None:
-        for lane in self.lanes:
-            if lane is not None:
-                self.locks.release(lane)
+    def release_locks(self) -> None:
+        for queue in self.queues:
+            if queue is not None:
+                self.locks.release(queue)
 
-    def dismantle(self) -> None:
-        """Let go of everything, once no rank can use this one's memory any more."""
-        self.freed = True
-        receives: list[Any] = self.actor.inbox.posted.entries()
-        for receive in receives:
-            if receive.context is self.context:
-                receive.cancel()
-        for context in self.contexts():
-            context.free()
-        self.region.adopt(self.region.control)
+    def stop(self, deserted: bool) -> bool:
+        """End all work. `deserted` says that every other rank has left the window.
+
+        False asks to be called again later: a peer is in the middle of a copy.
+        """
+        self.freed = self.stopped = True
+        self.region.withdraw()
+        free: cython.bint = True
+        queue: TargetQueue | None
+        for queue in self.queues:
+            free &= queue is None or queue.stop()
+        for server in self.servers.values():
+            server.fail(CancelledError())
+            free &= server.abandon(False)
+        self.locks.stop()
         self.signals.stop()
-        lane: TargetQueue | None
-        for lane in self.lanes:
-            if lane is not None:
-                lane.region = None
-        self.parts = []
+        self.context.free()
+        self.coll.context.free()
+        if not free:
+            return False
+        if not deserted and self.region.is_in_use(self.context.size, self._other_processes()):
+            return False
+        self.region.adopt(None)
+        self.servers.clear()
+        self.latest = self.blocking = None
+        return True
 
-    def _locked_lanes(self) -> list[Any]:
+    def _other_processes(self) -> list[int]:
+        """Return the ranks in other processes that are still alive."""
+        links: list[Any] = self.actor.node.links[1:]
+        ranks = [self.context.local_rank(rank) for link in links for rank in link.ranks]
+        return [rank for rank in ranks if rank >= 0]
+
+    def _locked_queues(self) -> list[Any]:
         locked = []
-        lane: TargetQueue | None
-        for lane in self.lanes if self.context.has_failures() else self.busy:
-            if lane is not None and lane.epoch == LOCKED:
-                locked.append(lane)
+        queue: TargetQueue | None
+        for queue in self.queues if self.context.has_failures() else self.busy:
+            if queue is not None and queue.epoch == LOCKED:
+                locked.append(queue)
         return locked
 
 
 class WindowCollective(Routine):
-    member: WindowState
+    """A fence, `set_info` or `free` that must wait for operations, or for an earlier one."""
+
+    window: WindowState
+    previous: Operation | None
     flush: Operation
     call: str
 
-    async def run(
-        self,
-        previous: Operation | None,
-        kind: cython.int,
-        algorithm: Any,
-        then: Callable[[], object] | None,
-    ) -> None:
-        """The ranks meet even after an error here, because the others wait for this one."""
+    async def fence(self) -> None:
+        await self.synchronize(FENCE, _BARRIER)
+        if self.flush.error is not None:
+            raise self.flush.error
+
+    async def synchronize(self, kind: cython.int, algorithm: Any) -> None:
+        """Flush, and wait for all ranks: even after an error here, because they wait for this one.
+
+        Only a fence can do with the shared counters. They carry no error, and must not be freed
+        while a rank may still read them.
+        """
+        window: WindowState = self.window
+        previous: Operation | None = self.previous
+        self.previous = None
         step: Operation | None
         for step in (previous, self.flush):
             if step is not None and not step.finished:
+                if step is self.flush:
+                    window.blocking = step
                 try:
                     await step
                 except MPIError:
                     continue
-        step = self.member._gather(kind, algorithm)
-        if not step.finished or step.error is not None:
+        step = window.blocking = window._barrier(kind, algorithm)
+        await step
+        if kind != FENCE and window.signals.barrier_address:
+            step = window.blocking = begin(window.coll, kind, algorithm, None, None, -1, None)
             await step
-        if then is not None:
-            # Counters carry no error, and must not be freed while a rank may still read them.
-            if self.member.signals.barrier_address:
-                await begin(self.member.coll, kind, algorithm, None, None, -1, None)
-            then()
-        if self.flush.error is not None:
-            raise self.flush.error
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         return self.flush.abandon(plain)
 
     def describe(self) -> str:
         return f"{self.call}() on a window"
+
+    def needs(self) -> Iterable[int]:
+        # Following a long chain of earlier collectives would overflow the stack.
+        chained: cython.bint = type(self.awaiting) is WindowCollective
+        step: Operation | None = self.window.blocking if chained else self.awaiting
+        return () if step is None else step.needs()
