@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
 CORES = len(os.sched_getaffinity(0))
 OURS, OPEN_MPI, ADAPT, MPICH = "actormpi", "Open MPI", "ADAPT", "MPICH"
+COLL_SM, NO_THREAD, COMPAT = "coll/sm", "no thread", "mpi4py interface"
 
 
 class JobError(Exception):
@@ -51,9 +52,11 @@ def command(library: str, layout: Layout) -> list[str]:
     """Return the command that runs Python on every rank, given `-m MODULE` after it."""
     ranks = ["-n", str(layout.ranks)]
     oversubscribed = layout.ranks > CORES
-    if library == OURS:
+    if library in (OURS, NO_THREAD, COMPAT):
         words = [str(Path(sys.executable).with_name("actormpi")), "run", *ranks]
         words += ["--ranks-per-process", str(layout.per_process)] * (layout.per_process != 1)
+        words += ["--mpi4py"] * (library == COMPAT)
+        words += ["-x", "ACTORMPI_PROGRESS_THREAD=0"] * (library == NO_THREAD)
         words += ["--transport", "zmq"] * (layout.transport != "shm")
         return words + ["-x", "ACTORMPI_PLAINTEXT=1"] * (layout.transport == "plaintext")
     if library == MPICH:
@@ -67,6 +70,7 @@ def command(library: str, layout: Layout) -> list[str]:
         )
         options += " --oversubscribe --bind-to none" if oversubscribed else " --use-hwthread-cpus"
         options += " --mca coll_adapt_priority 100" * (library == ADAPT)
+        options += " --mca coll_sm_priority 100" * (library == COLL_SM)
     return [str(home / "bin/mpiexec"), *options.split(), *ranks, str(home / "bin/python")]
 
 
