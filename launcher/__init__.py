@@ -1,9 +1,9 @@
-"""Start ranks as processes, and watch over them.
+"""Start ranks as processes, and supervise them.
 
-A `Supervisor` starts one `keeper` on each host. The keeper imports the library once,
+A `Supervisor` starts one `HostAgent` on each host. The agent imports the library once,
 forks the host's processes and relays what they print and report.
 """
 
-from .calling import launch
+from .launching import launch
 
 __all__ = ["launch"]

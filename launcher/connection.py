@@ -1,7 +1,7 @@
-"""Start the keeper of one host, here or through ssh, and exchange messages with it.
+"""Start the agent of one host, here or through ssh, and exchange messages with it.
 
 Invariant: a command line holds only the interpreter's path. The program, its arguments,
-the environment and the secret travel on the keeper's standard input, where no shell
+the environment and the secret travel on the agent's standard input, where no shell
 reads them and no other user sees them.
 """
 
@@ -19,7 +19,7 @@ from actormpi.base.descriptors import process_descriptor
 from actormpi.runtime.supervision import PIECE, pack, unpacker
 
 from .host_agent import GREETING, opening
-from .hosts import is_local
+from .hosts import is_local, ssh_destination
 from .job import Job
 
 # The working directory leaves the path first, so that no file there can pass for a module of ours.
@@ -27,14 +27,14 @@ _START = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); "
     "from actormpi.launcher.host_agent import main; main()"
 )
-_KEEPER = ("-c", _START)
+_AGENT_ARGUMENTS = ("-c", _START)
 # ssh takes the first value of an option, so those in `--ssh` win over these.
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=3")
-_PATIENCE = 2.0
+_EXIT_WAIT_SECONDS = 2.0
 
 
 class Connection:
-    """The supervisor's end. Closing it ends the keeper and all that it has started."""
+    """The supervisor's end. Closing it ends the agent and all that it has started."""
 
     def __init__(self, job: Job, host: str, reads_stdin: bool, picks_port: bool) -> None:
         self.host = host
@@ -54,7 +54,7 @@ class Connection:
                 if reads_stdin:
                     self.stdin = os.dup(0)
                     lent.callback(os.close, self.stdin)
-                command = [sys.executable, *_KEEPER]
+                command = [sys.executable, *_AGENT_ARGUMENTS]
                 details: dict[str, Any] = {
                     "cwd": job.directory,
                     "env": {**os.environ, **exports},
@@ -63,7 +63,7 @@ class Connection:
             else:
                 command, details = ssh_command(job, host), {}
                 self._unsent = opening((job.directory, exports)) + self._unsent
-            # In a session of its own, the keeper gets the terminal's signals only through us.
+            # In a session of its own, the agent gets the terminal's signals only through us.
             self._process = subprocess.Popen(
                 command,
                 stdin=theirs.fileno(),
@@ -87,7 +87,7 @@ class Connection:
             self._writer.write(data)
 
     async def messages(self, complain: Callable[[bytes], None]) -> AsyncIterator[list[Any]]:
-        """Yield the keeper's messages. What it, ssh or a login shell print goes to `complain`."""
+        """Yield the agent's messages. What it, ssh or a login shell print goes to `complain`."""
         self._stderr.setblocking(False)
         loop = asyncio.get_running_loop()
         loop.add_reader(self._stderr.fileno(), self._copy_stderr, complain)
@@ -109,25 +109,21 @@ class Connection:
             asyncio.get_running_loop().remove_reader(self._stderr.fileno())
 
     def hang_up(self) -> None:
-        """Make the keeper kill its processes and leave."""
+        """Make the agent kill its processes and leave."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     async def close(self) -> None:
-        """Hang up, and wait for the keeper to have gone."""
+        """Hang up, and wait for the agent to have gone."""
         loop = asyncio.get_running_loop()
         self.hang_up()
-        ended = asyncio.Event()
-        pidfd = process_descriptor(self._process.pid)
-        loop.add_reader(pidfd, ended.set)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
-                    await ended.wait()
+            # Where SIGCHLD is ignored, the kernel has reaped an agent that has ended.
+            with suppress(ProcessLookupError, TimeoutError):
+                async with asyncio.timeout(_EXIT_WAIT_SECONDS):
+                    await _process_end(self._process.pid)
         finally:
-            for descriptor in (pidfd, self._stderr.fileno()):
-                loop.remove_reader(descriptor)
-            os.close(pidfd)
+            loop.remove_reader(self._stderr.fileno())
             self._stderr.close()
             if self._writer is None:
                 self._socket.close()
@@ -137,8 +133,19 @@ class Connection:
             self._process.wait()
 
 
+async def _process_end(pid: int) -> None:
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    pidfd = process_descriptor(pid)
+    loop.add_reader(pidfd, ended.set)
+    try:
+        await ended.wait()
+    finally:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+
+
 def ssh_command(job: Job, host: str) -> list[str]:
-    """Return the command that starts a keeper on `host`."""
+    """Return the command that starts an agent on `host`."""
     options = [word for option in _SSH_OPTIONS for word in ("-o", option)]
-    remote = shlex.join(["exec", job.python, *_KEEPER, "remote"])
-    return [*job.ssh, "-T", *options, "--", host, remote]
+    remote = shlex.join(["exec", job.python, *_AGENT_ARGUMENTS, "remote"])
+    return [*job.ssh, "-T", *options, *ssh_destination(host), remote]

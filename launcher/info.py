@@ -16,7 +16,7 @@ from actormpi.base.native import copy_across
 from actormpi.base.version import VERSION
 from actormpi.transport.cores import cpu_quota, usable_cores
 
-from .calling import launch
+from . import launch
 
 
 def describe_machine() -> str:

@@ -2,20 +2,22 @@
 
 import linecache
 import marshal
+import os
 import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
+from actormpi.base import shipped
 from actormpi.base.errors import ArgumentTypeError
 
 
-def ship(call: object, file: IO[bytes]) -> None:
-    """Write `call`. Code that a new process could not import travels by value."""
+def ship(call: object, file: IO[bytes]) -> dict[str, object]:
+    """Write `call`. Code that a new process could not import travels by value; return that."""
     pickler = _Pickler(file)
     try:
-        pickler.dump(call)
+        pickler.dump(_Call(call, pickler.table))
     except Exception as error:
         raise ArgumentTypeError(
             f"main or an argument cannot be pickled ({error}). "
@@ -24,6 +26,17 @@ def ship(call: object, file: IO[bytes]) -> None:
     finally:
         for module in pickler.by_value:
             cloudpickle.unregister_pickle_by_value(module)
+    return pickler.table
+
+
+class _Call:
+    """Unpickles as the call. The table is pickled after the call, whose pickling fills it."""
+
+    def __init__(self, call: object, table: dict[str, object]) -> None:
+        self._arguments = call, table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shipped.adopt, self._arguments
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -32,19 +45,25 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.by_value: list[ModuleType] = []
+        self.table: dict[str, object] = {}
         self._checked = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, and with it the lines of a traceback.
             return _load_code, (marshal.dumps(obj), linecache.getlines(obj.co_filename))
-        if isinstance(obj, FunctionType | type) and obj.__module__ not in self._checked:
+        if not isinstance(obj, FunctionType | type):
+            return NotImplemented
+        if obj.__module__ not in self._checked:
             self._checked.add(obj.__module__)
             module = sys.modules.get(obj.__module__)
             if module is not None and not _importable(module):
                 cloudpickle.register_pickle_by_value(module)
                 self.by_value.append(module)
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if reduced is not NotImplemented:
+            self.table[os.urandom(8).hex()] = obj
+        return reduced
 
 
 def _load_code(marshalled: bytes, lines: list[str]) -> CodeType:

@@ -2,25 +2,38 @@
 
 Invariant: pytest sees one ordinary coroutine function, which runs the whole job. An asyncio
 plugin that claims the test runs it on the loop of its fixtures; otherwise it gets a new loop.
+
+Every pytest run in this environment loads this module, so at import it needs nothing private
+or recent of pytest and pluggy.
 """
 
+from __future__ import annotations
+
 import ast
+import asyncio
 import inspect
+import os
+import re
+import signal
 import sys
-from collections.abc import Awaitable, Callable, Generator
-from dataclasses import dataclass
+import threading
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, ModuleType
-from typing import Any
+from types import CodeType, FrameType, ModuleType
+from typing import TYPE_CHECKING, Any
 
 import pytest
-from _pytest.assertion.rewrite import rewrite_asserts
 
 import actormpi
 from actormpi.transport.environment import TRANSPORTS
 
-from .calling import RankTraceback, launch
+from .launching import RankTraceback, launch
+
+if TYPE_CHECKING:
+    from actormpi.runtime.rank import Rank
 
 Test = Callable[..., Awaitable[object]]
 
@@ -30,13 +43,14 @@ _USAGE = "ranks(*sizes, transport=None, ranks_per_process=1, survive=False)"
 _OUTCOMES: dict[str, Any] = {"xfail": pytest.xfail, "fail": pytest.fail, "skip": pytest.skip}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Job:
     """Stands in for `comm`, which exists only inside the test's body and not in its fixtures."""
 
     size: int
     transport: str
     options: dict[str, Any]
+    errors: list[Exception] = field(default_factory=list, repr=False)
 
 
 class _Outcome(Exception):
@@ -51,6 +65,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_USAGE}: run `async def test(comm)` on several ranks")
+    config.pluginmanager.register(_ErrorRaiser())
     try:
         _default_transports(config)
     except ValueError as error:
@@ -60,6 +75,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if (mark := metafunc.definition.get_closest_marker("ranks")) is None:
         return
+    declared = [line for line in metafunc.config.getini("markers") if re.match(r"ranks\b", line)]
+    if len(declared) > 1 and not _takes_comm(metafunc.function):
+        return  # The project has a mark of its own by this name.
     try:
         jobs = _jobs(mark, metafunc)
     except ValueError as error:
@@ -71,25 +89,33 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     pytest.fail(problem, pytrace=False)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    __tracebackhide__ = True
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     if not isinstance(item, pytest.Function) or not _has_job(item):
-        return (yield)
+        yield
+        return
     test = item.obj
-    errors: list[Exception] = []
 
     async def run_job(comm: _Job, **fixtures: object) -> None:
         try:
-            await _run(test, comm, fixtures)
+            await _run_until_timeout(test, comm, fixtures)
         except Exception as error:
-            errors.append(error)
+            comm.errors.append(error)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(item, "obj", run_job)
         yield
-    if errors:
-        raise _as_reported(errors.pop())
+
+
+class _ErrorRaiser:
+    """Raises a job's error once its loop has ended, so that the loop's frames are not shown."""
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        __tracebackhide__ = True
+        job = getattr(item, "funcargs", {}).get("comm")
+        if isinstance(job, _Job) and job.errors:
+            raise _as_reported(job.errors.pop())
 
 
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> None:
@@ -104,12 +130,14 @@ def _has_job(item: pytest.Function) -> bool:
     return isinstance(item.funcargs.get("comm"), _Job)
 
 
+def _takes_comm(test: Test) -> bool:
+    return inspect.iscoroutinefunction(test) and "comm" in inspect.signature(test).parameters
+
+
 def _jobs(mark: pytest.Mark, metafunc: pytest.Metafunc) -> list[_Job]:
     options = dict(mark.kwargs)
     named = options.pop("transport", None)
-    if not inspect.iscoroutinefunction(metafunc.function) or (
-        "comm" not in inspect.signature(metafunc.function).parameters
-    ):
+    if not _takes_comm(metafunc.function):
         raise ValueError("a test with the ranks mark must be `async def` and take `comm`.")
     if not mark.args or not all(type(size) is int and size > 0 for size in mark.args):
         raise ValueError(f"the ranks mark needs numbers of ranks, like ranks(4), not {mark.args}.")
@@ -131,9 +159,84 @@ def _transports(given: object) -> list[str]:
     return names
 
 
-async def _run(test: Test, job: _Job, fixtures: dict[str, object]) -> None:
+async def _run_until_timeout(test: Test, job: _Job, fixtures: dict[str, object]) -> None:
+    """Run the job. If pytest-timeout's alarm comes first, say what each rank was waiting for."""
+    ranks: list[Rank] = []
+    running = asyncio.create_task(_run(test, job, fixtures, ranks))
+    with _alarm(interrupts_tasks=job.transport == "inprocess") as alarm:
+        try:
+            await asyncio.wait([running, alarm], return_when=asyncio.FIRST_COMPLETED)
+            if not running.done():
+                waits = _describe_in_process(ranks) if ranks else await _describe_processes()
+                raise _Outcome("fail", f"{alarm.result()}\n{waits}")
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+    running.result()
+
+
+@contextmanager
+def _alarm(interrupts_tasks: bool) -> Iterator[asyncio.Future[str]]:
+    """Give a future for the failure that SIGALRM's handler raises, which uvloop would only log.
+
+    With `interrupts_tasks` it is still raised inside a running task, which may never yield.
+    """
+    loop = asyncio.get_running_loop()
+    alarm: asyncio.Future[str] = loop.create_future()
+    previous = signal.getsignal(signal.SIGALRM)
+    if not callable(previous) or threading.current_thread() is not threading.main_thread():
+        yield alarm
+        return
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        __tracebackhide__ = True
+        try:
+            previous(number, frame)
+        except pytest.fail.Exception as failure:
+            if interrupts_tasks and asyncio.current_task(loop):
+                raise
+            loop.call_soon_threadsafe(alarm.set_result, str(failure.msg))
+
+    signal.signal(signal.SIGALRM, handle)
+    try:
+        yield alarm
+    finally:
+        if signal.getsignal(signal.SIGALRM) is handle:
+            signal.signal(signal.SIGALRM, previous)
+
+
+def _describe_in_process(ranks: list[Rank]) -> str:
+    from actormpi.runtime.diagnosis import _describe_rank
+    from actormpi.runtime.inspect_socket import Answer
+
+    from .report import report
+
+    parked = ranks[0].actor.node.parked
+    states = [
+        _describe_rank(r, [p for p in parked if p.session.rank == r.actor.rank]) for r in ranks
+    ]
+    return report([(None, Answer(os.getpid(), 0, len(ranks), states))], [])
+
+
+async def _describe_processes() -> str:
+    from .inspection import inspect_jobs
+
+    try:
+        return await asyncio.to_thread(inspect_jobs, os.getpid())
+    except actormpi.ArgumentError:  # The job has ended meanwhile.
+        return ""
+
+
+async def _run(test: Test, job: _Job, fixtures: dict[str, object], ranks: list[Rank]) -> None:
+    """Run the job, and enter those of its ranks that live in this process into `ranks`."""
+    from actormpi.api.session import calling_rank
+
+    def run_here(comm: object) -> Awaitable[None]:
+        ranks.append(calling_rank())
+        return _run_rank(None, test, fixtures, comm)
+
     if job.transport == "inprocess":
-        await actormpi.run_inprocess(partial(_run_rank, None, test, fixtures), job.size)
+        await actormpi.run_inprocess(run_here, job.size)
     else:
         main = partial(_run_rank, _Rewritten(sys.modules[test.__module__]), test, fixtures)
         await launch(main, job.size, transport=job.transport, **job.options)
@@ -158,9 +261,9 @@ def _as_reported(error: Exception) -> BaseException:
         outcome = error.__cause__
     else:
         kind, message = error.args
-        outcome = _OUTCOMES[kind].Exception(message)
+        outcome = _OUTCOMES[kind].Exception(message, pytrace=remote)
         outcome.__cause__ = error.__cause__
-    outcome.__notes__ = error.__notes__
+    outcome.__notes__ = getattr(error, "__notes__", [])
     return outcome
 
 
@@ -176,6 +279,8 @@ class _Rewritten:
 
 @cache
 def _rewritten_code(path: str) -> CodeType:
+    from _pytest.assertion.rewrite import rewrite_asserts
+
     source = Path(path).read_bytes()
     tree = ast.parse(source, path)
     rewrite_asserts(tree, source, path)

@@ -108,13 +108,66 @@ def test_ranks_share_the_loop_of_pytest_asyncios_fixtures(tmp_path, mode):
     check_sample(tests, ["inprocess"])
 
 
+DEADLOCKED = """
+import pytest
+
+@pytest.mark.timeout(4)
+@pytest.mark.ranks(2, transport=["inprocess", "shm"])
+async def test_deadlock(comm):
+    await comm.recv(1 - comm.rank, tag=5)
+
+@pytest.mark.timeout(0.5)
+@pytest.mark.ranks(2)
+async def test_endless(comm):
+    while comm.rank:
+        pass
+
+@pytest.mark.ranks(2)
+async def test_next(comm):
+    assert await comm.allreduce(1) == 2
+"""
+
+
+@pytest.mark.parametrize("plugin", [[], ["-p", "pytest_asyncio.plugin", "--asyncio-mode=auto"]])
+def test_a_deadlocked_test_fails_with_each_ranks_wait_and_the_run_goes_on(tmp_path, plugin):
+    _, tests = run_pytest(tmp_path, {"test_it.py": DEADLOCKED}, "-p", "pytest_timeout", *plugin)
+    for transport in ("inprocess", "shm"):
+        outcome, report = tests[f"test_deadlock[{transport}]"]
+        assert outcome == "failure" and "Timeout" in report
+        assert report.count("await comm.recv(1 - comm.rank, tag=5)") == 2
+        assert "cycle of waits" in report
+    outcome, report = tests["test_endless[inprocess]"]
+    assert outcome == "failure" and "Timeout" in report and "while comm.rank" in report
+    assert tests["test_next[inprocess]"] == ("passed", "")
+
+
+def test_a_projects_own_mark_called_ranks_is_left_alone(tmp_path):
+    files = {
+        "pytest.ini": "[pytest]\nmarkers = ranks: sorts a league table",
+        "test_it.py": "import pytest\n@pytest.mark.ranks('first')\ndef test(): pass",
+    }
+    assert run_pytest(tmp_path, files)[1] == {"test": ("passed", "")}
+
+
+def test_the_plugin_loads_without_private_or_recent_parts_of_pytest():
+    script = """
+import sys, pytest
+sys.modules["_pytest.assertion.rewrite"] = None
+del pytest.Config, pytest.Parser, pytest.Metafunc
+pytest.hookimpl = lambda hookwrapper=False, trylast=False: lambda function: function  # pluggy 1.0
+import actormpi.launcher.pytest_plugin
+assert "numpy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
 def test_a_misused_mark_is_explained(tmp_path):
     mistakes = {
         "ranks\nasync def test(comm)": "needs numbers of ranks",
         "ranks(0)\nasync def test(comm)": "needs numbers of ranks",
         "ranks(2)\ndef test(comm)": "must be `async def`",
         "ranks(2)\nasync def test()": "take `comm`",
-        "ranks(2, transport='tcp')\nasync def test(comm)": "Choose from inprocess",
+        "ranks(2, transport='udp')\nasync def test(comm)": "Choose from inprocess",
         "ranks(2, transports='shm')\nasync def test(comm)": "no option 'transports'",
     }
     files = {
@@ -128,8 +181,8 @@ def test_a_misused_mark_is_explained(tmp_path):
 
 
 def test_an_unknown_transport_option_lists_the_valid_ones(tmp_path):
-    output, _ = run_pytest(tmp_path, {}, "--ranks-transport=tcp")
-    assert "'tcp'. Choose from inprocess, auto, shm, zmq" in output
+    output, _ = run_pytest(tmp_path, {}, "--ranks-transport=udp")
+    assert "'udp'. Choose from inprocess, auto, shm" in output
 
 
 @pytest.mark.ranks(4, transport="shm", ranks_per_process=2)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pickle
 import sys
+import threading
+import traceback
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actormpi.base.errors import ArgumentTypeError
+from actormpi.base.shipped import find, keys
 
-APART_FROM = 8192  # Bytes from which an array travels beside the pickle.
-MOST_APART = 2000  # Their sizes must fit into a frame's meta.
+OUT_OF_BAND_MIN_BYTES = 8192  # Such an array travels beside the pickle, and is not copied.
+OUT_OF_BAND_MAX_ARRAYS = 2000  # Their sizes must fit into a frame's meta.
 # Stands for each such array. numpy's own buffers would refuse strided and datetime arrays,
 # and would carry a read-only flag across.
 _PLACEHOLDER = pickle.PickleBuffer(bytearray(1))
@@ -32,10 +35,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented if value.dtype.hasobject else self._reduce_array(value)
         if type(value) is memoryview:
             return memoryview, (np.array(value),)
-        if isinstance(value, type) and _came_by_value(value):
-            import cloudpickle
-
-            return pickle.loads, (cloudpickle.dumps(value),)
+        if keys and id(value) in keys:
+            return find, (keys[id(value)],)
         return NotImplemented
 
     def _reduce_array(self, array: NDArray[Any]) -> Any:
@@ -45,20 +46,38 @@ class _Pickler(pickle.Pickler):
         fortran = array.flags.fnc
         ordered = array.T if fortran else array
         storage: pickle.PickleBuffer | bytearray = _PLACEHOLDER
-        if array.nbytes >= APART_FROM and len(self.apart) < MOST_APART:
+        if array.nbytes >= OUT_OF_BAND_MIN_BYTES and len(self.apart) < OUT_OF_BAND_MAX_ARRAYS:
             self.apart.append(ordered)
         else:
             storage = bytearray(ordered.tobytes())
         return np.ndarray, (array.shape, dtype, storage, 0, None, "F" if fortran else "C")
 
 
-def _came_by_value(kind: Any) -> bool:
-    """Say whether `launch` brought this class from a script or notebook that is not here."""
-    return kind.__module__ == "__main__" and not hasattr(
-        sys.modules["__main__"], kind.__qualname__.partition(".")[0]
-    )
+class _ScriptModule:
+    """Stands in `sys.modules` for a script that runs in a plain dictionary."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.__dict__ = namespace
 
 
+def _expose_profiled_script() -> None:
+    """Make the script `__main__` under `python -m cProfile`, as newer Pythons do themselves.
+
+    Otherwise pickle looks for the script's classes in the profiler's module.
+    """
+    runner = sys.modules["__main__"]
+    if getattr(getattr(runner, "__spec__", None), "name", "") in ("cProfile", "profile", "trace"):
+        for frame, _ in traceback.walk_stack(
+            sys._current_frames()[threading.main_thread().ident or 0]
+        ):
+            if frame.f_globals.get("__name__") == "__main__" and frame.f_globals is not vars(
+                runner
+            ):
+                sys.modules["__main__"] = _ScriptModule(frame.f_globals)  # type: ignore[assignment]
+                return
+
+
+_expose_profiled_script()
 _idle: list[_Pickler] = []
 
 

@@ -5,7 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actormpi.base.errors import ArgumentError
-from actormpi.launcher.hosts import parse_hostfile, parse_hosts, place, read_hostfile
+from actormpi.launcher.hosts import (
+    first_host_address,
+    is_local,
+    parse_hostfile,
+    parse_hosts,
+    place,
+    read_hostfile,
+    ssh_destination,
+)
 
 
 @pytest.mark.parametrize(
@@ -13,8 +21,8 @@ from actormpi.launcher.hosts import parse_hostfile, parse_hosts, place, read_hos
     [
         b"a slots=2\nb slots=1\n",
         b"a:2\nb:1",
-        b"a\nb\na\n",
-        b"# cluster\r\n\r\n  A\tslots = 2  # big\r\nb \r\n",
+        b"a\nb\nA\n",
+        b"# cluster\r\n\r\n  a\tslots = 2  # big\r\nb \r\n",
         b"\xef\xbb\xbfa : 2\rb\r",
         b"a SLOTS=2 max_slots=8\nb max-slots=1\nc slots=0\n",
         b"a:2 ifhn=10.0.0.1\nb cpu=1 # caf\xe9\n",
@@ -28,7 +36,8 @@ def test_hostfiles_are_read_as_people_type_them(content, tmp_path):
 @pytest.mark.parametrize(
     "line",
     ["b slots=many", "b:-1", "b:", "b 4", "b c", "-oX=y", "b;c", "b:2 slots=3", "b slot=2", "=",
-     "b slots=4 max_slots=2", "b:" + "9" * 5000, "b user=-x", "[.80]", "[1.2.3]:2", "1:2:3"],
+     "b slots=4 max_slots=2", "b:" + "9" * 5000, "b user=-x", "[.80]",
+     "b port=0", "b port=-oX", "b port=65536", "[1.2.3]:2", "1:2:3"],
 )  # fmt: skip
 def test_a_bad_line_is_named(line):
     with pytest.raises(ArgumentError, match=r"hosts\.txt, line 3: "):
@@ -51,6 +60,35 @@ def test_host_lists_take_users_addresses_and_repeats():
         "fd00::1": 3,
         "You@b": 1,
     }
+
+
+def test_ssh_gets_a_name_as_it_was_typed_and_the_hostfiles_port():
+    hosts = parse_hostfile("GpuBox:2\ngpubox\nb slots=2 port=2222\nb Port = 23 user=me")
+    assert [(ssh_destination(host), slots) for host, slots in hosts.items()] == [
+        (["--", "GpuBox"], 3),
+        (["-p", "2222", "--", "b"], 2),
+        (["-p", "23", "--", "me@b"], 1),
+    ]
+
+
+def test_this_machine_is_known_by_its_short_and_its_full_name(monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "head")
+    monkeypatch.setattr("socket.getfqdn", lambda: "head.example.org")
+    assert all(map(is_local, ["HEAD", "Head.example.org", "LocalHost"]))
+    assert not any(map(is_local, ["head.elsewhere.org", "me@head", "localhost port 2222"]))
+
+
+@pytest.mark.parametrize(
+    ("routes", "address"),
+    [
+        ({"a": "10.0.0.9 1 10.0.0.1 22", "b": "10.0.0.9 1 10.0.0.2 22"}, "10.0.0.1"),
+        ({"localhost": "10.7.7.7 1 10.8.8.8 22", "b": "10.0.0.9 1 10.0.0.2 22"}, "10.0.0.9"),
+        ({"alias": "127.0.0.1 1 127.0.1.1 22", "b": "10.0.0.9 1 10.0.0.2 22"}, "10.0.0.9"),
+        ({"me@a port 23": "", "b": ""}, "a"),
+    ],
+)
+def test_the_first_host_is_given_an_address_that_the_others_can_reach(routes, address):
+    assert first_host_address({host: text.split() for host, text in routes.items()}) == address
 
 
 def test_slots_fill_in_order_and_a_surplus_is_shared():

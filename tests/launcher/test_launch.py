@@ -133,7 +133,49 @@ async def test_bad_arguments_are_refused_before_anything_starts():
         await launch(bump, 0)
     with pytest.raises(TypeError, match="n must be an integer"):
         await launch(bump, "2")
-    with pytest.raises(ValueError, match="auto, shm, zmq"):
+    with pytest.raises(ValueError, match="auto, shm"):
         await launch(bump, 2, transport="pigeon")
     with pytest.raises(TypeError, match="cannot be pickled"):
         await launch(bump, 2, threading.Lock())
+
+
+SCRIPT_CODE = """
+import asyncio, enum
+import actormpi as mpi
+from actormpi.launcher import launch
+
+seen = []
+
+class Colour(enum.Enum):
+    RED = 1
+
+class Failed(Exception):
+    owner = "caller"
+
+class Point:
+    owner = "caller"
+
+    def seen(self):
+        return seen
+
+def look():
+    return seen
+
+async def main(comm, fail=False):
+    Point.owner = Failed.owner = comm.rank
+    seen.append(comm.rank)
+    point, function, colour = await comm.sendrecv((Point(), look, Colour.RED), 1 - comm.rank)
+    assert type(point) is Point and function is look and colour is Colour.RED
+    assert (Point.owner, point.seen()) == (comm.rank, [comm.rank])
+    if fail:
+        raise Failed
+    return point, function
+"""
+
+
+@pytest.mark.parametrize("profiled", ["0|1", "0"])
+def test_the_scripts_classes_and_functions_arrive_under_a_profiler(cli, profiled):
+    script = cli.script(f"{SCRIPT_CODE}\nmpi.run(main)\nprint('done')")
+    choose = f'case $ACTORMPI_RANK in {profiled}) p="-m cProfile -o /dev/null";; esac'
+    command = ["sh", "-c", f'{choose}; exec "$0" $p {script}', sys.executable]
+    assert cli.lines("run", "-n", 2, *command) == ["done", "done"]

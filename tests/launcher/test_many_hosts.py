@@ -42,7 +42,7 @@ def ssh(tmp_path_factory):
     key = folder / "key"
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     (folder / "known").write_text(f"* {key.with_suffix('.pub').read_text()}")
-    # Many a start-up file prints something, ahead of the keeper's messages.
+    # Many a start-up file prints something, ahead of the host agent's messages.
     (folder / ".bashrc").write_text("echo Welcome\n")
     (folder / "server").write_text(
         f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPidFile none\n"
@@ -51,6 +51,7 @@ def ssh(tmp_path_factory):
     aliases = "".join(f"Host {host}\nHostName {ADDRESSES[host]}\n" for host in "ab")
     (folder / "client").write_text(
         f"IdentityFile {key}\nUserKnownHostsFile {folder}/known\n{aliases}"
+        f"Host GpuBox\nHostName {ADDRESSES['b']}\nPort 23\n"
         f"Host closed\nHostName {ADDRESSES['a']}\nPort 23\n"
     )
     Path("/run/sshd").mkdir(exist_ok=True)
@@ -88,6 +89,11 @@ def test_ranks_on_several_hosts_form_one_job(head, ssh, hostfile):
     (head.folder / "hosts").write_text(hostfile)
     lines = head.lines("run", *ssh, "--hostfile", "hosts", head.ranks(WHERE))
     assert lines == ["0 0", "1 0", "2 1"]
+
+
+def test_an_alias_keeps_its_case_and_a_hostfile_can_name_the_port(head, ssh):
+    (head.folder / "hosts").write_text("a\nGpuBox port=22")
+    assert head.lines("run", *ssh, "--hostfile", "hosts", head.ranks(WHERE)) == ["0 0", "1 1"]
 
 
 def test_arguments_variables_and_input_arrive_as_text_and_the_secret_on_no_command_line(head, ssh):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from actormpi.base import shipped
 from actormpi.base.descriptors import memory_file
 from actormpi.base.errors import ArgumentError, MPIError, RankFailedError
 from actormpi.transport.environment import TRANSPORTS
@@ -39,7 +40,7 @@ async def launch(
     note of its rank. A rank that dies raises `RankFailedError`; with `survive` the others go on,
     and that error is its result. Cancelling stops all ranks.
     """
-    # Keepers import this package too, and must not load numpy before thread counts are set.
+    # Host agents import this package too, and must not load numpy before thread counts are set.
     from actormpi.api.running import check_main, rank_count
 
     from .pickle_main import ship
@@ -61,13 +62,14 @@ async def launch(
     )
     with open(memory_file("actormpi-call"), "wb") as file:
         pickle.dump(sys.path, file)
-        ship((main, args), file)
+        sent_by_value = ship((main, args), file)
         file.flush()
         job.call = file.fileno()
-        verdict = await run_watched(Supervisor(job, _text_stream("stdout"), _text_stream("stderr")))
-    if verdict.cause:
-        raise _as_error(verdict.cause)
-    return [result for process in verdict.processes for result in _results(process, survive)]
+        outcome = await run_watched(Supervisor(job, _text_stream("stdout"), _text_stream("stderr")))
+    with shipped.originals(sent_by_value):
+        if outcome.cause:
+            raise _as_error(outcome.cause)
+        return [result for process in outcome.processes for result in _results(process, survive)]
 
 
 def _text_stream(name: str) -> Stream:
