@@ -1,9 +1,9 @@
 """Bring the processes of a job together, in whatever order they start.
 
-One process, the coordinator, listens: rank 0, or where ranks are given on arrival, the
-first that can bind the address. The others call it until it answers and hand in their
-cards. Invariant: either all who wait get the same cards, or all get the same error. The
-coordinator stops listening before it answers, so the address is at once free again.
+One process, the coordinator, listens: rank 0, or where the scheduler names a host or ranks are
+given on arrival, the first that can bind the address. The others connect until it answers, and
+send it their `PeerInfo`. Invariant: either all who wait get the same list of those, or all get
+the same error. The coordinator stops listening before it answers, so the address is at once free.
 """
 
 import asyncio
@@ -26,11 +26,12 @@ from actormpi.transport.roster import Entry, PeerInfo, Roster
 
 __all__ = ["JoinError", "PeerInfo", "is_numeric", "meet", "resolve"]
 
-MakeCard = Callable[[str | None], dict[str, Any]]
+MakeEndpoints = Callable[[str | None], dict[str, Any]]
 
 BACKLOG = 4096
 HANDSHAKE_SECONDS = 10.0
 CONNECT_SECONDS = 3.0
+LOOKUP_RETRY_SECONDS = 0.25
 SPARE_CALLERS = 128  # Unproven connections kept beyond the job's size; the oldest give way.
 
 
@@ -38,45 +39,49 @@ class JoinError(MPIError):
     """This process could not join its job."""
 
 
-async def meet(job: Job, make_card: MakeCard) -> tuple[int, list[PeerInfo]]:
-    """Return this process's index and the cards of all processes, in rank order.
+async def meet(job: Job, make_endpoints: MakeEndpoints) -> tuple[int, list[PeerInfo]]:
+    """Return this process's index and how to reach each process, in rank order.
 
-    `make_card` is called once. It gets the address under which other hosts reach this one
+    `make_endpoints` is called once. It gets the address under which other hosts reach this one
     (`None` in a one-host job), and returns this process's endpoints.
     """
     if job.count == job.size:
-        return 0, [PeerInfo(range(job.size), this_host(), make_card(None))]
+        return 0, [PeerInfo(range(job.size), this_host(), make_endpoints(None))]
     loop = asyncio.get_running_loop()
     start = loop.time()
     deadline = start + job.join_timeout
-    place = _LocalPlace(job) if job.coordinator.startswith("@") else _NetworkPlace(job)
+    address = _UnixAddress(job) if job.coordinator.startswith("@") else _TcpAddress(job)
     obstacle = "no answer"
+    may_listen = not job.rank if job.on_coordinator_host is None else job.on_coordinator_host
     while True:
         try:
             async with asyncio.timeout_at(deadline):
-                listener = await place.listen() if not job.rank else None
-                line = None if listener else await _call(job, place)
+                listener = await address.listen() if may_listen else None
+                stream = None if listener else await _call(job, address)
             break
         except (OSError, EOFError) as error:
             obstacle = getattr(error, "strerror", None) or obstacle
         if loop.time() >= deadline:
+            absent = "rank 0" if job.on_coordinator_host is None else "the first node"
             raise JoinError(
-                f"rank 0 is missing: no coordinator answered at {job.coordinator} within "
+                f"{absent} is missing: no coordinator answered at {job.coordinator} within "
                 f"{job.join_timeout:g} s ({obstacle}). Check that it runs on that host and that "
                 "the port is open, or raise ACTORMPI_JOIN_TIMEOUT."
             )
-        await asyncio.sleep(min(0.001 + (loop.time() - start) / 20, place.longest_pause))
+        await asyncio.sleep(min(0.001 + (loop.time() - start) / 20, address.retry_max_seconds))
 
     def introduce(connection: socket.socket) -> Entry:
-        endpoints = make_card(place.own_address(connection))
+        endpoints = make_endpoints(address.own_address(connection))
         return Entry(job.rank, job.count, this_host(), endpoints)
 
     if listener:
         with listener:
             return await _Coordinator(job, introduce(listener), deadline).serve(listener)
-    assert line
-    with contextlib.closing(line.writer):
-        return await _attend(job, line, introduce(line.writer.get_extra_info("socket")), deadline)
+    assert stream
+    with contextlib.closing(stream.writer):
+        return await _register(
+            job, stream, introduce(stream.writer.get_extra_info("socket")), deadline
+        )
 
 
 def this_host() -> str:
@@ -94,13 +99,21 @@ def is_numeric(host: str) -> bool:
     return True
 
 
-async def resolve(name: str) -> str:
-    """Return an IP address of the host `name`, IPv4 if it has one."""
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except OSError as error:
-        raise JoinError(f"cannot look up the host {name!r}: {error.strerror}.") from None
-    return str(min(found, key=lambda answer: answer[0])[4][0])
+async def resolve(name: str, seconds: float) -> str:
+    """Return an IP address of the host `name`, IPv4 if it has one, trying for up to `seconds`.
+
+    Name servers fail for moments when a whole job asks at once, and may not yet know a new pod.
+    """
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    while True:
+        try:
+            found = await loop.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+            return str(min(found, key=lambda answer: answer[0])[4][0])
+        except OSError as error:
+            if loop.time() >= deadline:
+                raise JoinError(f"cannot look up the host {name!r}: {error.strerror}.") from None
+        await asyncio.sleep(LOOKUP_RETRY_SECONDS)
 
 
 def _terms(job: Job) -> dict[str, Any]:
@@ -124,10 +137,10 @@ def _bind(family: int, address: Any, *, everywhere: bool = False) -> socket.sock
         return None
 
 
-class _LocalPlace:
+class _UnixAddress:
     """An abstract Unix socket."""
 
-    longest_pause = 0.02
+    retry_max_seconds = 0.02
 
     def __init__(self, job: Job) -> None:
         self._name = "\0" + job.coordinator[1:]
@@ -145,19 +158,19 @@ class _LocalPlace:
         return None
 
 
-class _NetworkPlace:
+class _TcpAddress:
     """A TCP port.
 
     A host's own name often resolves to a loopback address on that host alone. So for a
     name, the coordinator listens on all interfaces, and that host advertises the name.
     """
 
-    longest_pause = 0.25
+    retry_max_seconds = 0.25
 
     def __init__(self, job: Job) -> None:
         self._host, self._port = split_address(job.coordinator)
         self._named = not is_numeric(self._host) and self._host.lower() != "localhost"
-        self._appointed = job.rank == 0
+        self._appointed = job.rank == 0 or bool(job.on_coordinator_host)
 
     async def listen(self) -> socket.socket | None:
         loop = asyncio.get_running_loop()
@@ -191,42 +204,42 @@ def _is_ours(family: int, address: tuple[Any, ...]) -> bool:
     return True
 
 
-async def _call(job: Job, place: _LocalPlace | _NetworkPlace) -> AuthStream:
-    """Return a line to the coordinator, both ends having proved the secret."""
-    line = await place.connect()
+async def _call(job: Job, address: _UnixAddress | _TcpAddress) -> AuthStream:
+    """Return a stream to the coordinator, both ends having proved the secret."""
+    stream = await address.connect()
     with contextlib.ExitStack() as on_failure:
-        on_failure.callback(line.writer.close)
+        on_failure.callback(stream.writer.close)
         try:
-            await line.answer(job.secret)
+            await stream.answer(job.secret)
         except StrangerError as error:
             raise JoinError(f"cannot join the coordinator at {job.coordinator}: {error}.") from None
         on_failure.pop_all()
-    return line
+    return stream
 
 
-async def _attend(
-    job: Job, line: AuthStream, entry: Entry, deadline: float
+async def _register(
+    job: Job, stream: AuthStream, entry: Entry, deadline: float
 ) -> tuple[int, list[PeerInfo]]:
-    """Hand in `entry` and wait for the coordinator's answer."""
+    """Send `entry` and wait for the coordinator's answer."""
     # The coordinator gives up when the first process would, since it knows who is missing.
-    patience = deadline - asyncio.get_running_loop().time()
-    line.send({"terms": _terms(job), "entry": entry, "patience": patience})
+    seconds_left = deadline - asyncio.get_running_loop().time()
+    stream.send({"terms": _terms(job), "entry": entry, "seconds_left": seconds_left})
     try:
-        async with asyncio.timeout(patience + HANDSHAKE_SECONDS):
-            answer = await line.receive()
+        async with asyncio.timeout(seconds_left + HANDSHAKE_SECONDS):
+            answer = await stream.receive()
     except (OSError, EOFError, StrangerError) as error:
         raise JoinError(
-            f"lost the coordinator (rank 0) at {job.coordinator} before all ranks had arrived. "
+            f"lost the coordinator at {job.coordinator} before all ranks had arrived. "
             "Its own output may say why."
         ) from error
     if "error" in answer:
         raise JoinError(answer["error"])
-    rows = msgpack.unpackb(answer["cards"], strict_map_key=False)
+    rows = msgpack.unpackb(answer["peers"], strict_map_key=False)
     return answer["index"], [PeerInfo(range(*ranks), host, ends) for ranks, host, ends in rows]
 
 
 class _Coordinator:
-    """Collect the cards of all processes and hand them out."""
+    """Collect an entry from each process, and send the whole list to all."""
 
     def __init__(self, job: Job, own: Entry, deadline: float) -> None:
         self._job = job
@@ -241,19 +254,19 @@ class _Coordinator:
     async def serve(self, listener: socket.socket) -> tuple[int, list[PeerInfo]]:
         allow_descriptors(self._job.size + SPARE_CALLERS)
         try:
-            cards = await self._collect(listener)
+            peers = await self._collect(listener)
         except (JoinError, ArgumentError) as error:
-            await self._answer({line: {"error": str(error)} for line in self._members})
+            await self._answer({stream: {"error": str(error)} for stream in self._members})
             raise JoinError(str(error)) from None
         else:
-            rows = [((c.ranks.start, c.ranks.stop), c.host, c.endpoints) for c in cards.values()]
+            rows = [((c.ranks.start, c.ranks.stop), c.host, c.endpoints) for c in peers.values()]
             packed = msgpack.packb(rows)
-            index = {key: number for number, key in enumerate(cards)}
-            await self._answer({c: {"index": index[c], "cards": packed} for c in self._members})
-            return index[self], list(cards.values())
+            index = {key: number for number, key in enumerate(peers)}
+            await self._answer({c: {"index": index[c], "peers": packed} for c in self._members})
+            return index[self], list(peers.values())
         finally:
-            for line in self._members:
-                line.writer.transport.abort()
+            for stream in self._members:
+                stream.writer.transport.abort()
 
     async def _collect(self, listener: socket.socket) -> dict[object, PeerInfo]:
         loop = asyncio.get_running_loop()
@@ -275,7 +288,7 @@ class _Coordinator:
             listener.close()
             for task in (*self._unproven, *self._members.values()):
                 task.cancel()
-        return self._roster.cards()
+        return self._roster.peers()
 
     def _accept(self, listener: socket.socket) -> None:
         with contextlib.suppress(BlockingIOError, ConnectionError):
@@ -284,57 +297,57 @@ class _Coordinator:
                 oldest = next(iter(self._unproven))
                 del self._unproven[oldest]
                 oldest.cancel()
-            task = asyncio.create_task(self._host(connection))
+            task = asyncio.create_task(self._serve_caller(connection))
             self._unproven[task] = None
             task.add_done_callback(lambda _: self._unproven.pop(task, None))
 
-    async def _host(self, connection: socket.socket) -> None:
-        """Look after one caller until it is refused or leaves, or the meeting ends."""
+    async def _serve_caller(self, connection: socket.socket) -> None:
+        """Serve one caller until it is refused or leaves, or the bootstrap ends."""
         local = connection.family == socket.AF_UNIX
         open_streams = asyncio.open_unix_connection if local else asyncio.open_connection
-        line = AuthStream(*await open_streams(sock=connection))
+        stream = AuthStream(*await open_streams(sock=connection))
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await line.challenge(self._job.secret)
-            self._admit(line, await line.receive())
+                await stream.challenge(self._job.secret)
+            self._admit(stream, await stream.receive())
             with contextlib.suppress(OSError):
-                await line.reader.read(1)
-            self._roster.remove(line)
-            del self._members[line]
+                await stream.reader.read(1)
+            self._roster.remove(stream)
+            del self._members[stream]
         except ArgumentError as reason:
             self._last_refusal = f" A process was refused: {reason}"
             where = self._job.coordinator
-            line.send({"error": f"the coordinator at {where} refused this process: {reason}"})
+            stream.send({"error": f"the coordinator at {where} refused this process: {reason}"})
         except StrangerError as reason:
             self._last_refusal = f" A caller was refused: {reason}."
         except (OSError, EOFError):
             pass
         finally:
-            if line not in self._members:
-                line.writer.close()
+            if stream not in self._members:
+                stream.writer.close()
 
-    def _admit(self, line: AuthStream, request: dict[str, Any]) -> None:
+    def _admit(self, stream: AuthStream, request: dict[str, Any]) -> None:
         # The terms first: another version's entry may have another form.
         self._roster.check_terms(request["terms"])
-        self._roster.add(line, Entry(*request["entry"]))
+        self._roster.add(stream, Entry(*request["entry"]))
         task = asyncio.current_task()
         assert task
         self._unproven.pop(task, None)
-        self._members[line] = task
-        deadline = asyncio.get_running_loop().time() + request["patience"]
+        self._members[stream] = task
+        deadline = asyncio.get_running_loop().time() + request["seconds_left"]
         if not self._timeout.expired():
             self._timeout.reschedule(min(deadline, self._timeout.when() or deadline))
         if self._roster.complete:
             self._complete.set()
 
     async def _answer(self, answers: dict[AuthStream, dict[str, Any]]) -> None:
-        for line, answer in answers.items():
-            if not line.writer.is_closing():
-                line.send(answer)
-            line.writer.close()
+        for stream, answer in answers.items():
+            if not stream.writer.is_closing():
+                stream.send(answer)
+            stream.writer.close()
         # A member that dies now is found out by the transports.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._job.join_timeout):
-                for line in answers:
+                for stream in answers:
                     with contextlib.suppress(ConnectionError):
-                        await line.writer.wait_closed()
+                        await stream.writer.wait_closed()

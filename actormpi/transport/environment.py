@@ -13,15 +13,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from actormpi.base.errors import ArgumentError
-from actormpi.transport.schedulers import Placement, read_placement, whole_number
+from actormpi.base.settings import parse_flag
+from actormpi.transport.schedulers import Assignment, read_assignment, whole_number
 
 TRANSPORTS = ("auto", "shm", "zmq")
 MAX_RANKS = 1 << 20
-SECRET_LENGTHS = range(16, 4097)
-LONGEST_SOCKET_NAME = 100
-_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
+SECRET_BYTES = range(16, 4097)
+SOCKET_NAME_MAX_BYTES = 100
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)):(\d{1,5})", re.ASCII)
 _MAKE_SECRET = "`openssl rand -hex 32` makes a good one."
 
@@ -41,6 +39,7 @@ class Job:
     join_timeout: float = 120.0
     peer_timeout: float = 10.0
     run: str = ""  # The scheduler's name for this run; processes of another are refused.
+    on_coordinator_host: bool | None = None  # None: the scheduler does not tell; rank 0 is there.
 
 
 def read_job(environ: Mapping[str, str] = os.environ) -> Job | None:
@@ -50,18 +49,19 @@ def read_job(environ: Mapping[str, str] = os.environ) -> Job | None:
     count = 1
     if "ACTORMPI_RANKS_PER_PROCESS" in environ:
         count = whole_number(environ, "ACTORMPI_RANKS_PER_PROCESS", 1)
-    placement = _placement(environ, count)
-    size = _size(environ, placement, count)
+    assignment = _assignment(environ, count)
+    size = _size(environ, assignment, count)
     if size is None:
         return None
-    rank = _rank(environ, placement, size, count)
+    rank = _rank(environ, assignment, size, count)
     count = min(count, size - (rank or 0))
     transport = environ.get("ACTORMPI_TRANSPORT", "auto").lower()
     if transport not in TRANSPORTS:
         raise ArgumentError(
             f"ACTORMPI_TRANSPORT is {transport!r}. Use one of {', '.join(TRANSPORTS)}."
         )
-    coordinator = _coordinator(environ, placement, size) if count < size else ""
+    coordinator = _coordinator(environ, assignment, size) if count < size else ""
+    scheduled = assignment if assignment and assignment.coordinator == coordinator else None
     secret = read_secret(environ)
     if coordinator and not secret and (transport == "zmq" or not coordinator.startswith("@")):
         raise ArgumentError(
@@ -75,11 +75,12 @@ def read_job(environ: Mapping[str, str] = os.environ) -> Job | None:
         coordinator=coordinator,
         secret=secret,
         transport=transport,
-        plaintext=_switch(environ, "ACTORMPI_PLAINTEXT"),
+        plaintext=parse_flag(environ.get("ACTORMPI_PLAINTEXT", "0"), "ACTORMPI_PLAINTEXT"),
         interface=environ.get("ACTORMPI_INTERFACE"),
         join_timeout=_seconds(environ, "ACTORMPI_JOIN_TIMEOUT", Job.join_timeout),
         peer_timeout=_seconds(environ, "ACTORMPI_PEER_TIMEOUT", Job.peer_timeout),
-        run=placement.run if placement else "",
+        run=assignment.run if assignment else "",
+        on_coordinator_host=scheduled.on_coordinator_host if scheduled else None,
     )
 
 
@@ -93,14 +94,14 @@ def read_secret(environ: Mapping[str, str] = os.environ) -> bytes:
         source = f"ACTORMPI_SECRET_FILE ({path})"
         try:
             with open(os.path.expanduser(path), "rb") as file:
-                secret = file.read(2 * SECRET_LENGTHS.stop).strip()
+                secret = file.read(2 * SECRET_BYTES.stop).strip()
         except OSError as error:
             raise ArgumentError(f"cannot read {source}: {error.strerror}.") from None
     elif not secret:
         return b""
-    if len(secret) not in SECRET_LENGTHS:
+    if len(secret) not in SECRET_BYTES:
         raise ArgumentError(
-            f"the secret in {source} must be {SECRET_LENGTHS[0]} to {SECRET_LENGTHS[-1]} bytes "
+            f"the secret in {source} must be {SECRET_BYTES[0]} to {SECRET_BYTES[-1]} bytes "
             f"long. {_MAKE_SECRET}"
         )
     return secret
@@ -130,28 +131,28 @@ def allow_descriptors(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard), hard))
 
 
-def _placement(environ: Mapping[str, str], count: int) -> Placement | None:
-    """Return the scheduler's word, unless it describes an outer job whose variables we inherit."""
+def _assignment(environ: Mapping[str, str], count: int) -> Assignment | None:
+    """Return what the scheduler says, unless that is about an outer job that started ours."""
     if "ACTORMPI_SIZE" not in environ:
-        return read_placement(environ)
+        return read_assignment(environ)
     if "ACTORMPI_RANK" in environ and "ACTORMPI_COORDINATOR" in environ:
         return None
-    placement = read_placement(environ)
+    assignment = read_assignment(environ)
     processes = math.ceil(whole_number(environ, "ACTORMPI_SIZE", 1) / count)
-    if placement and processes > 1 and placement.processes in (None, processes):
-        return placement
+    if assignment and processes > 1 and assignment.processes in (None, processes):
+        return assignment
     return None
 
 
-def _size(environ: Mapping[str, str], placement: Placement | None, count: int) -> int | None:
+def _size(environ: Mapping[str, str], assignment: Assignment | None, count: int) -> int | None:
     if "ACTORMPI_SIZE" in environ:
         size = whole_number(environ, "ACTORMPI_SIZE", 1)
-    elif placement and placement.processes:
-        size = placement.processes * count
+    elif assignment and assignment.processes:
+        size = assignment.processes * count
     else:
         signs = [f"{n} is set" for n in ("ACTORMPI_RANK", "ACTORMPI_COORDINATOR") if n in environ]
-        if placement:
-            signs.append(f"{placement.scheduler} started this process")
+        if assignment:
+            signs.append(f"{assignment.scheduler} started this process")
         if signs:
             raise ArgumentError(
                 f"{signs[0]}, but the size of the job is unknown. Set ACTORMPI_SIZE to the "
@@ -164,13 +165,13 @@ def _size(environ: Mapping[str, str], placement: Placement | None, count: int) -
 
 
 def _rank(
-    environ: Mapping[str, str], placement: Placement | None, size: int, count: int
+    environ: Mapping[str, str], assignment: Assignment | None, size: int, count: int
 ) -> int | None:
     given = environ.get("ACTORMPI_RANK")
     if given is not None and given.lower() != "auto":
         rank, source = whole_number(environ, "ACTORMPI_RANK"), "ACTORMPI_RANK"
-    elif given is None and placement:
-        rank, source = placement.process * count, placement.scheduler
+    elif given is None and assignment:
+        rank, source = assignment.process * count, assignment.scheduler
     else:
         return 0 if count >= size else None
     if rank >= size:
@@ -181,34 +182,27 @@ def _rank(
     return rank
 
 
-def _coordinator(environ: Mapping[str, str], placement: Placement | None, size: int) -> str:
+def _coordinator(environ: Mapping[str, str], assignment: Assignment | None, size: int) -> str:
     coordinator = environ.get("ACTORMPI_COORDINATOR", "")
-    if not coordinator and placement:
-        if placement.host_key:
-            key = f"{os.getuid()} {placement.scheduler} {placement.host_key}"
+    if not coordinator and assignment:
+        if assignment.host_key:
+            key = f"{os.getuid()} {assignment.scheduler} {assignment.host_key}"
             return f"@actormpi-{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}"
-        coordinator = placement.coordinator
+        coordinator = assignment.coordinator
     if not coordinator:
         raise ArgumentError(
-            f"{placement.scheduler if placement else 'ACTORMPI_SIZE'} makes this a job of {size} "
+            f"{assignment.scheduler if assignment else 'ACTORMPI_SIZE'} makes this a job of {size} "
             "ranks, but they have no place to meet. Set ACTORMPI_COORDINATOR to host:port, where "
             "host runs rank 0 and the port is free."
         )
     if not coordinator.startswith("@"):
         split_address(coordinator)
-    elif len(os.fsencode(coordinator)) > LONGEST_SOCKET_NAME:
+    elif len(os.fsencode(coordinator)) > SOCKET_NAME_MAX_BYTES:
         raise ArgumentError(
-            f"ACTORMPI_COORDINATOR is too long for a socket's name: use {LONGEST_SOCKET_NAME} "
+            f"ACTORMPI_COORDINATOR is too long for a socket's name: use {SOCKET_NAME_MAX_BYTES} "
             "bytes at most."
         )
     return coordinator
-
-
-def _switch(environ: Mapping[str, str], name: str) -> bool:
-    text = environ.get(name, "0")
-    if text.lower() not in _SWITCH:
-        raise ArgumentError(f"{name} is {text!r}. Use one of {', '.join(_SWITCH)}.")
-    return _SWITCH[text.lower()]
 
 
 def _seconds(environ: Mapping[str, str], name: str, default: float) -> float:

@@ -1,4 +1,4 @@
-"""A stream of messages between two holders of the job's secret, for the rendezvous.
+"""A stream of messages between two holders of the job's secret, for the bootstrap.
 
 Invariant: nothing is decoded before it is authenticated. Until the other end has answered
 a fresh challenge, only fields of fixed size are read from it. After that each message and

@@ -78,7 +78,8 @@ async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerI
 
     # ZeroMQ would look a name up in its I/O thread, and tell nobody of a failure.
     names = {card.endpoints["zmq"][0] for card in far}
-    numbers = {name: name if is_numeric(name) else await resolve(name) for name in names}
+    seconds = sockets.job.join_timeout
+    numbers = {name: name if is_numeric(name) else await resolve(name, seconds) for name in names}
     receiver = ZmqReceiver(node, mine.ranks.start, sockets)
     # Each starts with the process after itself, so that not all call on rank 0 at once.
     for card in sorted(far, key=lambda card: card.ranks.start < mine.ranks.start):

@@ -77,15 +77,15 @@ class Roster:
         # Those who claim no rank would get the lowest.
         return name_ranks(unclaimed[len(unclaimed) - self._vacant :])
 
-    def cards(self) -> dict[object, PeerInfo]:
-        """Return each process's card in rank order, giving one host's ranks consecutively."""
-        cards: dict[object, PeerInfo] = {}
+    def peers(self) -> dict[object, PeerInfo]:
+        """Return each process's `PeerInfo` in rank order, giving one host's ranks consecutively."""
+        peers: dict[object, PeerInfo] = {}
         unranked: dict[str, list[object]] = {entry.host: [] for entry in self._entries.values()}
         for key, entry in self._entries.items():
             if entry.rank is None:
                 unranked[entry.host].append(key)
             else:
-                cards[key] = PeerInfo(_claim(entry), entry.host, entry.endpoints)
+                peers[key] = PeerInfo(_claim(entry), entry.host, entry.endpoints)
         unclaimed = (rank for rank in range(self._size) if rank not in self._claimed)
         for key in (key for keys in unranked.values() for key in keys):
             entry = self._entries[key]
@@ -96,8 +96,8 @@ class Roster:
                     f"the ranks that ACTORMPI_RANK leaves free have no {entry.hosted} in a row at "
                     f"rank {given[0]}. Set it for every process, or for none."
                 )
-            cards[key] = PeerInfo(ranks, entry.host, entry.endpoints)
-        return dict(sorted(cards.items(), key=lambda item: item[1].ranks.start))
+            peers[key] = PeerInfo(ranks, entry.host, entry.endpoints)
+        return dict(sorted(peers.items(), key=lambda item: item[1].ranks.start))
 
 
 def _claim(entry: Entry) -> range:

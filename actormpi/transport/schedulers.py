@@ -1,13 +1,16 @@
 """Read a process's place in a job from the variables of whatever started it.
 
-Launchers nest (torchrun under srun, say) and the outer one's variables are inherited, so
-the innermost launcher is asked first.
+Launchers nest (torchrun under srun, say) and the outer one's variables are inherited. The
+innermost counts: the one whose variables the fewest ancestors of this process have too.
 """
 
+import os
 import re
 import socket
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from actormpi.base.credentials import peer_credentials
@@ -17,7 +20,7 @@ from actormpi.base.errors import ArgumentError
 SLURM_PORTS = range(20000, 30000)
 
 
-class Placement(NamedTuple):
+class Assignment(NamedTuple):
     """What a scheduler says of this process."""
 
     scheduler: str
@@ -26,6 +29,7 @@ class Placement(NamedTuple):
     run: str = ""  # The same in all processes of this run, and in no other run.
     host_key: str = ""  # Set only when all processes share a host: names the run on that host.
     coordinator: str = ""  # Where the first process can listen, if the scheduler tells.
+    on_coordinator_host: bool | None = None  # None: rank 0 is there.
 
 
 def whole_number(environ: Mapping[str, str], name: str, least: int = 0) -> int:
@@ -46,10 +50,10 @@ def join_address(host: str, port: int | str) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def _torchrun(environ: Mapping[str, str]) -> Placement:
+def _torchrun(environ: Mapping[str, str]) -> Assignment:
     processes = whole_number(environ, "WORLD_SIZE", 1)
-    names = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT")
-    run = ".".join(environ.get(name, "") for name in names)
+    # Not TORCHELASTIC_RESTART_COUNT: each node counts only the restarts that it has caused.
+    run = ".".join(environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT"))
     together = environ.get("LOCAL_WORLD_SIZE") == str(processes)
     coordinator = ""
     if "MASTER_ADDR" in environ and "MASTER_PORT" in environ:
@@ -57,25 +61,25 @@ def _torchrun(environ: Mapping[str, str]) -> Placement:
         port = whole_number(environ, "MASTER_PORT", 1) + 1
         coordinator = join_address(environ["MASTER_ADDR"], port)
     index = whole_number(environ, "RANK")
-    return Placement("torchrun", index, processes, run, run if together else "", coordinator)
+    return Assignment("torchrun", index, processes, run, run if together else "", coordinator)
 
 
-def _open_mpi(environ: Mapping[str, str]) -> Placement:
+def _open_mpi(environ: Mapping[str, str]) -> Assignment:
     processes = whole_number(environ, "OMPI_COMM_WORLD_SIZE", 1)
     run = environ.get("PMIX_NAMESPACE", "")
     together = environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(processes)
     index = whole_number(environ, "OMPI_COMM_WORLD_RANK")
-    return Placement("Open MPI's mpiexec", index, processes, run, run if together else "")
+    return Assignment("Open MPI's mpiexec", index, processes, run, run if together else "")
 
 
-def _hydra(environ: Mapping[str, str]) -> Placement:
+def _hydra(environ: Mapping[str, str]) -> Assignment:
     scheduler = "MPICH's mpiexec"
     if "PMI_RANK" not in environ:  # With -pmi-port, the size is not in the environment.
-        return Placement(scheduler, whole_number(environ, "PMI_ID"))
+        return Assignment(scheduler, whole_number(environ, "PMI_ID"))
     processes = whole_number(environ, "PMI_SIZE", 1)
     together = environ["MPI_LOCALNRANKS"] == str(processes)
     host_key = _hydra_proxy(whole_number(environ, "PMI_FD")) if together else ""
-    return Placement(scheduler, whole_number(environ, "PMI_RANK"), processes, "", host_key)
+    return Assignment(scheduler, whole_number(environ, "PMI_RANK"), processes, "", host_key)
 
 
 def _hydra_proxy(descriptor: int) -> str:
@@ -87,7 +91,9 @@ def _hydra_proxy(descriptor: int) -> str:
         return ""
 
 
-def _slurm(environ: Mapping[str, str]) -> Placement:
+def _slurm(environ: Mapping[str, str]) -> Assignment | None:
+    if "SLURM_PTY_PORT" in environ and _started_at_a_prompt():
+        return None  # Of the tasks of `srun --pty bash`, only the one with the terminal runs this.
     processes = whole_number(environ, "SLURM_STEP_NUM_TASKS", 1)
     run = f"{environ.get('SLURM_JOB_ID')}.{environ.get('SLURM_STEP_ID')}"
     together = environ.get("SLURM_STEP_NUM_NODES") == "1"
@@ -95,27 +101,67 @@ def _slurm(environ: Mapping[str, str]) -> Placement:
     port = SLURM_PORTS[zlib.crc32(run.encode()) % len(SLURM_PORTS)]
     coordinator = join_address(host, port) if host else ""
     index = whole_number(environ, "SLURM_PROCID")
-    return Placement("srun", index, processes, run, run if together else "", coordinator)
+    # Rank 0 need not be on the first node, as with `--distribution=arbitrary`.
+    here = environ["SLURMD_NODENAME"] == host if "SLURMD_NODENAME" in environ else None
+    return Assignment("srun", index, processes, run, run if together else "", coordinator, here)
 
 
-def _kubernetes(environ: Mapping[str, str]) -> Placement:
-    return Placement("a Kubernetes Indexed Job", whole_number(environ, "JOB_COMPLETION_INDEX"))
+def _started_at_a_prompt() -> bool:
+    """Return whether a shell with job control has put this process into a group of its own."""
+    _, _, group, session, terminal, *_ = _process_status("self")
+    return terminal != "0" and group != session
 
 
-# Innermost first, each with the variables that give it away. A batch script has SLURM_PROCID
-# too, and `srun --mpi=pmi2` has PMI_RANK, so neither of those would do.
-_SCHEDULERS: list[tuple[set[str], Callable[[Mapping[str, str]], Placement]]] = [
-    ({"RANK", "WORLD_SIZE"}, _torchrun),
-    ({"OMPI_COMM_WORLD_SIZE"}, _open_mpi),
-    ({"MPI_LOCALNRANKS"}, _hydra),
-    ({"SLURM_STEP_NUM_TASKS"}, _slurm),
-    ({"JOB_COMPLETION_INDEX"}, _kubernetes),
+def _process_status(pid: str) -> list[str]:
+    """Return the fields of `/proc/PID/stat` that follow the program's name."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+
+
+def _pmi(environ: Mapping[str, str]) -> Assignment:
+    index, processes = whole_number(environ, "PMI_RANK"), whole_number(environ, "PMI_SIZE", 1)
+    return Assignment("a PMI launcher", index, processes)
+
+
+def _pmix(environ: Mapping[str, str]) -> Assignment:
+    """PMIx tells the size of the job only through its own library."""
+    index, run = whole_number(environ, "PMIX_RANK"), environ.get("PMIX_NAMESPACE", "")
+    return Assignment("a PMIx launcher such as prterun", index, None, run)
+
+
+def _kubernetes(environ: Mapping[str, str]) -> Assignment:
+    return Assignment("a Kubernetes Indexed Job", whole_number(environ, "JOB_COMPLETION_INDEX"))
+
+
+# Each with the variables that give it away. (A batch script has SLURM_PROCID too, so that would not
+# do.) The order settles ties: those before `_pmi` may set PMI's or PMIx's variables as well.
+_SCHEDULERS: list[tuple[list[str], Callable[[Mapping[str, str]], Assignment | None]]] = [
+    (["RANK", "WORLD_SIZE"], _torchrun),
+    (["OMPI_COMM_WORLD_SIZE"], _open_mpi),
+    (["MPI_LOCALNRANKS"], _hydra),
+    (["SLURM_STEP_NUM_TASKS"], _slurm),
+    (["PMI_RANK", "PMI_SIZE"], _pmi),
+    (["PMIX_RANK"], _pmix),
+    (["JOB_COMPLETION_INDEX"], _kubernetes),
 ]
 
 
-def read_placement(environ: Mapping[str, str]) -> Placement | None:
+def read_assignment(environ: Mapping[str, str]) -> Assignment | None:
     """Return what the innermost scheduler says, or `None` if none started this process."""
-    for signs, read in _SCHEDULERS:
-        if all(name in environ for name in signs):
-            return read(environ)
-    return None
+    found = {read: names for names, read in _SCHEDULERS if all(name in environ for name in names)}
+    # People set RANK=0 WORLD_SIZE=1 themselves, to satisfy torch. No launcher is behind that.
+    by_hand = environ.get("WORLD_SIZE") == "1" and "TORCHELASTIC_RUN_ID" not in environ
+    if by_hand and len(found) > 1:
+        found.pop(_torchrun, None)
+    if not found:
+        return None
+    return min(found, key=lambda read: _ancestors_with(found[read], environ))(environ)
+
+
+def _ancestors_with(names: list[str], environ: Mapping[str, str]) -> int:
+    """Count the ancestors, from the parent up, that were started with the same variables."""
+    wanted = {os.fsencode(f"{name}={environ[name]}") for name in names}
+    pid, count = str(os.getppid()), 0
+    with suppress(OSError):  # Such as another user's process, or the end of the line.
+        while wanted.issubset(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")):
+            pid, count = _process_status(pid)[1], count + 1
+    return count

@@ -7,7 +7,7 @@ from actormpi.transport.link cimport Hub, Link, Stream
 cdef class ZmqReceiver
 
 @cython.final
-cdef class Loan(Pin):
+cdef class ZeroCopyPin(Pin):
     cdef Payload payload
     cdef Py_ssize_t offset
     cdef object view
@@ -24,14 +24,14 @@ cdef class ZmqLink(Link):
     cdef readonly size_t acknowledged
     cdef size_t received
     cdef size_t reported
-    cdef bint prompt
-    cdef object receipts
+    cdef bint starting
+    cdef object awaiting_ack
     cdef long last_message
     cdef bint draining
 
     cdef bint _has_room(self) except -1
     cdef size_t _reserve(self, Py_ssize_t nbytes) except 0
-    cdef bint _needs_receipt(self, Stream stream) except -1
+    cdef bint _needs_ack(self, Stream stream) except -1
     cdef int _transmit(self, size_t flags, object part, bint copy_part) except -1
     cdef int _take_prefix(self, size_t address, size_t nbytes) except -1
 
@@ -39,7 +39,7 @@ cdef class ZmqLink(Link):
 cdef class ZmqReceiver:
     cdef Hub hub
     cdef long rank
-    cdef readonly object watch
+    cdef readonly object monitor
     cdef dict ending
     cdef object listener
     cdef dict links
@@ -60,4 +60,4 @@ cdef class ZmqReceiver:
     cdef bint _has_message(self) except -1
     cdef int _take_message(self) except -1
     cdef int _deliver(self) except -1
-    cdef bint _give_up_one(self, bint waiting) except -1
+    cdef bint _lose_one(self, bint waiting) except -1

@@ -5,11 +5,11 @@ Each ZeroMQ message starts with four words. Then come frames, each padded to 16 
     sender        the first rank of the process that sent it
     flags         FIRST: an empty part follows, by which the receiver learns the connection
                   BODY: the last frame is DATA, and its body follows as a part of its own
-                  URGENT: acknowledge this message at once
+                  ACK_NOW: acknowledge this message at once
     position      the bytes of frames that came before; a gap fails the link
     acknowledged  the bytes of frames that the sender has taken from the receiver
 
-Invariant: at most a window of bytes, plus one frame, is unacknowledged. That bounds
+Invariant: at most UNACKED_MAX_BYTES, plus one frame, are unacknowledged. That bounds
 ZeroMQ's queues at both ends. An acknowledgement needs no room, so it is never blocked.
 """
 
@@ -34,21 +34,23 @@ from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload, Pin
 from actormpi.transport.link import Hub, Link, Stream
 from actormpi.transport.zmq_monitor import Peer, PeerMonitor
-from actormpi.transport.zmq_sockets import LARGEST_PART, Address, Sockets
+from actormpi.transport.zmq_sockets import PART_MAX_BYTES, Address, Sockets
 
 FIRST = cython.declare(cython.size_t, 1)
 BODY = cython.declare(cython.size_t, 2)
-URGENT = cython.declare(cython.size_t, 4)
-PREFIX = cython.declare(cython.Py_ssize_t, 32)
-DATA_HEAD = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
-BATCH = cython.declare(cython.Py_ssize_t, 64 << 10)  # The largest message, its prefix included.
-WINDOW = cython.declare(cython.size_t, 8 << 20)
-# Up to here a copy costs less than the round trips of asking first and of lending memory.
+ACK_NOW = cython.declare(cython.size_t, 4)
+PREFIX_BYTES = cython.declare(cython.Py_ssize_t, 32)
+DATA_HEADER_BYTES = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
+BATCH_MAX_BYTES = cython.declare(
+    cython.Py_ssize_t, 64 << 10
+)  # The largest message, its prefix included.
+UNACKED_MAX_BYTES = cython.declare(cython.size_t, 8 << 20)
+# Up to here a copy costs less than the round trips of an RTS and of a zero-copy send.
 EAGER_MAX_BYTES = cython.declare(cython.Py_ssize_t, 2 << 20)
-CIPHER_CHUNK = 256 << 10  # Small enough that one end decrypts while the other encrypts.
-LEAST_LOAN = cython.declare(cython.Py_ssize_t, 128 << 10)  # Below this, a copy is cheaper.
-BULK = cython.declare(cython.Py_ssize_t, 256 << 10)
-REST = cython.declare(cython.long, 2_000_000)  # Nanoseconds after a chunk of bulk.
+CURVE_CHUNK_BYTES = 256 << 10  # Small enough that one end decrypts while the other encrypts.
+ZERO_COPY_MIN_BYTES = cython.declare(cython.Py_ssize_t, 128 << 10)  # Else a copy is cheaper.
+SLEEP_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
+SLEEP_NS = cython.declare(cython.long, 2_000_000)  # Waits sleep for so long after such a chunk.
 
 _BYTE = np.dtype(np.uint8)
 _send: Any = zmq.backend.Socket.send  # Without the wrapper, whose options we do not use.
@@ -56,7 +58,7 @@ _EVENTS, _RCVMORE = zmq.EVENTS, zmq.RCVMORE
 _LAST, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
-class Loan(Pin):
+class ZeroCopyPin(Pin):
     """A run of a payload that ZeroMQ's thread reads in place."""
 
     payload: Payload
@@ -80,24 +82,28 @@ class ZmqLink(Link):
     acknowledged: cython.size_t
     received: cython.size_t
     reported: cython.size_t  # What the peer has been told of `received`.
-    prompt: cython.bint  # The stream being put was started by this very call.
-    receipts: deque[tuple[int, Loan | Stream]]  # What ends once a position is acknowledged.
-    last_message: cython.long  # The switchboard's count when this link last had one.
+    starting: cython.bint  # The stream being put was started by this very call.
+    awaiting_ack: deque[
+        tuple[int, ZeroCopyPin | Stream]
+    ]  # What ends once a position is acknowledged.
+    last_message: cython.long  # The receiver's count of messages when this link last had one.
     draining: cython.bint  # Lost as soon as all that it sent has been delivered.
 
     def __init__(self, hub: Hub, ranks: range, receiver: ZmqReceiver, peer: Peer) -> None:
         super().__init__(hub, ranks)
         self.receiver = receiver
         self.peer = peer
-        self.chunk_limit = LARGEST_PART if receiver.watch.sockets.job.plaintext else CIPHER_CHUNK
+        self.chunk_limit = (
+            PART_MAX_BYTES if receiver.monitor.sockets.job.plaintext else CURVE_CHUNK_BYTES
+        )
         self.eager_limit = EAGER_MAX_BYTES
-        self.receipts = deque()
+        self.awaiting_ack = deque()
 
     def dial(self) -> None:
         """Connect, unless that has been done."""
         if self.caller is None and not self.dead:
-            self.caller = self.receiver.watch.dial(self.peer)
-            self.batch = np.zeros(BATCH, _BYTE)  # Padding must not carry old memory out.
+            self.caller = self.receiver.monitor.dial(self.peer)
+            self.batch = np.zeros(BATCH_MAX_BYTES, _BYTE)  # Padding must not carry old memory out.
             self.batch_address = array_address(self.batch)
             self._transmit(FIRST, b"", True)
 
@@ -108,7 +114,7 @@ class ZmqLink(Link):
         if self.unflushed:
             return True
         # The first frame since a flush leaves at once, and those behind it wait for the next.
-        # A EAGER_FIRST leaves with its first chunk.
+        # An EAGER_FIRST leaves with its first chunk.
         self.unflushed = True
         if frame.kind != EAGER_FIRST:
             self._transmit(0, None, True)
@@ -122,37 +128,37 @@ class ZmqLink(Link):
         run: cython.Py_ssize_t = stream.payload.run(stream.offset)
         frame.nbytes = min(run, stream.end - stream.offset, self.chunk_limit)
         last: cython.bint = stream.offset + frame.nbytes == stream.end
-        urgent: cython.bint = last and self._needs_receipt(stream)
+        urgent: cython.bint = last and self._needs_ack(stream)
         if frame.nbytes <= self.whole_limit and not urgent:
             frame.write(self._reserve(frame.head_size() + frame.nbytes))
             self._transmit(0, None, True)
             return True
-        loan: Loan = Loan.__new__(Loan)
+        pin: ZeroCopyPin = ZeroCopyPin.__new__(ZeroCopyPin)
         owner: object = None
-        if frame.nbytes >= LEAST_LOAN and stream.end > self.eager_limit:
-            owner = stream.payload.pin(stream.offset, loan)
+        if frame.nbytes >= ZERO_COPY_MIN_BYTES and stream.end > self.eager_limit:
+            owner = stream.payload.pin(stream.offset, pin)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
-        frame.write_head(self._reserve(DATA_HEAD))
+        frame.write_head(self._reserve(DATA_HEADER_BYTES))
         self.receiver.rest(frame.nbytes)
-        self._transmit(BODY | URGENT if urgent else BODY, body, owner is None)
+        self._transmit(BODY | ACK_NOW if urgent else BODY, body, owner is None)
         if owner is not None:
-            loan.payload = stream.payload
-            loan.offset = stream.offset
-            loan.view = ref(body)
-            self.receipts.append((self.sent, loan))
+            pin.payload = stream.payload
+            pin.offset = stream.offset
+            pin.view = ref(body)
+            self.awaiting_ack.append((self.sent, pin))
         return True
 
     def stream(self, stream: Stream) -> cython.int:
-        self.prompt = not self.streams
+        self.starting = not self.streams
         try:
             return Link.stream(self, stream)
         finally:
-            self.prompt = False
+            self.starting = False
 
     def end_stream(self, stream: Stream) -> cython.int:
-        if stream.finished or not self._needs_receipt(stream):
+        if stream.finished or not self._needs_ack(stream):
             return stream.finish()
-        self.receipts.append((self.sent, stream))
+        self.awaiting_ack.append((self.sent, stream))
         return 0
 
     def flush(self) -> cython.int:
@@ -164,46 +170,46 @@ class ZmqLink(Link):
 
     def check(self) -> cython.int:
         if self is self.receiver.poller:
-            self.receiver.watch.look()
+            self.receiver.monitor.look()
         return 0
 
     def attach(self, loop: AbstractEventLoop) -> None:
-        self.receiver.watch.attach(self.peer, loop)
+        self.receiver.monitor.attach(self.peer, loop)
 
     def detach(self, loop: AbstractEventLoop) -> None:
-        self.receiver.watch.detach(self.peer)
+        self.receiver.monitor.detach(self.peer)
 
     def close(self) -> None:
         if self.dead:
             return
         self.flush()
         super().close()
-        self.receipts.clear()
+        self.awaiting_ack.clear()
         self.caller = self.batch = None
         self.receiver.remove(self)
 
     def disown(self) -> None:
         if self is self.receiver.poller:
-            self.receiver.watch.sockets.disown()
+            self.receiver.monitor.sockets.disown()
             self.receiver.poller = None
         Link.close(self)
 
     def _has_room(self) -> cython.bint:
         if self.caller is None:
             self.dial()
-        return self.sent - self.acknowledged < WINDOW
+        return self.sent - self.acknowledged < UNACKED_MAX_BYTES
 
     def _reserve(self, nbytes: cython.Py_ssize_t) -> cython.size_t:
         """Return the address of room at the end of the batch."""
         size: cython.Py_ssize_t = (nbytes + 15) & ~15
-        if PREFIX + self.batched + size > BATCH:
+        if PREFIX_BYTES + self.batched + size > BATCH_MAX_BYTES:
             self._transmit(0, None, True)
         self.batched += size
-        return self.batch_address + PREFIX + self.batched - size
+        return self.batch_address + PREFIX_BYTES + self.batched - size
 
-    def _needs_receipt(self, stream: Stream) -> cython.bint:
-        """Say whether the stream may have lent memory, or the closing farewell may overtake it."""
-        return stream.end > (self.eager_limit if self.prompt else 0)
+    def _needs_ack(self, stream: Stream) -> cython.bint:
+        """Say whether ZeroMQ may still read the payload, or this rank may close before it left."""
+        return stream.end > (self.eager_limit if self.starting else 0)
 
     def _transmit(self, flags: cython.size_t, part: object, copy_part: cython.bint) -> cython.int:
         """Send the batch, and `part` behind it."""
@@ -211,7 +217,7 @@ class ZmqLink(Link):
         store(self.batch_address + 8, flags)
         store(self.batch_address + 16, self.sent)
         store(self.batch_address + 24, self.received)
-        message = bytes_at(self.batch_address, PREFIX + self.batched)
+        message = bytes_at(self.batch_address, PREFIX_BYTES + self.batched)
         self.reported = self.received
         self.sent += self.batched
         self.batched = 0
@@ -235,14 +241,14 @@ class ZmqLink(Link):
             raise ProtocolError("it acknowledged what was never sent")
         self.received += nbytes
         self.acknowledged = acknowledged
-        while self.receipts and self.receipts[0][0] <= acknowledged:
-            _, held = self.receipts.popleft()
-            if isinstance(held, Loan):
-                loan: Loan = held
-                loan.payload.unpin(loan.offset, loan)
+        while self.awaiting_ack and self.awaiting_ack[0][0] <= acknowledged:
+            _, held = self.awaiting_ack.popleft()
+            if isinstance(held, ZeroCopyPin):
+                pin: ZeroCopyPin = held
+                pin.payload.unpin(pin.offset, pin)
             else:
                 held.finish()
-        if load(address + 8) & URGENT or self.received - self.reported >= WINDOW // 4:
+        if load(address + 8) & ACK_NOW or self.received - self.reported >= UNACKED_MAX_BYTES // 4:
             self.dial()
             self._transmit(0, None, True)
         return 0
@@ -253,8 +259,8 @@ class ZmqReceiver:
 
     hub: Hub
     rank: cython.long
-    watch: PeerMonitor
-    ending: dict[Peer, float]  # The watch's own.
+    monitor: PeerMonitor
+    ending: dict[Peer, float]  # The monitor's dictionary, at hand for each poll.
     listener: Any
     links: dict[int, ZmqLink]  # By first rank.
     poller: ZmqLink | None  # The one link whose `poll` serves all.
@@ -272,27 +278,27 @@ class ZmqReceiver:
     def __init__(self, hub: Hub, rank: int, sockets: Sockets) -> None:
         self.hub = hub
         self.rank = rank
-        self.watch = PeerMonitor(sockets, rank, hub)
-        self.ending = self.watch.ending
+        self.monitor = PeerMonitor(sockets, rank, hub)
+        self.ending = self.monitor.ending
         self.listener = sockets.listener
         descriptors = select.poll()
         descriptors.register(sockets.listener.fileno(), select.POLLIN)
         self.signalled = descriptors.poll
         self.links = {}
-        self.buffer = np.empty(BATCH + META_LIMIT, _BYTE)
+        self.buffer = np.empty(BATCH_MAX_BYTES + META_LIMIT, _BYTE)
 
     def add(self, ranks: range, address: Address) -> ZmqLink:
         """Return the link to the process that listens at `address`."""
         peer = Peer(ranks.start, address)
         link = self.poller = self.links[ranks.start] = ZmqLink(self.hub, ranks, self, peer)
-        self.watch.add(peer, link.dial)
+        self.monitor.add(peer, link.dial)
         return link
 
     def remove(self, link: ZmqLink) -> cython.int:
         del self.links[link.first]
         if link is self.poller:
             self.poller = next(iter(self.links.values()), None)
-        self.watch.remove(link.peer)
+        self.monitor.remove(link.peer)
         return 0
 
     def poll(self) -> cython.bint:
@@ -300,7 +306,7 @@ class ZmqReceiver:
         try:
             if self.cursor >= self.end:
                 waiting: cython.bint = self._has_message()
-                if self.ending and self._give_up_one(waiting):
+                if self.ending and self._lose_one(waiting):
                     return True
                 if not waiting:
                     return False
@@ -318,11 +324,11 @@ class ZmqReceiver:
     def rest(self, nbytes: cython.Py_ssize_t) -> cython.int:
         """While bulk is moving and cores are few, make waits sleep: I/O threads need the cores."""
         progress: Any = self.hub
-        if nbytes >= BULK and (
+        if nbytes >= SLEEP_MIN_BYTES and (
             self.rest_until or (progress.oversubscribed and not progress.throttled)
         ):
             progress.throttled = True
-            self.rest_until = now() + REST
+            self.rest_until = now() + SLEEP_NS
         return 0
 
     def _has_message(self) -> cython.bint:
@@ -341,7 +347,7 @@ class ZmqReceiver:
         self.messages += 1
         size: cython.Py_ssize_t = self.listener.recv_into(self.buffer)
         address: cython.size_t = array_address(self.buffer)
-        if size < PREFIX:
+        if size < PREFIX_BYTES:
             raise ProtocolError(f"a message of {size} bytes is shorter than its prefix")
         flags: cython.size_t = load(address + 8)
         part: Any = None
@@ -352,18 +358,16 @@ class ZmqReceiver:
             return 0
         self.sender = link
         link.last_message = self.messages
-        if size > BATCH or size & 15 or (part is None and flags & (FIRST | BODY)):
+        if size > BATCH_MAX_BYTES or size & 15 or (part is None and flags & (FIRST | BODY)):
             raise ProtocolError(f"a message of {size} bytes has not the form that it claims")
         if flags & FIRST:
-            self.watch.arrive(link.peer, part.get(zmq.SRCFD))
+            self.monitor.arrive(link.peer, part.get(zmq.SRCFD))
         elif flags & BODY:
             self.body = np.frombuffer(part, _BYTE)
             self.rest(len(part))
-        if self.ending:
-            self.watch.heard(link.peer)
-        self.cursor = address + PREFIX
+        self.cursor = address + PREFIX_BYTES
         self.end = address + size
-        return link._take_prefix(address, size - PREFIX + (0 if part is None else len(part)))
+        return link._take_prefix(address, size - PREFIX_BYTES + (0 if part is None else len(part)))
 
     def _deliver(self) -> cython.int:
         link: ZmqLink | None = self.sender
@@ -372,8 +376,8 @@ class ZmqReceiver:
             return 0
         left: cython.Py_ssize_t = self.end - self.cursor
         frame: Frame
-        if self.body is None or left != DATA_HEAD:
-            frame = read_frame(self.cursor, left if self.body is None else left - DATA_HEAD)
+        if self.body is None or left != DATA_HEADER_BYTES:
+            frame = read_frame(self.cursor, left if self.body is None else left - DATA_HEADER_BYTES)
             self.cursor += (frame.head_size() + frame.body_size() + 15) & ~15
             return self.hub.receive(link, frame)
         body, self.body = self.body, None
@@ -385,9 +389,9 @@ class ZmqReceiver:
         frame.body = array_address(body)
         return self.hub.receive(link, frame)
 
-    def _give_up_one(self, waiting: cython.bint) -> cython.bint:
+    def _lose_one(self, waiting: cython.bint) -> cython.bint:
         """Lose a link whose connection has ended, if nothing of it is left in the listener."""
-        for peer in self.watch.overdue():
+        for peer in self.monitor.overdue():
             link: ZmqLink = self.links[peer.rank]
             if not link.draining:
                 # Look at the listener again: the end may be more recent than the last look.

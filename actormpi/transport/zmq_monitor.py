@@ -1,25 +1,58 @@
-"""Follow the two connections of each ZeroMQ peer, and say when the peer is gone.
+"""Follow the connections of each process on another host, and say when that process is gone.
 
-A peer is gone when its connection to us ends. If only ours to it has ended, its last
-messages may still be on their way, so it is gone after a short silence. A connection is
-made at the first send; the rest are made by and by, since only a connection can show a death.
+It is gone when its connection to us ends, or when no byte has come from it, on any connection,
+for most of the job's peer timeout. The kernel tells when the last byte came, so a slow link is
+never taken for a dead one. A connection is made at the first send; the rest are made in the
+background, since only a connection can show a death.
+
+Invariant: silence counts only while this process runs. A job that is stopped as a whole goes on.
 """
 
-import itertools
+import math
+import socket
+import struct
 from asyncio import AbstractEventLoop, TimerHandle
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 import zmq
 
 from actormpi.transport.link import Hub
-from actormpi.transport.zmq_sockets import GRACE, Address, Monitor, Sockets
+from actormpi.transport.zmq_sockets import Address, Monitor, Sockets, borrowed_socket
 
-TICK = 0.1  # Seconds between looks, while a peer is uncalled or ending.
-CALLS_PER_TICK = 32
-STRANGER_GRACE = 0.1  # For a peer that has never reached us.
-LINGER = 2.0  # At exit, for messages that are still queued.
+TICK_SECONDS = 0.1  # While a peer is yet to be connected to, or is ending.
+PEERS_PER_TICK = 32
+# A peer that refuses us may have sent its last messages just before it ended.
+FIRST_MESSAGE_WAIT_SECONDS = 0.1
+LINGER_SECONDS = 2.0  # At exit, for messages that are still queued.
+# Multiples of the job's peer timeout. A congested network can starve one connection for long
+# while the others show that the peer lives, so that case gets much more time.
+SILENCE_LIMIT, STALL_LIMIT = 0.8, 6
+
+# From Linux's `struct tcp_info`: tcpi_retransmits, tcpi_last_data_recv and tcpi_last_ack_recv.
+_TCP_INFO = struct.Struct("2xB49xII")
+
+
+class Traffic(NamedTuple):
+    """The state of one TCP connection. The defaults stand for one that does not exist."""
+
+    retransmitting: bool = True
+    seconds_since_data: float = math.inf
+    seconds_since_ack: float = math.inf
+
+
+def traffic_on(fd: int | None) -> Traffic:
+    if fd is not None:
+        # ZeroMQ's thread may just have closed it, as its monitor is about to tell.
+        with suppress(OSError), borrowed_socket(fd) as connection:
+            info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            retransmits, data_ms, ack_ms = _TCP_INFO.unpack(info)
+            return Traffic(retransmits > 0, data_ms / 1000, ack_ms / 1000)
+    return Traffic()
 
 
 @dataclass(eq=False)
@@ -29,43 +62,54 @@ class Peer:
     rank: int
     address: Address
     monitor: Monitor | None = None  # Of our connection to it.
-    called_at: float = 0.0
+    dialed_at: float = 0.0
+    connecting: bool = False
     reached: bool = False  # It has let us in.
-    arrived: bool = False  # Its connection to us is known.
+    arrived: bool = False  # Its first message has come.
+    outbound: int | None = None  # The descriptors of those connections that exist.
+    inbound: int | None = None
+    checked_at: float = 0.0
+    silent_seconds: float = 0.0  # For how long no byte has come from it,
+    stalled_seconds: float = 0.0  # and one connection has delivered none of ours.
 
 
 class PeerMonitor:
-    """Watches descriptors while any peer is attached, and closes the sockets after the last."""
+    """Reads events while any peer is attached, and closes the sockets after the last."""
 
     def __init__(self, sockets: Sockets, rank: int, hub: Hub) -> None:
         self.sockets = sockets
         self.ending: dict[Peer, float] = {}  # With the time from which each counts as gone.
         self._rank = rank
         self._schedule_poll = hub.schedule_poll
-        self._peers: set[Peer] = set()
-        self._uncalled: dict[Peer, Callable[[], None]] = {}
+        self._peers: deque[Peer] = deque()  # The next to be checked comes first.
+        self._undialed: dict[Peer, Callable[[], None]] = {}
         self._attached: set[Peer] = set()
         self._inbound: dict[int, Peer | None] = {}  # The listener's connections, by descriptor.
         self._loop: AbstractEventLoop | None = None
         self._timer: TimerHandle | None = None
-        self._next_look = monotonic() + TICK
+        self._next_look = monotonic() + TICK_SECONDS
 
     def add(self, peer: Peer, dial: Callable[[], None]) -> None:
         """Follow `peer`. `dial` is called if nothing else has connected to it for a while."""
-        self._peers.add(peer)
-        self._uncalled[peer] = dial
+        self._peers.append(peer)
+        self._undialed[peer] = dial
 
     def remove(self, peer: Peer) -> None:
         """Stop following `peer`, and close the connection to it."""
         self.detach(peer)
         if peer.monitor is not None:
-            # A socket would linger even if it is then refused, so learn the call's outcome first.
-            if not peer.reached and peer not in self.ending:
-                peer.monitor.wait(peer.called_at + LINGER - monotonic())
+            # A socket would linger even if it is then refused, so learn the outcome first.
             self._read_outbound(peer)
-            peer.monitor.close(LINGER if peer.reached and peer not in self.ending else 0)
+            while peer.connecting and peer not in self.ending:
+                if not peer.monitor.wait(peer.dialed_at + LINGER_SECONDS - monotonic()):
+                    break
+                self._read_outbound(peer)
+            alive = peer.reached and peer.outbound is not None and peer not in self.ending
+            peer.monitor.close(LINGER_SECONDS if alive else 0)
         self._peers.remove(peer)
-        self._uncalled.pop(peer, None)
+        self._undialed.pop(peer, None)
+        if peer.inbound in self._inbound:
+            self._inbound[peer.inbound] = None
         self.ending.pop(peer, None)
         if not self._peers:
             self.sockets.close()
@@ -96,8 +140,9 @@ class PeerMonitor:
     def dial(self, peer: Peer) -> zmq.Socket[bytes]:
         """Return a socket that is connecting to `peer`."""
         caller, peer.monitor = self.sockets.call(peer.address, self._rank)
-        peer.called_at = monotonic()
-        del self._uncalled[peer]
+        peer.dialed_at = peer.checked_at = monotonic()
+        peer.connecting = True
+        del self._undialed[peer]
         self._follow(peer)
         return caller
 
@@ -106,14 +151,11 @@ class PeerMonitor:
         peer.arrived = True
         self._read_inbound()  # First, for an earlier connection may have had the same number.
         if fd in self._inbound:
-            self._inbound[fd] = peer
+            self._inbound[fd], peer.inbound = peer, fd
+            if self.ending.get(peer):  # The end of this connection comes after all its messages.
+                del self.ending[peer]
         else:
             self._end(peer, 0)
-
-    def heard(self, peer: Peer) -> None:
-        """Note a message from `peer`, which starts its silence anew."""
-        if self.ending.get(peer):
-            self.ending[peer] = self._end_of_grace(peer)
 
     def overdue(self) -> list[Peer]:
         """Return the peers from which nothing more will come."""
@@ -124,26 +166,54 @@ class PeerMonitor:
         """Do what the loop's callbacks would, unless that was done a moment ago."""
         if monotonic() < self._next_look:
             return
-        self._next_look = monotonic() + TICK
+        self._next_look = monotonic() + TICK_SECONDS
         self._read_inbound()
-        for peer in self._peers:
-            self._read_outbound(peer)
-        self._call_some()
+        self._check_some()
 
     def _tick(self) -> None:
         self._timer = None
-        self._call_some()
-        self._schedule_poll()
-        if self._uncalled or self.ending:
-            self._keep_ticking()
+        self._check_some()
+        if self.ending:
+            self._schedule_poll()
+        self._keep_ticking()
 
     def _keep_ticking(self) -> None:
-        if self._timer is None and self._loop is not None:
-            self._timer = self._loop.call_later(TICK, self._tick)
+        if self._timer is None and self._loop is not None and self._peers:
+            seconds = self.sockets.heartbeat_seconds / math.ceil(len(self._peers) / PEERS_PER_TICK)
+            if self._undialed or self.ending:
+                seconds = min(seconds, TICK_SECONDS)
+            self._timer = self._loop.call_later(seconds, self._tick)
 
-    def _call_some(self) -> None:
-        for dial in list(itertools.islice(self._uncalled.values(), CALLS_PER_TICK)):
-            dial()
+    def _check_some(self) -> None:
+        for _ in range(min(len(self._peers), PEERS_PER_TICK)):
+            peer = self._peers[0]
+            self._peers.rotate(-1)
+            if peer in self._undialed:
+                self._undialed[peer]()
+            else:
+                self._read_outbound(peer)
+                self._check_silence(peer)
+
+    def _check_silence(self, peer: Peer) -> None:
+        now = monotonic()
+        # After a longer gap, this process may have been stopped together with the peer.
+        running = min(now - peer.checked_at, 2 * self.sockets.heartbeat_seconds)
+        peer.checked_at = now
+        outbound = traffic_on(peer.outbound)
+        silence = min(outbound.seconds_since_data, traffic_on(peer.inbound).seconds_since_data)
+        if peer.connecting:  # No heartbeats yet, but its kernel answers keepalive probes.
+            silence = min(
+                silence, max(outbound.seconds_since_ack - self.sockets.keepalive_seconds, 0)
+            )
+        stall = outbound.seconds_since_ack if outbound.retransmitting else 0
+        peer.silent_seconds = min(peer.silent_seconds + running, silence)
+        peer.stalled_seconds = min(peer.stalled_seconds + running, stall)
+        timeout = self.sockets.job.peer_timeout
+        if (
+            peer.silent_seconds > SILENCE_LIMIT * timeout
+            or peer.stalled_seconds > STALL_LIMIT * timeout
+        ):
+            self._end(peer, 0)
 
     def _follow(self, peer: Peer) -> None:
         if self._loop is not None and peer in self._attached and peer.monitor is not None:
@@ -154,21 +224,26 @@ class PeerMonitor:
         for event, fd in self.sockets.monitor.events():
             if event == zmq.EVENT_ACCEPTED:
                 self._inbound[fd] = None
-            elif (peer := self._inbound.pop(fd, None)) and peer in self._peers:
+            elif peer := self._inbound.pop(fd, None):
+                peer.inbound = None
                 self._end(peer, 0)
 
     def _read_outbound(self, peer: Peer) -> None:
-        for event, _ in peer.monitor.events() if peer.monitor else ():
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+        for event, fd in peer.monitor.events() if peer.monitor else ():
+            peer.connecting = event == zmq.EVENT_CONNECTED
+            if peer.connecting:
+                peer.outbound = fd
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 peer.reached = True
-            elif peer not in self.ending:
-                self._end(peer, self._end_of_grace(peer))
-
-    def _end_of_grace(self, peer: Peer) -> float:
-        grace = GRACE * self.sockets.job.peer_timeout if peer.arrived else STRANGER_GRACE
-        return monotonic() + grace
+            else:
+                peer.outbound = None
+                if not peer.arrived and peer not in self.ending:
+                    self._end(peer, monotonic() + FIRST_MESSAGE_WAIT_SECONDS)
 
     def _end(self, peer: Peer, time: float) -> None:
         self.ending[peer] = time
+        if time and self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         self._keep_ticking()
         self._schedule_poll()

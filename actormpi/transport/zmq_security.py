@@ -32,9 +32,9 @@ class Keys:
         self._secret = secret
         self._salt = salt
         self._plaintext = plaintext
-        self._spent: set[bytes] = set()
+        self._used_passwords: set[bytes] = set()
 
-    def guard(self, listener: zmq.Socket[bytes]) -> None:
+    def protect(self, listener: zmq.Socket[bytes]) -> None:
         """Set up a socket that is about to bind. `serve_zap` must be running already."""
         # Without both of these, libzmq admits any caller when it finds no ZAP handler.
         listener.zap_domain = _DOMAIN
@@ -45,7 +45,7 @@ class Keys:
             listener.curve_server = True
             listener.curve_secretkey = self._key(b"listener key")
 
-    def present(self, caller: zmq.Socket[bytes], rank: int) -> None:
+    def authenticate(self, caller: zmq.Socket[bytes], rank: int) -> None:
         """Set up a socket with which the process of `rank` is about to connect."""
         if self._plaintext:
             name = str(rank).encode()
@@ -64,9 +64,11 @@ class Keys:
             allowed = z85.decode(zmq.curve_public(self._key(b"caller key")))
             return hmac.compare_digest(credentials[0], allowed)
         name, password = credentials
-        if name in self._spent or not hmac.compare_digest(password, self._key(b"password", name)):
+        if name in self._used_passwords or not hmac.compare_digest(
+            password, self._key(b"password", name)
+        ):
             return False
-        self._spent.add(name)
+        self._used_passwords.add(name)
         return True
 
     def _key(self, purpose: bytes, name: bytes = b"") -> bytes:

@@ -8,7 +8,7 @@ import math
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import zmq
@@ -24,12 +24,12 @@ from actormpi.transport.environment import Job, allow_descriptors
 from actormpi.transport.schedulers import join_address
 from actormpi.transport.zmq_security import Keys, serve_zap
 
-LARGEST_PART = 1 << 20
-_ENCRYPTION_OVERHEAD = 64
-_MOST_SOCKETS = 65535  # What libzmq allows.
+PART_MAX_BYTES = 1 << 20
+_CURVE_OVERHEAD_BYTES = 64
+_MAX_SOCKETS = 65535  # What libzmq allows.
 _DESCRIPTORS_PER_PEER = 5  # Two connections, a socket, and both ends of its monitor.
-# Shares of the job's peer timeout. A cut is seen after a beat, the silence and the grace.
-BEAT, SILENCE, GRACE = 0.1, 0.7, 0.1
+_HEARTBEATS_PER_TIMEOUT = 10
+_MAX_KEEPALIVE_PROBES = 127  # What Linux allows.
 
 
 class Address(NamedTuple):
@@ -43,11 +43,11 @@ class Address(NamedTuple):
 class Monitor:
     """The connection events of one socket."""
 
-    def __init__(self, watched: zmq.Socket[bytes], events: int) -> None:
-        self._watched = watched
+    def __init__(self, monitored: zmq.Socket[bytes], events: int) -> None:
+        self._monitored = monitored
         endpoint = f"inproc://monitor-{os.urandom(8).hex()}"
-        watched.monitor(endpoint, events)
-        self._reader = watched.context.socket(zmq.PAIR)
+        monitored.monitor(endpoint, events)
+        self._reader = monitored.context.socket(zmq.PAIR)
         self._reader.rcvhwm = 0  # A full monitor would stop the I/O thread.
         self._reader.connect(endpoint)
         self.fd = self._reader.fileno()
@@ -58,35 +58,39 @@ class Monitor:
             event = parse_monitor_message(self._reader.recv_multipart())
             yield event["event"], event["value"]
 
-    def wait(self, seconds: float) -> None:
-        """Block until there is an event, for `seconds` at most."""
-        self._reader.poll(max(round(1000 * seconds), 0))
+    def wait(self, seconds: float) -> bool:
+        """Block until there is an event, for `seconds` at most. Return whether there is one."""
+        return bool(self._reader.poll(max(round(1000 * seconds), 0)))
 
     def close(self, linger: float) -> None:
-        """Close the watched socket too, giving what it holds `linger` seconds to leave."""
-        self._watched.disable_monitor()  # First, or the I/O thread would wait for the reader.
+        """Close the monitored socket too, giving what it holds `linger` seconds to leave."""
+        self._monitored.disable_monitor()  # First, or the I/O thread would wait for the reader.
         self._reader.close(0)
-        self._watched.close(round(1000 * linger))
+        self._monitored.close(round(1000 * linger))
 
 
 class Sockets:
-    """A context with its guarded listener."""
+    """A context with its listener, which admits only the job."""
 
     def __init__(self, job: Job, host: str) -> None:
         """Listen on `host`: an address, an interface, or a name that stands for all interfaces."""
         self.job = job
+        self.heartbeat_seconds = job.peer_timeout / _HEARTBEATS_PER_TIMEOUT
+        self.keepalive_seconds = math.ceil(self.heartbeat_seconds)
         salt = os.urandom(16)
         keys = Keys(job.secret, salt, job.plaintext)
         allow_descriptors(_DESCRIPTORS_PER_PEER * job.size)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._context.set(zmq.MAX_SOCKETS, min(3 * job.size + 64, _MOST_SOCKETS))
+        self._context.set(zmq.MAX_SOCKETS, min(3 * job.size + 64, _MAX_SOCKETS))
         self._called: set[tuple[str, int]] = set()
         serve_zap(self._context, keys)
         named = not job.interface and not is_numeric(host)
         where = job.interface or ("*" if named else host)
-        self.listener = self._socket(zmq.PULL, ":" in where or (named and _has_ipv6(host)))
+        self.listener = self._socket(
+            zmq.PULL, ":" in where or (named and socket.has_dualstack_ipv6())
+        )
         self.listener.backlog = BACKLOG
-        keys.guard(self.listener)
+        keys.protect(self.listener)
         self.monitor = Monitor(self.listener, zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         try:
             self.listener.bind(f"tcp://{join_address(where, '*')}")
@@ -101,13 +105,12 @@ class Sockets:
         self.address = Address(host if named else bound.strip("[]"), int(port), salt)
 
     def call(self, address: Address, rank: int) -> tuple[zmq.Socket[bytes], Monitor]:
-        """Start to connect for `rank`. The monitor tells of the handshake and of the end."""
+        """Start to connect for `rank`. The monitor reports each step, and the end."""
         caller = self._socket(zmq.PUSH, ":" in address.host)
         caller.reconnect_ivl = -1
-        caller.connect_timeout = self._milliseconds(SILENCE)
-        Keys(self.job.secret, address.salt, self.job.plaintext).present(caller, rank)
+        Keys(self.job.secret, address.salt, self.job.plaintext).authenticate(caller, rank)
         ends = zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
-        monitor = Monitor(caller, zmq.EVENT_HANDSHAKE_SUCCEEDED | ends)
+        monitor = Monitor(caller, zmq.EVENT_CONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED | ends)
         caller.connect(f"tcp://{join_address(address.host, address.port)}")
         self._called.add((address.host, address.port))
         return caller, monitor
@@ -119,15 +122,10 @@ class Sockets:
 
     def disown(self) -> None:
         """In a forked child, close the job's connections, which would hide the parent's death."""
-        kind = socket.SOCK_STREAM | socket.SOCK_NONBLOCK  # So that wrapping one alters no flag.
         for fd in map(int, os.listdir("/proc/self/fd")):
-            with suppress(OSError):
-                inherited = socket.socket(socket.AF_INET6, kind, 0, fd)
-                try:
-                    if self._owns(inherited):
-                        inherited.close()
-                finally:
-                    inherited.detach()
+            with suppress(OSError), borrowed_socket(fd) as inherited:
+                if self._owns(inherited):
+                    inherited.close()
 
     def _owns(self, connection: socket.socket) -> bool:
         if connection.getsockopt(socket.SOL_SOCKET, socket.SO_PROTOCOL) != socket.IPPROTO_TCP:
@@ -143,25 +141,30 @@ class Sockets:
         made.ipv6 = ipv6
         made.sndhwm = made.rcvhwm = 0
         made.linger = 0  # A connection that breaks is ended with this, not with close's.
-        made.maxmsgsize = LARGEST_PART + _ENCRYPTION_OVERHEAD
-        # The I/O thread answers heartbeats, so a rank that computes stays alive.
-        made.heartbeat_ivl = self._milliseconds(BEAT)
-        made.heartbeat_timeout = self._milliseconds(SILENCE)
-        # A handshake needs the peer's interpreter, which one long call can hold for minutes.
-        # So it has no time limit, and until heartbeats start, the kernel watches the path.
+        made.maxmsgsize = PART_MAX_BYTES + _CURVE_OVERHEAD_BYTES
+        # The I/O thread sends heartbeats, so a rank that computes is never silent. `PeerMonitor`
+        # judges the silence: libzmq's own timeout would run on while a large part trickles in.
+        made.heartbeat_ivl = round(1000 * self.heartbeat_seconds)
+        made.heartbeat_timeout = 0
+        # A handshake needs the peer's interpreter, which one long call can hold for minutes. So it
+        # has no time limit, and until heartbeats start, keepalive probes show that the host is up.
         made.handshake_ivl = 0
         made.tcp_keepalive = 1
-        made.tcp_keepalive_idle = made.tcp_keepalive_intvl = math.ceil(BEAT * self.job.peer_timeout)
-        made.tcp_maxrt = self._milliseconds(SILENCE)
+        made.tcp_keepalive_idle = made.tcp_keepalive_intvl = self.keepalive_seconds
+        made.tcp_keepalive_cnt = _MAX_KEEPALIVE_PROBES
         return made
 
-    def _milliseconds(self, share: float) -> int:
-        return round(1000 * share * self.job.peer_timeout)
+
+@contextmanager
+def borrowed_socket(fd: int) -> Iterator[socket.socket]:
+    """Wrap a descriptor that belongs to someone else, and leave it open."""
+    # Claiming that it does not block keeps Python from altering its flags.
+    wrapper = socket.socket(socket.AF_INET6, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, fd)
+    try:
+        yield wrapper
+    finally:
+        wrapper.detach()
 
 
 def _interfaces() -> list[str]:
     return [name for _, name in socket.if_nameindex()]
-
-
-def _has_ipv6(name: str) -> bool:
-    return any(family == socket.AF_INET6 for family, *_ in socket.getaddrinfo(name, None))

@@ -1,10 +1,12 @@
 """Start the processes of a job by hand, as a scheduler would."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import textwrap
+from contextlib import ExitStack
 
 import pytest
 
@@ -70,3 +72,62 @@ def cluster(tmp_path):
     made = Cluster(tmp_path)
     yield made
     made.close()
+
+
+class Hosts(list):
+    """For each host, the words that start a command there."""
+
+    def run(self, host, command):
+        done = subprocess.run([*self[host], "sh", "-ec", command], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def need(self, program):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+
+    def limit_rate(self, rate):
+        for host in range(len(self)):
+            self.run(host, f"tc qdisc add dev eth0 root tbf rate {rate} burst 16k latency 100ms")
+
+
+def namespaces(stack, count):
+    names = [f"actormpi-{os.getpid()}-{number}" for number in range(count)]
+    for name in names:
+        if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name]).returncode:
+            pytest.skip("needs iproute2, and the right to make network namespaces")
+        stack.callback(subprocess.run, ["ip", "netns", "delete", name])
+    return names, Hosts(["ip", "netns", "exec", name] for name in names)
+
+
+@pytest.fixture
+def hosts():
+    """Two hosts. On eth0 they are 10.0.0.1 and .2, or fd00::1 and ::2; on eth1, 10.0.1.1 and .2."""
+    with ExitStack() as stack:
+        names, hosts = namespaces(stack, 2)
+        for cable in ("eth0", "eth1"):
+            hosts.run(0, f"ip link add {cable} type veth peer name {cable} netns {names[1]}")
+        for host in (0, 1):
+            hosts.run(
+                host,
+                f"""ip address add 10.0.0.{host + 1}/24 dev eth0
+                ip address add fd00::{host + 1}/64 dev eth0 nodad
+                ip address add 10.0.1.{host + 1}/24 dev eth1
+                for device in lo eth0 eth1; do ip link set $device up; done""",
+            )
+        yield hosts
+
+
+@pytest.fixture
+def three_hosts():
+    """10.0.0.1 to 10.0.0.3, on a bridge in the first."""
+    with ExitStack() as stack:
+        names, hosts = namespaces(stack, 3)
+        hosts.run(0, "ip link add eth0 type bridge")
+        for host in (1, 2):
+            peer = f"peer name eth0 netns {names[host]}"
+            hosts.run(0, f"ip link add to{host} master eth0 up type veth {peer}")
+        for host in range(3):
+            hosts.run(host, f"ip address add 10.0.0.{host + 1}/24 dev eth0")
+            hosts.run(host, "ip link set eth0 up; ip link set lo up")
+        yield hosts

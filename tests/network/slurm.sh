@@ -65,6 +65,20 @@ grep "4 ranks on 2 hosts" tour.out
 echo "== one node, with no setting"
 srun --nodes=1 --ntasks=3 python "$root/examples/heat.py" | grep "3 ranks"
 
+export ACTORMPI_JOIN_TIMEOUT=20
+openssl rand -hex 32 >secret
+echo "== rank 0 is not on the first node"
+ACTORMPI_SECRET_FILE=/run/secret srun --distribution=arbitrary --nodelist=n2,n1,n1 --ntasks=3 \
+    python "$root/examples/heat.py" | grep "3 ranks"
+
+echo "== a heterogeneous step"
+ACTORMPI_SECRET_FILE=/run/secret srun -n 1 -w n2 python "$root/examples/heat.py" : \
+    -n 2 -w n1 python "$root/examples/heat.py" | grep "3 ranks"
+
+echo "== at the prompt of an interactive step"
+echo "python $root/examples/heat.py; exit" |
+    script --quiet --command "srun --nodes=1 --ntasks=3 --pty bash --norc" /dev/null | grep "1 rank"
+
 echo "== two nodes without a secret are refused"
 if srun --nodes=2 python "$root/examples/heat.py" 2>refused.out; then
     exit 1

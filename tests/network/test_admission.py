@@ -35,7 +35,7 @@ def test_strangers_reach_no_decoder_and_do_not_disturb_the_job(cluster, plaintex
             receiver = comm.session._actor.node.routes[1].receiver
             await comm.recv(1)
             before = receiver.messages
-            print(tuple(receiver.watch.sockets.address))
+            print(tuple(receiver.monitor.sockets.address))
             await asyncio.to_thread(input)
             print(receiver.messages - before, "messages")
         else:
@@ -46,15 +46,15 @@ def test_strangers_reach_no_decoder_and_do_not_disturb_the_job(cluster, plaintex
     *address, salt = ast.literal_eval(first.stdout.readline())
 
     def with_another_key(caller):
-        Keys(SECRET, salt, plaintext).present(caller, 1)  # In plaintext, a spent password.
+        Keys(SECRET, salt, plaintext).authenticate(caller, 1)  # In plaintext, a spent password.
         if not plaintext:
             caller.curve_publickey, caller.curve_secretkey = zmq.curve_keypair()
 
     call(address, lambda caller: None)
     call(address, with_another_key)
-    call(address, lambda caller: Keys(b"another secret", salt, plaintext).present(caller, 7))
-    call(address, lambda caller: Keys(SECRET, b"another run", plaintext).present(caller, 7))
-    call(address, lambda caller: Keys(SECRET, salt, not plaintext).present(caller, 7))
+    call(address, lambda caller: Keys(b"another secret", salt, plaintext).authenticate(caller, 7))
+    call(address, lambda caller: Keys(SECRET, b"another run", plaintext).authenticate(caller, 7))
+    call(address, lambda caller: Keys(SECRET, salt, not plaintext).authenticate(caller, 7))
     for size in (1, 10, 64, 200, 100_000):
         with socket.create_connection(address) as connection, contextlib.suppress(OSError):
             connection.sendall(random.Random(size).randbytes(size))

@@ -54,10 +54,10 @@ def test_processes_meet_in_any_order_and_may_meet_again(job, run):
 
     address = None if job.coordinator.startswith("@") else "127.0.0.1"
     for rank, meetings in enumerate(run(main())):
-        for index, cards in meetings:
+        for index, peers in meetings:
             assert index == rank
-            assert [card.ranks for card in cards] == [range(r, r + 1) for r in range(3)]
-            assert [card.endpoints for card in cards] == [
+            assert [peer.ranks for peer in peers] == [range(r, r + 1) for r in range(3)]
+            assert [peer.endpoints for peer in peers] == [
                 {"at": address, "asked": r} for r in range(3)
             ]
 
@@ -65,8 +65,8 @@ def test_processes_meet_in_any_order_and_may_meet_again(job, run):
 async def test_ranks_are_given_on_arrival(job):
     counts = [2, 1, 3]
     results = await asyncio.gather(*(arrive(job, size=6, count=count) for count in counts))
-    assert [len(cards[index].ranks) for index, cards in results] == counts
-    assert [rank for card in results[0][1] for rank in card.ranks] == list(range(6))
+    assert [len(peers[index].ranks) for index, peers in results] == counts
+    assert [rank for peer in results[0][1] for rank in peer.ranks] == list(range(6))
 
 
 async def test_a_timeout_names_the_missing_ranks_to_all_who_wait(job):
@@ -148,3 +148,19 @@ async def test_another_program_on_the_port_is_named():
         place = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         with pytest.raises(JoinError, match="some other program"):
             await arrive(Job(size=2, rank=0, coordinator=place, secret=SECRET))
+
+
+async def test_a_name_is_looked_up_again_after_a_passing_failure(monkeypatch):
+    failures = [socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")] * 2
+    look_up = socket.getaddrinfo
+
+    def flaky(name, *arguments):
+        if failures:
+            raise failures.pop()
+        return look_up("127.0.0.1", *arguments)
+
+    monkeypatch.setattr("socket.getaddrinfo", flaky)
+    with pytest.raises(JoinError, match="cannot look up the host 'head': Temporary failure"):
+        await bootstrap.resolve("head", 0)
+    assert await bootstrap.resolve("head", 30) == "127.0.0.1"
+    assert not failures

@@ -43,6 +43,11 @@ def test_a_process_that_no_scheduler_has_placed_is_alone(variables):
         (f"{MEET} {SLURM} ACTORMPI_SIZE=6", None, 6, "a:7400"),
         (f"{MEET} {SLURM} ACTORMPI_SIZE=4 ACTORMPI_RANK=Auto", None, 4, "a:7400"),
         (f"{SLURM} ACTORMPI_SIZE=1", 0, 1, ""),
+        (f"{SECRET} {SLURM} RANK=0 WORLD_SIZE=1", 3, 4, "n07:2"),
+        (f"{SLURM} RANK=0 WORLD_SIZE=1 TORCHELASTIC_RUN_ID=x", 0, 1, ""),
+        (f"{SECRET} {SLURM} PMI_RANK=3 PMI_SIZE=4 PMIX_RANK=3", 3, 4, "n07:2"),
+        (f"{MEET} PMI_RANK=1 PMI_SIZE=3", 1, 3, "a:7400"),
+        (f"{MEET} PMIX_RANK=1 ACTORMPI_SIZE=3", 1, 3, "a:7400"),
         # On one host, no setting is needed.
         (f"{SLURM} SLURM_STEP_NUM_NODES=1", 3, 4, "@"),
         (f"{TORCHRUN} LOCAL_WORLD_SIZE=8", 5, 8, "@"),
@@ -62,6 +67,8 @@ def test_rank_size_and_coordinator_are_read(variables, rank, size, coordinator):
         ("JOB_COMPLETION_INDEX=0", "Kubernetes.*Set ACTORMPI_SIZE"),
         ("MPI_LOCALNRANKS=2 PMI_ID=0", "MPICH.*Set ACTORMPI_SIZE"),
         ("ACTORMPI_SIZE=2", "Set ACTORMPI_COORDINATOR"),
+        ("PMIX_RANK=0", "prterun.*Set ACTORMPI_SIZE"),
+        ("PMI_RANK=0 PMI_SIZE=2", "PMI launcher.*Set ACTORMPI_COORDINATOR"),
         (OPEN_MPI, "Open MPI.*Set ACTORMPI_COORDINATOR"),
         (MPICH, "MPICH.*Set ACTORMPI_COORDINATOR"),
         (SLURM, "Set ACTORMPI_SECRET"),
@@ -87,6 +94,11 @@ def test_a_missing_or_bad_setting_is_named(variables, named):
         job(variables)
 
 
+def test_torchrun_nodes_belong_together_however_often_each_has_restarted():
+    nodes = [job(f"{SECRET} {TORCHRUN} TORCHELASTIC_RESTART_COUNT={count}") for count in (0, 1)]
+    assert nodes[0].run == nodes[1].run
+
+
 def test_a_secret_file_may_end_as_editors_end_it_and_is_never_shown(tmp_path):
     (tmp_path / "secret").write_bytes(b" 0123456789abcdef\r\n\r\n")
     read = job(f"{SLURM} ACTORMPI_SECRET_FILE={tmp_path}/secret")
@@ -110,9 +122,9 @@ def test_ranks_given_on_arrival_cover_the_job_and_are_consecutive_per_host(arriv
     for key, (count, host) in enumerate(arrivals):
         assert not roster.complete
         roster.add(key, Entry(None, count, host, {}))
-    cards = roster.cards()
-    assert cards[0].ranks.start == 0
-    assert [rank for card in cards.values() for rank in card.ranks] == list(range(size))
-    assert all(len(cards[key].ranks) == count for key, (count, _) in enumerate(arrivals))
-    hosts = [card.host for card in cards.values()]
+    peers = roster.peers()
+    assert peers[0].ranks.start == 0
+    assert [rank for peer in peers.values() for rank in peer.ranks] == list(range(size))
+    assert all(len(peers[key].ranks) == count for key, (count, _) in enumerate(arrivals))
+    hosts = [peer.host for peer in peers.values()]
     assert hosts == sorted(hosts, key=hosts.index)

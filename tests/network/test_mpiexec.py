@@ -9,6 +9,7 @@ OPTIONS = {
     "openmpi": ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
     "mpich": ["-hosts", "127.0.0.1"],
 }
+SLURM_STEP = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"
 PROGRAM = """
     ranks = await comm.allgather(int(os.getenv("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]))
     if comm.rank == 0:
@@ -33,3 +34,18 @@ def test_on_one_host_no_setting_is_needed_and_jobs_stay_apart(cluster, mpiexec):
 def test_a_coordinator_and_a_secret_make_it_a_job_over_tcp(cluster, mpiexec):
     cluster.program(PROGRAM)
     assert cluster.output(cluster.start("", *mpiexec, TRANSPORT="zmq")) == "[0, 1, 2]"
+
+
+@pytest.mark.parametrize("outer", ["RANK=0 WORLD_SIZE=1", "RANK=1 WORLD_SIZE=2", SLURM_STEP])
+def test_the_variables_of_an_outer_launcher_do_not_count(cluster, mpiexec, outer):
+    cluster.program(PROGRAM)
+    assert cluster.output(cluster.spawn("env", *outer.split(), *mpiexec)) == "[0, 1, 2]"
+
+
+def test_prterun_tells_no_size_so_it_is_asked_for(cluster):
+    if not (prterun := PEERS / "openmpi/bin/prterun").exists():
+        pytest.skip("needs openmpi, which `make bench` installs")
+    command = [prterun, "--allow-run-as-root", "--map-by", ":oversubscribe", "-n", "2"]
+    cluster.program("print(await comm.allgather(os.environ['PMIX_RANK']))")
+    assert "Set ACTORMPI_SIZE" in cluster.complaint(cluster.spawn(*command))
+    assert cluster.output(cluster.start(2, *command)).count("['0', '1']") == 2

@@ -1,13 +1,7 @@
 """Jobs on two hosts, which are network namespaces joined by a virtual cable."""
 
-import os
-import shutil
-import subprocess
-from contextlib import ExitStack
-
 import pytest
 
-NAMES = [f"actormpi-{os.getpid()}-{number}" for number in (1, 2)]
 LINKS = """
     node = comm.session._actor.node
     kinds = [type(node.routes[rank]).__name__[0] for rank in range(comm.size)]
@@ -16,31 +10,8 @@ LINKS = """
 """
 ADDRESS = """
     await comm.barrier()
-    print(comm.session._actor.node.routes[1 - comm.rank].receiver.watch.sockets.address.host)
+    print(comm.session._actor.node.routes[1 - comm.rank].receiver.monitor.sockets.address.host)
 """
-
-
-def ip(host, command):
-    subprocess.run(["ip", "-n", NAMES[host], *command.split()], check=True)
-
-
-@pytest.fixture
-def hosts():
-    """The commands that start a process on 10.0.0.1 (fd00::1) and on 10.0.0.2 (fd00::2)."""
-    with ExitStack() as stack:
-        for name in NAMES:
-            if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name]).returncode:
-                pytest.skip("needs iproute2, and the right to make network namespaces")
-            stack.callback(subprocess.run, ["ip", "netns", "delete", name])
-        for cable in ("eth0", "eth1"):
-            ip(0, f"link add {cable} type veth peer name {cable} netns {NAMES[1]}")
-        for host in (0, 1):
-            ip(host, f"address add 10.0.0.{host + 1}/24 dev eth0")
-            ip(host, f"address add fd00::{host + 1}/64 dev eth0 nodad")
-            ip(host, f"address add 10.0.1.{host + 1}/24 dev eth1")
-            for device in ("lo", "eth0", "eth1"):
-                ip(host, f"link set {device} up")
-        yield [["ip", "netns", "exec", name] for name in NAMES]
 
 
 def test_rings_link_one_host_and_zeromq_links_two(cluster, hosts):
@@ -107,13 +78,13 @@ def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault
     settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 2}
     processes = [cluster.start(2, *host, **settings) for host in hosts]
     assert [process.stdout.readline() for process in processes] == ["running\n"] * 2
-    ip(0, fault)
+    hosts.run(0, "ip " + fault)
     assert [cluster.output(process) for process in processes] == ["(1,)", "(0,)"]
 
 
 def test_a_peer_that_cannot_be_reached_at_all_is_failed(cluster, hosts):
     cluster.program("await comm.barrier()")
-    ip(0, "link set eth1 arp off")
+    hosts.run(0, "ip link set eth1 arp off")
     settings = {"COORDINATOR": "10.0.0.1:7400", "INTERFACE": "eth1", "PEER_TIMEOUT": 1}
     for process in [cluster.start(2, *host, **settings) for host in hosts]:
         assert "RankFailedError" in cluster.complaint(process)

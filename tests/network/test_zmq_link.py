@@ -1,6 +1,12 @@
 """The ZeroMQ transport loses nothing, bounds its queues, and tells the dead from the busy."""
 
+import numpy as np
 import pytest
+import zmq
+import zmq.backend
+import zmq.utils.garbage
+
+from actormpi.transport.zmq_sockets import borrowed_socket
 
 
 @pytest.mark.parametrize("plaintext", [0, 1])
@@ -64,7 +70,7 @@ def test_a_lone_message_leaves_at_once_and_a_burst_is_batched(cluster):
     assert int(cluster.output(receiver)) < 10
 
 
-def test_a_busy_receiver_holds_up_no_cancellation_and_queues_only_a_window(cluster):
+def test_a_busy_receiver_holds_up_no_cancellation_and_its_queue_is_bounded(cluster):
     cluster.program("""
         array = np.arange(5 << 20)
         if comm.rank == 0:
@@ -198,3 +204,19 @@ def test_a_gap_or_a_malformed_message_fails_its_sender(cluster, words, reason):
     receiver, sender = cluster.start_all(2)
     assert reason in cluster.complaint(receiver)
     assert "RankFailedError" in cluster.complaint(sender)
+
+
+def test_pyzmq_still_has_the_private_and_deprecated_parts_that_the_link_uses():
+    """They are `zmq.backend.Socket.send`, `zmq.SRCFD` and `zmq.utils.garbage`."""
+    with zmq.Context() as context, context.socket(zmq.PULL) as pull:
+        port = pull.bind_to_random_port("tcp://127.0.0.1")
+        with context.socket(zmq.PUSH) as push:
+            push.connect(f"tcp://127.0.0.1:{port}")
+            array = np.ones(1 << 17, np.uint8)
+            zmq.backend.Socket.send(push, array, zmq.DONTWAIT, False)
+            assert any(held.obj is array for held in zmq.utils.garbage.gc.refs.values())
+            assert pull.poll(30_000)
+            part = pull.recv(copy=False)
+            with borrowed_socket(part.get(zmq.SRCFD)) as connection:
+                assert connection.getsockname()[1] == port
+            assert part.bytes == array.tobytes()

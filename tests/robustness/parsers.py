@@ -47,6 +47,7 @@ ROOM = 1 << 16
 ALWAYS_READABLE = os.eventfd(1)
 SINK = zmq.Context().socket(zmq.PUB)  # With no subscriber, it drops all that it is sent.
 LOOP = asyncio.new_event_loop()
+# A control message that decodes, and then upsets its handler, is reported and blames nobody.
 warnings.simplefilter("ignore", mpi.MPIWarning)
 
 
@@ -198,7 +199,7 @@ class Part(bytes):
 
 
 class Quiet:
-    """Stands in for a ZeroMQ socket, and for the watch on its connections."""
+    """Stands in for a ZeroMQ socket, and for the monitor of its connections."""
 
     def __init__(self, *arguments):
         self.ending, self.parts = {}, []
@@ -296,13 +297,15 @@ def hostfiles(data):
         assert str(error).startswith("hostfile") and len(str(error)) < 1000
         return
     for host, count in slots.items():
-        assert count > 0 and re.fullmatch(r"(\w[\w.-]*@)?[\w:][\w.:%-]*", host, re.ASCII), host
+        assert count > 0 and re.fullmatch(
+            r"(\w[\w.-]*@)?[\w:][\w.:%-]*( port \d+)?", host, re.ASCII
+        )
     for size in (1, 7, 100):
         assert [rank for ranks in place(size, slots).values() for rank in ranks] == [*range(size)]
 
 
 def hostfile_seeds():
-    return [b"a slots=4 max_slots=8 # x\r\n\n\tb:2 ifhn=c\n", b"u@[fe80::1%e]:3\n::1 user=me cpu=1"]
+    return [b"a slots=4 max_slots=8 # x\r\n\n\tb:2 port=9\n", b"u@[fe80::1%e]:3\n::1 user=me cpu=1"]
 
 
 TARGETS = {
@@ -327,6 +330,10 @@ def mutated(data, chance):
 if __name__ == "__main__":
     (target, make_seeds), chance = TARGETS[sys.argv[1]], random.Random(0)
     seeds = make_seeds()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "actormpi failed on")  # Never for valid input.
+        for seed in seeds:
+            target(seed)
     for _ in range(int(sys.argv[2])):
         data = mutated(chance.choice(seeds[: chance.choice((2, None))]), chance)
         try:
