@@ -8,10 +8,12 @@ from actormpi.actor.receive cimport Receive
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
+from actormpi.transport.progress cimport ProgressEngine
 
 @cython.final
 cdef class Actor(Endpoint):
     cdef readonly Node node
+    cdef readonly ProgressEngine engine
     cdef readonly long rank
     cdef readonly object settings
     cdef readonly Inbox inbox

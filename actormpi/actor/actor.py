@@ -16,10 +16,12 @@ from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.base.settings import Settings
+from actormpi.transport.progress import ProgressEngine
 
 
 class Actor(Endpoint):
     node: Node
+    engine: ProgressEngine
     rank: cython.long  # In the world.
     settings: Settings
     inbox: Inbox
@@ -34,6 +36,7 @@ class Actor(Endpoint):
 
     def __init__(self, node: Node, rank: int, settings: Settings) -> None:
         self.node = node
+        self.engine = node.engine
         self.rank = rank
         self.settings = settings
         # A quarter of the budget is shared out among senders; the rest takes in their offers.
@@ -99,6 +102,9 @@ class Actor(Endpoint):
             return self.inbox.retract(frame)
         return self.outbox.answer(frame)
 
+    def destination(self, frame: Frame) -> Payload | None:
+        return self.inbox.destination(frame)
+
     def sweep(self) -> cython.int:
         self.inbox.sweep()
         self.outbox.sweep()
@@ -106,8 +112,15 @@ class Actor(Endpoint):
             callback()
         return 0
 
+    def is_busy(self) -> bool:
+        if self.inbox.posted.count or self.outbox.sends:
+            return True
+        arriving = any(arrival.receive is not None for arrival in self.inbox.unfinished.values())
+        return arriving or any(session.busy for session in self.sessions.values())
+
     def stall(self) -> cython.int:
-        # With nothing posted, it waits for its sends. So, very likely, do those who offer.
+        # We are blocked in a send with no receive posted, and the peer probably is too.
+        # Buffer its pending messages to break the deadlock.
         if self.outbox.sends and not self.inbox.posted.count:
             self.inbox.pull_offers(True)
         return 0

@@ -21,7 +21,7 @@ class Farewell(Operation):
     def __init__(self, actor: Actor, session: SessionState) -> None:
         self.actor = actor
         self.session = session
-        self.unheard = set(actor.node.links)
+        self.unheard = set(actor.engine.links)
         session.farewell = self
         actor.on_sweep.append(self.review)
         announce(actor, session, None)
@@ -50,7 +50,7 @@ def has_left(link: Link, session: SessionState) -> bool:
 
 
 def announce(actor: Actor, session: SessionState, failure: str | None) -> None:
-    for link in actor.node.links:
+    for link in actor.engine.links:
         actor.node.tell(actor.rank, link, -1, "left", (session.index, failure))
 
 
@@ -66,19 +66,19 @@ def transfers(actor: Actor, session: SessionState) -> list[Any]:
     return [operation for operation in operations if operation.context.session is session]
 
 
-def stop_everything(actor: Actor, session: SessionState) -> None:
-    """End all operations of the session at once, as cancelled."""
+def stop_everything(actor: Actor, session: SessionState) -> list[Operation]:
+    """End all operations of the session at once, as cancelled. Return those that had begun."""
+    stopped = [*session.running(), *transfers(actor, session)]
     for routine in session.running():
         routine.fail(CancelledError())
     for receive in posted_receives(actor, session):
         receive.cancel()
     for arrival in list(actor.inbox.unfinished.values()):
-        receive = arrival.receive
-        if receive is not None and receive.context.session is session:
+        if arrival.receive is not None and arrival.receive.context.session is session:
             actor.inbox.forget(arrival)
-            receive.fail(CancelledError())
-    for send in transfers(actor, session):
-        send.fail(CancelledError())
+    for operation in stopped:
+        operation.fail(CancelledError())
+    return stopped
 
 
 def take_leftovers(actor: Actor, session: SessionState) -> list[Any]:

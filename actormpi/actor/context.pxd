@@ -1,13 +1,17 @@
 cimport cython
 
 from actormpi.actor.node cimport Node
+from actormpi.base.lock cimport Lock
 from actormpi.base.operation cimport Operation
+from actormpi.transport.progress cimport ProgressEngine
 
 cdef long ANY
 
 @cython.final
 cdef class SessionState:
     cdef readonly Node node
+    cdef readonly ProgressEngine engine
+    cdef readonly Lock lock
     cdef readonly long rank
     cdef readonly long index
     cdef readonly dict departed

@@ -15,7 +15,9 @@ import cython
 
 from actormpi.actor.node import Node
 from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, RevokedError, name_ranks
+from actormpi.base.lock import Lock
 from actormpi.base.operation import Operation
+from actormpi.transport.progress import ProgressEngine
 
 ANY = -1  # A wildcard source or tag, inside the library.
 
@@ -28,6 +30,8 @@ def positions_in(members: Sequence[int]) -> dict[int, int]:
 
 class SessionState:
     node: Node
+    engine: ProgressEngine
+    lock: Lock  # The engine's.
     rank: cython.long  # The actor's, in the world.
     index: cython.long
     departed: dict[int, str | None]
@@ -43,6 +47,8 @@ class SessionState:
 
     def __init__(self, node: Node, rank: int, index: int) -> None:
         self.node = node
+        self.engine = node.engine
+        self.lock = node.engine.lock
         self.rank = rank
         self.index = index
         self.departed = node.departed(index)
@@ -111,6 +117,12 @@ class Context:
     def free(self) -> None:
         """Leave the scope. Operations that are under way still finish."""
         self.session.contexts.pop(self.context_id, None)
+
+    def revoke(self) -> None:
+        """Fail its operations, present and future, and drop its unmatched messages."""
+        self.revoked = True
+        self.session.node.revoked.add(self.context_id)
+        self.session.node.schedule_failure_sweep()
 
     def world_rank(self, rank: cython.long) -> cython.long:
         return rank if self.identity else self.members[rank]

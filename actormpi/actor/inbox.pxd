@@ -23,16 +23,20 @@ cdef class Inbox:
     cdef bint flowing
     cdef readonly Py_ssize_t pool
     cdef readonly Py_ssize_t pooled
+    cdef long released_at
+    cdef bint reported_full
 
     cpdef int post(self, Receive receive) except -1
     cpdef bint try_match(self, Receive receive) except -1
     cpdef int open(self, Arrival arrival, Receive receive) except -1
     cdef int arrive(self, Frame frame) except -1
     cdef int take_data(self, Frame frame) except -1
+    cdef Payload destination(self, Frame frame)
     cdef int retract(self, Frame frame) except -1
     cpdef int withdraw(self, Receive receive, object error) except -1
     cpdef int discard(self, Arrival arrival) except -1
     cdef int pull_offers(self, bint stuck) except -1
+    cdef int _report_if_stuck(self, Arrival blocked) except -1
     cdef int sweep(self) except -1
     cdef Receive _find_receive(self, Frame frame)
     cdef int _meet(self, Arrival arrival, Receive receive) except -1

@@ -11,7 +11,7 @@ the pool, so that two ranks which both send before they receive do not hang at s
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from typing import Any
 
 import cython
@@ -47,6 +47,7 @@ INLINE_HOLD_BYTES = cython.declare(
     cython.Py_ssize_t, 2048
 )  # Cheaper to copy twice than to give its own array.
 STEP = cython.declare(cython.Py_ssize_t, 1 << 20)  # Of a held body, copied between two polls.
+FULL_REPORT_NS = cython.declare(cython.long, 2_000_000_000)
 
 
 @cython.cfunc
@@ -65,6 +66,11 @@ def _arrival(frame: Frame) -> Arrival:
     return arrival
 
 
+@cython.cfunc
+def _expects(arrival: Arrival, data: Frame) -> cython.bint:
+    return arrival.asked and not arrival.finished and data.tag <= arrival.frame.nbytes - data.nbytes
+
+
 class Inbox:
     node: Node
     rank: cython.long
@@ -77,6 +83,8 @@ class Inbox:
     flowing: cython.bint  # A large receive has moved since the last tick.
     pool: cython.Py_ssize_t
     pooled: cython.Py_ssize_t
+    released_at: cython.long  # When a receive last made room for a waiting RTS.
+    reported_full: cython.bint
 
     def __init__(self, node: Node, rank: int, accounts: Accounts, pool: int) -> None:
         self.node = node
@@ -125,6 +133,9 @@ class Inbox:
         frame: Frame = arrival.frame
         receive.inbox = self
         receive.frame = frame
+        if receive.context.revoked:  # Its sender will not go on with it.
+            self.forget(arrival)
+            return receive.fail(receive.context.error_for(frame.source, receive))
         if self.node.tracer is not None:
             self.node.tracer.received(frame)
         if frame.kind == EAGER and arrival.payload is None and arrival.error is None:
@@ -142,7 +153,9 @@ class Inbox:
         if arrival.finished:
             self._accept(arrival, False)
             return self._hand_over(arrival, receive)
-        if receive.context.has_failures() and receive.context.failure(frame.source):
+        if receive.context.has_failures() and (
+            receive.context.failure(frame.source) or frame.source in self.node.lost
+        ):
             self.discard(arrival)
             return receive.fail(receive.context.error_for(frame.source, receive))
         arrival.receive = receive
@@ -152,8 +165,7 @@ class Inbox:
             arrival.payload = None
         if not arrival.asked:
             link: Link = self.node.routes[frame.source]
-            stores: cython.bint = receive.stores or type(receive) is Receive
-            arrival.transfer = link.fetch(frame, receive.payload if stores else None)
+            arrival.transfer = link.fetch(frame, receive.payload if receive.stores else None)
         return self._accept(arrival, True)
 
     def withdraw(self, receive: Receive, error: object) -> cython.int:
@@ -230,6 +242,9 @@ class Inbox:
             arrival.finish()
         if receive is not None:
             return self._meet(arrival, receive)
+        if self.node.revoked and frame.context_id in self.node.revoked:
+            self.forget(arrival)
+            return 0
         arrival.queued = True
         self.unexpected.add(arrival)
         if arrival.credit and self.pooled + arrival.credit <= self.pool:
@@ -241,19 +256,20 @@ class Inbox:
                 return self._pull(arrival)
             arrival.since = now()
             self.offers[arrival] = None
-            self.node.offered = True
-            self.node.schedule_tick(TICK_DELAY_NS)
+            self.node.unmatched_rts = True
+            self.node.engine.schedule_tick(TICK_DELAY_NS)
         return 0
 
     def take_data(self, frame: Frame) -> cython.int:
         arrival: Arrival | None = self.unfinished.get(_key(frame))
         if arrival is None:
             return 0  # It has been discarded.
-        if not arrival.asked or arrival.finished or frame.tag > arrival.frame.nbytes - frame.nbytes:
+        if not _expects(arrival, frame):
             return self.node.refuse(
                 frame, f"{frame.nbytes} bytes at {frame.tag} belong to no message"
             )
         if not frame.body:  # A direct transfer has put these bytes in place.
+            self.flowing |= arrival.receive is not None
             return self._count(arrival, frame.nbytes)
         receive: Receive | None = arrival.receive
         if arrival.payload is None and receive is None and arrival.error is None:
@@ -269,6 +285,18 @@ class Inbox:
                 return receive.refuse(error)
         return self._count(arrival, frame.nbytes)
 
+    def destination(self, frame: Frame) -> Payload | None:
+        """Return the payload into which `take_data` would only write these bytes, if any."""
+        arrival: Arrival | None = self.unfinished.get(_key(frame))
+        if arrival is None or not _expects(arrival, frame):
+            return None
+        receive: Receive | None = arrival.receive
+        if arrival.payload is None and receive is None and arrival.error is None:
+            self._hold(arrival)
+        if arrival.payload is not None or receive is None:
+            return arrival.payload
+        return receive.payload if receive.stores else None
+
     def retract(self, frame: Frame) -> cython.int:
         arrival: Arrival | None = self.unfinished.get(_key(frame))
         if arrival is None or not arrival.queued or not arrival.unacknowledged:
@@ -282,34 +310,81 @@ class Inbox:
         """Take in offers that no receive is about to take. `stuck`: our own sends wait too."""
         if self.offers and self.flowing and not stuck:
             self.flowing = False
-            return self.node.schedule_tick(TICK_DELAY_NS)
+            return self.node.engine.schedule_tick(TICK_DELAY_NS)
         while self.offers:
             arrival: Arrival = next(iter(self.offers))
             large: cython.bint = arrival.frame.nbytes > PULL_MAX_BYTES
             if self.pooled + cost_of(arrival.frame) > self.pool:
-                return 0
-            if large and not self.node.is_waiting():
+                return self._report_if_stuck(arrival)
+            if large and not self.node.engine.is_waiting():
                 return 0
             link: Link = self.node.routes[arrival.source]
             if link.copying or (
                 (large or not stuck) and now() < arrival.since + TICK_DELAY_NS // 2
             ):
-                return self.node.schedule_tick(TICK_DELAY_NS)
+                return self.node.engine.schedule_tick(TICK_DELAY_NS)
             del self.offers[arrival]
             self._pull(arrival)
         return 0
 
+    def describe_full_budget(self) -> str | None:
+        """If a sender waits for room in the memory budget, say whose messages fill it."""
+        if not self.offers:
+            return None
+        blocked: Arrival = next(iter(self.offers))
+        if self.pooled + cost_of(blocked.frame) <= self.pool:
+            return None
+        counts: Counter[int] = Counter()
+        sizes: Counter[int] = Counter()
+        arrival: Arrival
+        arrivals: list[Any] = [*self.unexpected.entries(), *self.claimed]
+        for arrival in arrivals:
+            if arrival.pooled:
+                counts[arrival.source] += 1
+                sizes[arrival.source] += arrival.pooled
+        shares = [
+            f"{counts[source]} from rank {source} ({nbytes / 2**20:.1f} MiB)"
+            for source, nbytes in sizes.most_common(4)
+        ]
+        return (
+            f"rank {self.rank}'s memory budget is full of messages that it has not received: "
+            f"{', '.join(shares)}{', and more' * (len(sizes) > 4)}. Rank {blocked.source}'s next "
+            "send waits for room. Receive or discard them, or raise ACTORMPI_MEMORY_BUDGET."
+        )
+
+    def _report_if_stuck(self, blocked: Arrival) -> cython.int:
+        # A receiver that is merely slow keeps making room, and is not reported.
+        stuck: cython.bint = now() > max(blocked.since, self.released_at) + FULL_REPORT_NS
+        if stuck and not self.reported_full and self.node.engine.is_waiting():
+            self.reported_full = True
+            report(f"{self.describe_full_budget()}")
+        return 0
+
+    def _drop_revoked(self) -> None:
+        """Give back the memory of messages that nobody can receive any more."""
+        arrival: Arrival
+        arrivals: list[Any] = [*self.unexpected.entries(), *self.claimed]
+        for arrival in arrivals:
+            if arrival.context_id in self.node.revoked:
+                self.forget(arrival)
+
     def sweep(self) -> cython.int:
+        if self.node.revoked and (self.unexpected.count or self.claimed):
+            self._drop_revoked()
         receive: Receive | None
         entries: list[Any] = self.posted.entries() if self.posted.count else []
-        doomed = [(entry, self._error_for(entry)) for entry in entries]
-        for receive, error in doomed:
+        failures = [(entry, self._error_for(entry)) for entry in entries]
+        for receive, error in failures:
             if error is not None and receive.posted:
                 receive.context.acknowledge(receive.source, error)
                 self.withdraw(receive, error)
         arrival: Arrival
         for arrival in list(self.unfinished.values()):
             receive = arrival.receive
+            if receive is None and not arrival.finished and arrival.source in self.node.lost:
+                self._release_budget(arrival)  # The rest of its body will never come.
+                arrival.payload = None
+                self.offers.pop(arrival, None)
             if receive is None or arrival.finished or not receive.context.has_failures():
                 continue
             error = receive.context.error_for(arrival.source, receive)
@@ -405,7 +480,7 @@ class Inbox:
             if arrival.copied < stop:
                 arrival.receive, receive.arrival = receive, arrival
                 self.unfinished[_key(arrival.frame)] = arrival
-                return self.node.schedule(_NextStep(self, arrival, receive))
+                return self.node.engine.schedule(_NextStep(self, arrival, receive))
             receive.arrival = arrival.transfer = None  # A transfer has nothing left to stop.
             self.discard(arrival)
             return receive.complete()
@@ -415,7 +490,8 @@ class Inbox:
 
     def _release_budget(self, arrival: Arrival) -> cython.int:
         if arrival.pooled and self.offers:
-            self.node.schedule_tick(TICK_DELAY_NS)
+            self.released_at = now()
+            self.node.engine.schedule_tick(TICK_DELAY_NS)
         self.pooled -= arrival.pooled
         credit: cython.Py_ssize_t = arrival.credit
         arrival.credit = arrival.pooled = 0
@@ -444,15 +520,15 @@ class Inbox:
         if not context.has_failures() and not receive.others_only:
             return None
         error = context.error_for(receive.source, receive)
-        if error is not None or receive.source != ANY or not context.is_deserted():
-            return error
-        text = f"rank {context.rank}'s {receive.describe()} has no other rank left to send to it"
-        if receive.others_only:
-            return DeadlockError(f"{text}.")
-        if context.size > 1 and context.purpose == "messages" and not receive.reported:
-            receive.reported = True
-            report(f"{text}. It waits on, in case another task of this rank sends.")
-        return None
+        if (
+            error is None
+            and receive.others_only
+            and receive.source == ANY
+            and context.is_deserted()
+        ):
+            cause = "no other rank is left to send to it."
+            return DeadlockError(cause)._at(context.rank, f"its {receive.describe()}")
+        return error
 
 
 @cython.cclass

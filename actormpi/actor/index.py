@@ -49,21 +49,14 @@ class Index:
     def file(
         self, entry: Operation, source: cython.long, tag: cython.long, order: cython.size_t
     ) -> cython.int:
-        """Add the entry to one queue of its context. It may stand in several."""
+        """Append the entry to one queue of its context. It may stand in several."""
         head: Entry | None = self._head(entry.context_id, source, tag)
         if head is None:
             head = Entry.__new__(Entry)
             head.context_id, head.source, head.tag = entry.context_id, source, tag
             head.earlier = head.later = head
             self._link(head)
-        # The place is nearly always last, or else near the front: search from both ends.
         before: Entry = head.earlier
-        after: Entry = head.later
-        while before is not head and before.order > order:
-            if after.order > order:
-                before = after.earlier
-                break
-            before, after = before.earlier, after.later
         card: Entry = Entry.__new__(Entry)
         card.entry, card.order, card.chain = entry, order, self.cards.get(entry)
         card.earlier, card.later = before, before.later

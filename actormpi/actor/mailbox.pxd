@@ -25,4 +25,8 @@ cdef class Posted(MatchQueue):
 
 @cython.final
 cdef class Unexpected(MatchQueue):
+    cdef dict heaps
+    cdef dict returned
+    cdef Py_ssize_t pushed
+
     cdef int put_back(self, Arrival arrival) except -1

@@ -9,6 +9,7 @@ index is older than everything in the list.
 
 from __future__ import annotations
 
+from heapq import heappop, heappush
 from typing import Any
 
 import cython
@@ -20,10 +21,11 @@ from actormpi.base.operation import Operation
 
 REACH = cython.declare(cython.Py_ssize_t, 16)  # How far down the list a search goes.
 FILED = cython.declare(cython.Py_ssize_t, -1)
+RETURNED = cython.declare(cython.Py_ssize_t, -2)
 
 
 class MatchQueue:
-    """An entry's `slot` is its place in `recent`, or FILED."""
+    """An entry's `slot` is its place in `recent`, or FILED or RETURNED."""
 
     recent: list[Operation]  # In use from `start` to `stop`; inside, None marks a hole.
     start: cython.Py_ssize_t
@@ -133,10 +135,54 @@ class Posted(MatchQueue):
 class Unexpected(MatchQueue):
     """Messages, each filed under all four patterns. A receive tries its own."""
 
+    # Messages that cancelled receives have returned, in any order: for each pattern a heap by
+    # order of arrival. One that has been taken again stays there until it comes to the top.
+    heaps: dict[tuple[int, int, int], list[tuple[int, int, Arrival]]]
+    returned: dict[Arrival, None]
+    pushed: cython.Py_ssize_t  # Since the heaps were last rebuilt.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.heaps, self.returned = {}, {}
+
+    def entries(self) -> list[Operation]:
+        return [*self.returned, *MatchQueue.entries(self)]
+
     def put_back(self, arrival: Arrival) -> cython.int:
         """Return a message to its place in the order of arrival, so that none overtakes it."""
-        self.add(arrival)
-        return self._file_recent()
+        self.count += 1
+        self.returned[arrival] = None
+        arrival.slot = RETURNED
+        arrivals = [arrival]
+        if self.pushed > 2 * len(self.returned) + 64:
+            self.heaps, self.pushed, arrivals = {}, 0, list(self.returned)
+        for arrival in arrivals:
+            self.pushed += 1
+            for source in (arrival.source, ANY):
+                for tag in (arrival.tag, ANY):
+                    heap = self.heaps.setdefault((arrival.context_id, source, tag), [])
+                    heappush(heap, (arrival.frame.serial, self.pushed, arrival))
+        return 0
+
+    def remove(self, entry: Operation) -> cython.int:
+        if entry.slot != RETURNED:
+            return MatchQueue.remove(self, entry)
+        self.count -= 1
+        del self.returned[cython.cast(Arrival, entry)]
+        if not self.returned:
+            self.heaps, self.pushed = {}, 0
+        return 0
+
+    def find(
+        self, context_id: cython.size_t, source: cython.long, tag: cython.long
+    ) -> Operation | None:
+        found: Operation | None = MatchQueue.find(self, context_id, source, tag)
+        heap = self.heaps.get((context_id, source, tag)) if self.returned else None
+        while heap and heap[0][2] not in self.returned:
+            heappop(heap)
+        if heap and (found is None or heap[0][0] < cython.cast(Arrival, found).frame.serial):
+            return heap[0][2]
+        return found
 
     def _file(self, entry: Operation) -> cython.int:
         order: cython.size_t = cython.cast(Arrival, entry).frame.serial

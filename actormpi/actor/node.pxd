@@ -1,6 +1,9 @@
+cimport cython
+
 from actormpi.base.frame cimport Frame
+from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Link, LocalLink
-from actormpi.transport.progress cimport Progress
+from actormpi.transport.progress cimport Client, ProgressEngine
 
 cdef long TICK_DELAY_NS
 
@@ -8,11 +11,18 @@ cdef class Endpoint:
     cdef readonly dict handlers
 
     cdef int deliver(self, Frame frame) except -1
+    cdef Payload destination(self, Frame frame)
     cdef int stall(self) except -1
     cpdef int sweep(self) except -1
     cpdef int tick(self) except -1
 
-cdef class Node(Progress):
+@cython.final
+cdef class Node(Client):
+    cdef readonly ProgressEngine engine
+    cdef public object placement
+    cdef readonly set revoked
+    cdef readonly list on_tick
+    cdef public long exposed_windows
     cdef readonly long size
     cdef readonly object ranks
     cdef long first
@@ -26,10 +36,10 @@ cdef class Node(Progress):
     cdef readonly dict lost
     cdef dict departures
     cdef readonly long failure_generation
-    cdef bint offered
+    cdef bint unmatched_rts
     cdef long swept
-    cdef public long open_sessions
 
     cpdef int tell(self, long source, Link link, long dest, str topic, object value) except -1
     cdef int refuse(self, Frame frame, str fault) except -1
     cpdef int schedule_failure_sweep(self) except -1
+    cdef void prepare_send(self) noexcept

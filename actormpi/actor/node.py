@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""A process's part of a job: its actors, the route to each rank, and who has left.
+"""A process's table of peers: its own actors, the link to each rank, and who has left.
 
 Departures are kept here, once, and not by each actor, so that thousands of actors in a
 process can close in linear time. A change raises `failure_generation`; the next tick then has every
@@ -18,10 +18,12 @@ from cython.cimports.actormpi.base.frame import CONTROL, META_LIMIT, new_frame
 
 from actormpi.base.errors import MPIError, ProtocolError, report
 from actormpi.base.frame import Frame
+from actormpi.base.payload import Payload
 from actormpi.transport.link import Link, LocalLink
-from actormpi.transport.progress import Progress
+from actormpi.transport.placement import Placement
+from actormpi.transport.progress import Client, ProgressEngine
 
-TICK_DELAY_NS = 2_000_000  # Nanoseconds until a tick that has work to do.
+TICK_DELAY_NS = 2_000_000  # Until a tick that has work to do.
 
 _pack = msgpack.Packer(unicode_errors="replace").pack
 
@@ -37,6 +39,9 @@ class Endpoint:
     def deliver(self, frame: Frame) -> cython.int:
         return 0
 
+    def destination(self, frame: Frame) -> Payload | None:
+        return None
+
     def sweep(self) -> cython.int:
         return 0
 
@@ -46,8 +51,13 @@ class Endpoint:
     def tick(self) -> cython.int:
         return 0
 
+    def is_busy(self) -> bool:
+        return False
 
-class Node(Progress):
+
+class Node(Client):
+    engine: ProgressEngine
+    placement: Placement
     size: cython.long
     ranks: range  # The world ranks that this process hosts.
     first: cython.long
@@ -60,27 +70,34 @@ class Node(Progress):
     handlers: dict[str, Handler]  # By topic, for control messages to the process itself.
     lost: dict[int, str]  # Why each rank whose process is gone was given up.
     departures: dict[int, dict[int, str | None]]
+    revoked: set[int]  # The ids of the contexts whose messages nobody can receive any more.
+    on_tick: list[Callable[[], object]]
+    exposed_windows: cython.long  # How many of them peers may use at any time.
     failure_generation: cython.long
-    offered: cython.bint  # An offer has gone unmatched since the last stall.
+    unmatched_rts: cython.bint  # An RTS has gone unmatched since the last stall.
     swept: cython.long
-    open_sessions: cython.long  # How many are open, over all actors.
 
-    def __init__(self, size: int, ranks: range) -> None:
-        super().__init__()
-        self.size = size
+    def __init__(self, engine: ProgressEngine, placement: Placement, ranks: range) -> None:
+        self.engine = engine
+        self.placement = placement
+        self.size = len(placement.hosts)
+        self.revoked = set()
+        self.on_tick = []
         self.ranks = ranks
         self.first = ranks.start
         self.actors = []
-        self.links.append(LocalLink(self, ranks))
-        self.routes = self.links * size
-        self.hosts = self.processes = [0] * size
-        self.oversubscribed_hosts = frozenset()
+        engine.client = self
+        engine.oversubscribed, engine.throttled = placement.oversubscribed, placement.throttled
+        engine.add_link(LocalLink(engine, ranks))
+        self.routes = engine.links * self.size
+        self.hosts, self.processes = placement.hosts, placement.processes
+        self.oversubscribed_hosts = placement.oversubscribed_hosts
         self.handlers = {"left": self._hear_departure}
         self.lost = {}
         self.departures = {}
 
     def add_link(self, link: Link) -> None:
-        self.links.append(link)
+        self.engine.add_link(link)
         for rank in link.ranks:
             self.routes[rank] = link
 
@@ -104,39 +121,41 @@ class Node(Progress):
         if failure is None:
             self.tell(self.first, self.routes[source], source, "heard", session)
 
-    def lose(self, link: Link, reason: str) -> cython.int:
-        if link.dead:
-            return 0
-        Progress.lose(self, link, reason)
-        for rank in link.ranks:
+    def lose_ranks(self, ranks: range, reason: str) -> None:
+        for rank in ranks:
             self.lost[rank] = reason
             for departed in self.departures.values():
                 departed.setdefault(rank, reason)
-        return self.schedule_failure_sweep()
+        self.schedule_failure_sweep()
+
+    def is_busy(self) -> bool:
+        return self.exposed_windows > 0 or any(actor.is_busy() for actor in self.actors)
 
     def refuse(self, frame: Frame, fault: str) -> cython.int:
         """Give up on the process that has sent a malformed frame."""
-        return self.reject(self.routes[frame.source], fault)
+        return self.engine.reject(self.routes[frame.source], fault)
 
     def schedule_failure_sweep(self) -> cython.int:
         """Have all actors look for operations that can no longer finish."""
         self.failure_generation += 1
-        return self.schedule_tick(TICK_DELAY_NS)
+        return self.engine.schedule_tick(TICK_DELAY_NS)
 
     def stall(self) -> cython.int:
-        if self.offered:
-            self.offered = False
+        if self.unmatched_rts:
+            self.unmatched_rts = False
             for actor in self.actors:
                 actor.stall()
         return 0
 
     def tick(self) -> cython.int:
-        disturbed: cython.bint = self.swept != self.failure_generation
+        changed: cython.bint = self.swept != self.failure_generation
         self.swept = self.failure_generation
         for actor in self.actors:
-            if disturbed:
+            if changed:
                 actor.sweep()
             actor.tick()
+        for callback in self.on_tick:
+            callback()
         return 0
 
     def tell(
@@ -148,7 +167,11 @@ class Node(Progress):
         if len(frame.meta) > META_LIMIT:
             raise MPIError(f"a {topic} message exceeds {META_LIMIT} bytes", "ERR_INTERN")
         link.queue(frame, None)
-        return self.schedule_poll()
+        return self.engine.schedule_poll()
+
+    def destination(self, frame: Frame) -> Payload | None:
+        index: cython.long = frame.dest - self.first
+        return self.actors[index].destination(frame) if 0 <= index < len(self.actors) else None
 
     def deliver(self, frame: Frame) -> cython.int:
         index: cython.long = frame.dest - self.first
@@ -170,3 +193,33 @@ class Node(Progress):
         except Exception:  # This may be our own bug, so the sender is not blamed.
             report(f"actormpi failed on a {topic!r} message:\n{traceback.format_exc()}")
         return 0
+
+    # INTERIM
+
+    def prepare_send(self) -> None:
+        self.engine.prepare_send()
+
+    def schedule(self, operation: Any) -> cython.int:
+        return self.engine.schedule(operation)
+
+    def test(self, operation: Any) -> cython.int:
+        return self.engine.test(operation)
+
+    def overdue(self) -> bool:
+        return self.engine.overdue()
+
+    def check_thread(self) -> int:
+        with self.engine.lock:
+            return 0
+
+    @property
+    def delivering(self) -> bool:
+        return self.engine.delivering
+
+    @property
+    def oversubscribed(self) -> bool:
+        return self.engine.oversubscribed
+
+    @property
+    def throttled(self) -> bool:
+        return self.engine.throttled

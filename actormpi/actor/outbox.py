@@ -32,10 +32,13 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link, Stream
 
+# What the objects and index entries of one unmatched message take at most.
+BOOKKEEPING_BYTES = cython.declare(cython.Py_ssize_t, 1024)
+
 
 def cost_of(frame: Frame) -> cython.Py_ssize_t:
     """Return what an unmatched message counts against the budget, bookkeeping included."""
-    return frame.nbytes + len(frame.meta) + 256
+    return frame.nbytes + len(frame.meta) + BOOKKEEPING_BYTES
 
 
 @cython.no_gc

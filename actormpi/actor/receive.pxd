@@ -37,7 +37,6 @@ cdef class Receive(Operation):
     cdef public bint others_only
     cdef readonly Frame frame
     cdef public Arrival arrival
-    cdef bint reported
     cdef bint posted
     cdef bint decoded
     cdef object value
@@ -46,6 +45,7 @@ cdef class Receive(Operation):
     cdef int take(self, Frame frame) except -1
     cpdef int prepare(self, Frame frame, Payload held) except -1
     cpdef int absorb(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes) except -1
+    cpdef bint is_postponed(self) except -1
     cpdef int complete(self) except -1
     cpdef int refuse(self, object error) except -1
     cdef Status new_status(self)

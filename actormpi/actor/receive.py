@@ -46,7 +46,7 @@ class Arrival(Operation):
     unacknowledged: cython.bint  # The sender waits for a CTS.
     queued: cython.bint
     credit: cython.Py_ssize_t  # What it takes of the sender's allowance,
-    pooled: cython.Py_ssize_t  # or of the actor's pool.
+    pooled: cython.Py_ssize_t  # or of the actor's reserve.
     since: cython.long
     transfer: Transfer | None
 
@@ -58,13 +58,12 @@ class Receive(Operation):
     payload: Payload | None  # Where the body goes. Set beforehand, it demands that exact size.
     signature: cython.uint  # What a collective's message must carry.
     report_to: Status | None
-    stores: cython.bint  # A subclass sets this if `absorb` only writes to `payload`.
+    stores: cython.bint  # `absorb` only writes to `payload`, so a link may do that itself.
     peeks: cython.bint  # A probe: it leaves the message in the queue.
     claims: cython.bint  # A matching probe: it takes `arrival` unopened.
     others_only: cython.bint  # As a wildcard, it does not expect a message from its own rank.
     frame: Frame | None  # The envelope of its message, once matched.
     arrival: Arrival | None
-    reported: cython.bint
     posted: cython.bint
     decoded: cython.bint
     value: Any
@@ -79,7 +78,7 @@ class Receive(Operation):
 
     def take(self, frame: Frame) -> cython.int:
         """Take a message that has come whole. Most need no payload on their way."""
-        if (self.stores or type(self) is Receive) and frame.signature == self.signature:
+        if self.stores and frame.signature == self.signature:
             value: Any = ...
             room: cython.size_t = exact_room(frame.form, frame.meta, frame.nbytes, self.out)
             if room:
@@ -122,7 +121,27 @@ class Receive(Operation):
         assert self.payload is not None
         return self.payload.write(offset, address, nbytes)
 
+    def is_postponed(self) -> cython.bint:
+        """In the progress thread, say so, and have a user's thread call `complete` again.
+
+        `complete` asks this before it runs any of the user's code.
+        """
+        if self.context.session.engine.in_background:
+            self.context.session.engine.defer(self)
+            return True
+        return False
+
+    def step(self) -> object:
+        if not self.finished:
+            try:
+                self.complete()
+            except Exception as error:
+                self.refuse(error)
+        return None
+
     def complete(self) -> cython.int:
+        if self.out is not None and self.is_postponed():
+            return 0
         if self.report_to is not None:
             self._fill_status(self.report_to)
         if self.out is not None:
@@ -211,6 +230,9 @@ class Receive(Operation):
             return f"{call} from {source} ({self.context.purpose})"
         return f"{call} from {source} ({'any tag' if self.tag == ANY else f'tag {self.tag}'})"
 
+    def is_unmatched_receive(self) -> bool:
+        return self.posted and self.context.purpose == "messages"
+
     def needs(self) -> Iterable[int]:
         if self.frame is not None:
             return (self.frame.source,)
@@ -221,4 +243,5 @@ def new_receive(context: Context, source: cython.long, tag: cython.long, out: ob
     receive: Receive = Receive.__new__(Receive)
     receive.expect(context, source, tag)
     receive.out = out
+    receive.stores = True
     return receive

@@ -4,7 +4,7 @@ from actormpi.api.comm import Comm
 from actormpi.api.group import Group
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Message
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
 from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
 from actormpi.api.topology import CartComm, GraphComm, dims_create
@@ -67,6 +67,7 @@ __all__ = [
     "TAG_UB",
     "ArgumentError",
     "ArgumentTypeError",
+    "Call",
     "CartComm",
     "CollectiveMismatchError",
     "Comm",

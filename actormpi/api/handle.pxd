@@ -1,9 +1,9 @@
 cimport cython
 
 from actormpi.actor.context cimport SessionState
-from actormpi.actor.node cimport Node
 from actormpi.base.operation cimport Operation
-from actormpi.transport.progress cimport Parked
+from actormpi.transport.progress cimport ProgressEngine
+from actormpi.transport.waiters cimport TaskWaiter, ThreadWaiter
 
 @cython.final
 cdef class Handle:
@@ -15,16 +15,20 @@ cdef class Handle:
     cdef bint turning
     cdef int turns
     cdef long since
-    cdef Parked parked
+    cdef TaskWaiter waiter
     cdef object task
     cdef dict others
     cdef object thrown
 
-    cdef object step(self)
+    cpdef object wait(self, object timeout=*)
+    cpdef bint done(self) except -1
+    cdef int _block(self, ProgressEngine engine, long deadline) except -1
+    cdef object _step(self, ProgressEngine engine)
     cdef Handle _of_this_task(self)
-    cdef int _own(self) except -1
-    cdef object _yield_turn(self)
-    cdef bint _resume(self) except -1
+    cdef object _yield_turn(self, ProgressEngine engine)
+    cdef bint _resume(self, ProgressEngine engine) except -1
+    cdef bint _abandon(self) except -1
+    cdef int _trace(self, bint over) except -1
 
 cpdef object as_call(SessionState session, Operation operation, str call)
 cpdef object as_request(SessionState session, Operation operation, str call)

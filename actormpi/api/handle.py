@@ -1,27 +1,31 @@
-"""The coroutine object through which a task waits for an operation.
+"""The object through which a task or a thread waits for an operation.
 
-The operation has started before its handle exists, so awaiting only collects. A finished
+The operation has started before its handle exists, so waiting only collects. A finished
 one returns without a trip through the event loop, unless the loop is overdue.
 """
 
 from __future__ import annotations
 
+import numbers
+import sys
 import warnings
-from asyncio import CancelledError, InvalidStateError, current_task
+from asyncio import CancelledError, InvalidStateError, current_task, get_running_loop
 from typing import Any
 
 import cython
-from cython.cimports.actormpi.base.native import current_thread, install_slots, now
-from cython.cimports.actormpi.transport.progress import park
+from cython.cimports.actormpi.base.native import install_slots, now
+from cython.cimports.actormpi.transport.waiters import NEVER, step_aside
 
 from actormpi.actor.context import SessionState
-from actormpi.actor.node import Node
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
+from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.status import Status
-from actormpi.transport.progress import Parked
+from actormpi.transport.progress import ProgressEngine
+from actormpi.transport.waiters import TaskWaiter, ThreadWaiter
 
-TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, for a few turns.
+# A bare yield to the loop is cheaper than a future, for a few turns.
+BARE_YIELDS_MAX = cython.declare(cython.int, 3)
 
 
 @cython.no_gc_clear
@@ -29,53 +33,104 @@ TURNS = cython.declare(cython.int, 3)  # A bare yield is cheaper than a future, 
 @cython.cclass
 class Handle:
     operation: Operation
-    session: SessionState | None  # None only for a wait on nothing.
+    session: SessionState | None  # None only if the operation has finished.
     call: str
     plain: cython.bint  # From a call such as `recv`: it must be awaited, and only once.
     awaited: cython.bint
     turning: cython.bint  # It has yielded for one turn of the loop.
     turns: cython.int
-    since: cython.long
-    parked: Parked | None
+    since: cython.long  # When a traced wait began.
+    waiter: TaskWaiter | None
     task: object  # The first to suspend on a request,
     others: dict[object, Handle] | None  # and the handles of later ones.
     thrown: BaseException | None  # Raised as soon as the caller's arrays are free.
 
-    def step(self) -> object:
-        """Return what to yield to the task, or `...` once the result can be taken."""
+    # A thread's wait.
+
+    def wait(self, timeout: Any = None) -> Any:
+        """Block this thread, and return the result. See `Call.wait`."""
+        deadline: cython.long = NEVER if timeout is None else _deadline(timeout)
         self.awaited = True
         operation: Operation = self.operation
         if self.session is None:
-            return ...
-        node: Node = self.session.node
-        resumed: cython.bint = self._resume()
+            return operation.collect()
+        engine: ProgressEngine = self.session.engine
+        engine.lock.acquire()
+        try:
+            if not operation.finished:
+                self._block(engine, deadline)
+                if not operation.finished:
+                    raise TimeoutError(f"{self.call}() still waits for its {operation.describe()}.")
+            if engine.batching:
+                engine.flush()
+            while operation.error is not None and operation.held():
+                _pause(engine)
+            if engine.overdue() and engine.running and engine.lock.depth == 1:
+                engine.turn(True)
+            return operation.collect()
+        finally:
+            engine.lock.release()
+
+    def _block(self, engine: ProgressEngine, deadline: cython.long) -> cython.int:
+        operation: Operation = self.operation
+        if engine.lock.depth > 1:
+            raise MPIError(
+                f"{self.call}() cannot be waited for inside a reduction's operation or a pickling "
+                "hook, since those run in the middle of another call."
+            )
+        self._trace(False)
+        engine.spin(operation)
+        if not operation.finished:
+            waiter: ThreadWaiter = ThreadWaiter.__new__(ThreadWaiter)
+            try:
+                waiter.enter(engine, operation, self.session, self.call)
+                waiter.block(deadline)
+                if waiter.error is not None:
+                    raise waiter.error
+                if self.plain and not operation.finished:
+                    raise TimeoutError(f"{self.call}() gave up on its {operation.describe()}.")
+            except BaseException:
+                operation.abandoned = self.plain and not operation.finished
+                while not self._abandon():
+                    _pause(engine)
+                self._trace(True)
+                raise
+        return self._trace(True)
+
+    # A task's wait.
+
+    def _step(self, engine: ProgressEngine) -> object:
+        """Return what to yield to the task, or `...` once the result can be taken."""
+        operation: Operation = self.operation
+        resumed: cython.bint = self._resume(engine)
         if self.thrown is not None:
-            if not operation.abandon(self.plain):
-                return self._yield_turn()
+            if not self._abandon():
+                return self._yield_turn(engine)
             error, self.thrown = self.thrown, None
+            self._trace(True)
             raise error
         if not operation.finished:
-            node.check_thread()
-            if node.tracer is not None and not self.since:
-                self.since = now()
-            node.spin(operation)
-        if node.batching:
-            node.flush()
+            self._trace(False)
+            engine.spin(operation)
+        if engine.batching:
+            engine.flush()
         if operation.finished:
             if operation.error is not None and operation.held():
-                return self._yield_turn()
-            if not resumed and node.overdue():
-                return self._yield_turn()
+                return self._yield_turn(engine)
+            if not resumed and engine.overdue():
+                return self._yield_turn(engine)
             if self.since:
-                node.tracer.waited(self.session, self.call, self.since, now())
-                self.since = 0
+                self._trace(True)
             return ...
-        if self.turns < TURNS and not node.throttled:
+        if self.turns < BARE_YIELDS_MAX and engine.may_poll():
             self.turns += 1
-            return self._yield_turn()
-        self._own()
-        self.parked = park(node, operation, self.session, self.call)
-        return self.parked.future
+            return self._yield_turn(engine)
+        waiter: TaskWaiter = TaskWaiter.__new__(TaskWaiter)
+        waiter.enter(engine, operation, self.session, self.call)
+        self.waiter = waiter
+        if not self.plain and self.task is None:
+            self.task = waiter.task
+        return waiter.future
 
     def _of_this_task(self) -> Handle:
         """Return the handle that keeps the running task's wait. Several may await one request."""
@@ -90,33 +145,51 @@ class Handle:
             self.others[task] = _new_handle(self.session, self.operation, self.call, False)
         return self.others[task]
 
-    def _yield_turn(self) -> Any:
-        assert self.session is not None
-        self._own()
-        self.turning = True
-        self.session.node.runnable += 1
-        if now() > self.session.node.slice_end:  # The next turn starts a new slice.
-            self.session.node.schedule_poll()
-        return None
-
-    def _own(self) -> cython.int:
+    def _yield_turn(self, engine: ProgressEngine) -> Any:
         if not self.plain and self.task is None:
             self.task = current_task()
-        return 0
+        if engine.running and now() > engine.slice_end:  # The loop's turn starts a new slice.
+            engine.attach(get_running_loop())
+            engine.reactor.raise_flag()
+        self.turning = True
+        engine.runnable += 1
+        return None
 
-    def _resume(self) -> cython.bint:
+    def _resume(self, engine: ProgressEngine) -> cython.bint:
         """Undo the last suspension, and say whether there was one."""
-        if self.turning and self.session is not None:
+        if self.turning:
             self.turning = False
-            self.session.node.runnable -= 1
+            engine.runnable -= 1
             return True
-        if self.parked is None:
+        waiter: TaskWaiter | None = self.waiter
+        if waiter is None:
             return False
-        self.parked.leave()
-        self.parked = None
+        self.waiter = None
+        waiter.leave()
+        if waiter.error is not None and self.thrown is None:
+            self.thrown = waiter.error
         return True
 
-    # The coroutine protocol. `install_slots` sends `await` and `next` straight to `step`.
+    # What both share.
+
+    def _abandon(self) -> cython.bint:
+        """Let go of the caller's arrays. False asks to be called again."""
+        try:
+            return self.operation.abandon(self.plain)
+        except MemoryError:  # With no room for a private copy, wait until they are not needed.
+            return False
+
+    def _trace(self, over: cython.bint) -> cython.int:
+        assert self.session is not None
+        tracer = self.session.node.tracer
+        if tracer is not None and over and self.since:
+            tracer.waited(self.session, self.call, self.since, now())
+            self.since = 0
+        elif tracer is not None and not self.since:
+            self.since = now()
+        return 0
+
+    # The coroutine protocol. `install_slots` sends `await` and `next` straight to `_step`.
 
     def __await__(self) -> Any:
         return self
@@ -136,21 +209,22 @@ class Handle:
 
     def close(self) -> None:
         self.awaited = True
-        self._resume()
-        if self.session is not None and self.session.node.thread == current_thread():
-            self.operation.abandon(self.plain)
+        _close(self)
 
     def __dealloc__(self) -> None:
         if self.plain and not self.awaited:
             warnings.warn(
-                f"{self.call}() was never awaited. Write `await {self.call}(...)`.",
+                f"{self.call}() was never awaited. Write `await {self.call}(...)` or "
+                f"`{self.call}(...).wait()`.",
                 RuntimeWarning,
                 stacklevel=1,
             )
-            if self.session is not None and self.session.node.thread == current_thread():
-                self.operation.abandon(True)
+            _close(self)
 
     def __bool__(self) -> bool:
+        # Since Python 3.12, the repr of a task asks for the truth of its coroutine.
+        if sys._getframe().f_globals.get("__name__", "").startswith("asyncio."):
+            return True
         raise TypeError(f"the result of {self.call}() has no truth value. Await it, or use done().")
 
     def __repr__(self) -> str:
@@ -159,27 +233,34 @@ class Handle:
 
     # `Request`.
 
-    def done(self) -> bool:
+    def done(self) -> cython.bint:
         """Advance a little, and say whether the operation is over."""
-        # A finished send may still lie in a batch.
-        if self.session is not None and (not self.operation.finished or self.session.node.batching):
-            self.session.node.test(self.operation)
-        if self.operation.error is not None and self.operation.held():
-            return False
-        return self.operation.finished
+        operation: Operation = self.operation
+        if self.session is None:
+            return True
+        engine: ProgressEngine = self.session.engine
+        engine.lock.acquire()
+        try:
+            # A finished send may still lie in a batch.
+            if not operation.finished or engine.batching:
+                engine.test(operation)
+            return operation.finished and (operation.error is None or not operation.held())
+        finally:
+            engine.lock.release()
 
     def result(self) -> Any:
         """Return the result of a finished operation, or raise its error."""
         if not self.done():
             raise InvalidStateError(f"{self.call}() has not finished. Await it, or check done().")
         self.awaited = True
-        return self.operation.collect()
+        return _collect(self)
 
     def cancel(self) -> bool:
         """Try to withdraw an unmatched send or receive. See `Request.cancel`."""
-        if self.session is not None:
-            self.session.node.check_thread()
-        return self.operation.cancel()
+        if self.session is None:
+            return False
+        with self.session.lock:
+            return self.operation.cancel()
 
     def cancelled(self) -> bool:
         """Say whether the operation has been withdrawn."""
@@ -191,16 +272,63 @@ class Handle:
 
 
 @cython.cfunc
-def _step(handle: object) -> object:
-    return cython.cast(Handle, handle)._of_this_task().step()
+def _advance(awaitable: object) -> object:
+    handle: Handle = cython.cast(Handle, awaitable)
+    handle.awaited = True
+    if handle.session is None:
+        return ...
+    engine: ProgressEngine = handle.session.engine
+    engine.lock.acquire()
+    try:
+        return handle._of_this_task()._step(engine)
+    finally:
+        engine.lock.release()
 
 
 @cython.cfunc
-def _collect(handle: object) -> object:
-    return cython.cast(Handle, handle).operation.collect()
+def _collect(awaitable: object) -> object:
+    handle: Handle = cython.cast(Handle, awaitable)
+    if handle.session is None:
+        return handle.operation.collect()
+    handle.session.lock.acquire()
+    try:
+        return handle.operation.collect()
+    finally:
+        handle.session.lock.release()
 
 
-install_slots(Handle, _step, _collect)
+@cython.cfunc
+def _close(handle: Handle) -> cython.int:
+    """Give up a wait that cannot be resumed to finish letting go of the caller's arrays."""
+    if handle.session is None or handle.session.lock.is_inherited():
+        return 0
+    engine: ProgressEngine = handle.session.engine
+    with engine.lock:
+        handle._resume(engine)
+        while not handle._abandon() and engine.lock.depth == 1 and engine.running:
+            _pause(engine)
+    return 0
+
+
+@cython.cfunc
+def _pause(engine: ProgressEngine) -> cython.int:
+    """In a thread, stand in for a turn of the loop."""
+    if engine.running:
+        engine.turn(True)
+    return step_aside(engine, -1, -1, 0)
+
+
+@cython.cfunc
+def _deadline(timeout: Any) -> cython.long:
+    if not isinstance(timeout, numbers.Real):
+        raise ArgumentTypeError(f"timeout must be seconds or None, not {timeout!r}.", "ERR_ARG")
+    seconds: cython.double = float(timeout)
+    if seconds != seconds:
+        raise ArgumentError("timeout is NaN. Pass seconds, or None.")
+    return NEVER if seconds > 1e9 else now() + int(max(seconds, 0.0) * 1e9)
+
+
+install_slots(Handle, _advance, _collect)
 Request.register(Handle)
 
 
@@ -209,8 +337,8 @@ def as_request(session: SessionState | None, operation: Operation, call: str) ->
     return _new_handle(session, operation, call, False)  # type: ignore[return-value]
 
 
-def as_call(session: SessionState | None, operation: Operation, call: str) -> Request[Any]:
-    """Return what a plain call, such as `recv`, gives its caller to await."""
+def as_call(session: SessionState | None, operation: Operation, call: str) -> Call[Any]:
+    """Return what a plain call, such as `recv`, gives its caller to wait for."""
     return _new_handle(session, operation, call, True)  # type: ignore[return-value]
 
 
@@ -228,4 +356,5 @@ def _new_handle(
         if operation.finished and operation.ledger is None:
             session.unseen[operation] = None
         operation.ledger = session.unseen
+        session.engine.note_work()
     return handle

@@ -4,7 +4,7 @@ from actormpi.actor.outbox cimport Send
 from actormpi.actor.receive cimport Receive
 from actormpi.api.buffers cimport Buffering
 from actormpi.api.handle cimport Handle
-from actormpi.api.receives cimport Claim, Exchange, Probe, Streamed
+from actormpi.api.receives cimport Claim, Exchange, Exchanged, Probe, Streamed
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.buffers.level cimport BufferSlot
@@ -19,7 +19,6 @@ cdef class Messaging(Buffering):
     cdef readonly Context _context
     cdef readonly BufferSlot _level
     cdef public bint _freed
-    cdef Receive _vain_probe
     cdef object __weakref__
 
     cdef int _check_usable(self) except -1
@@ -33,4 +32,5 @@ cdef class Messaging(Buffering):
         self, object data, object dest, object source, object sendtag, object recvtag, object out,
         object status)
     cdef Operation _probe(self, Receive probe, object source, object tag, bint post)
+    cdef object _match_now(self, Receive probe)
     cdef object _probe_now(self, bint claims, object source, object tag)

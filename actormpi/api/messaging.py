@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from typing import SupportsIndex as Index  # With `int`, Cython would truncate a float.
 
@@ -21,8 +21,8 @@ from actormpi.actor.receive import Receive
 from actormpi.api.buffers import Buffering
 from actormpi.api.handle import Handle
 from actormpi.api.persistent import Persistent
-from actormpi.api.receives import Claim, Exchange, Message, Probe, Streamed
-from actormpi.api.request import Request
+from actormpi.api.receives import Claim, Exchange, Exchanged, Message, Probe, Streamed
+from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, DeadlockError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.out_buffers import may_overlap
@@ -56,7 +56,6 @@ class Messaging(Buffering):
     _context: Context
     _level: BufferSlot
     _freed: cython.bint
-    _vain_probe: Receive | None  # The last that found nothing. A loop that polls uses it again.
 
     def __init__(self, session: Any, context_id: int, members: Sequence[int], rank: int) -> None:
         self.rank = rank
@@ -68,7 +67,7 @@ class Messaging(Buffering):
         self._context = Context(self._state, context_id, members, rank, "messages")
         self._level = cython.cast(BufferSlot, session._level).nest("communicator")
 
-    def send(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
+    def send(self, data: object, dest: Index, tag: Index = 0) -> Call[None]:
         """Send an array or any picklable value. Arrays may change again once this returns."""
         return as_call(self._state, self._send(STANDARD, data, dest, tag), "send")
 
@@ -76,7 +75,7 @@ class Messaging(Buffering):
         """Start `send`, and return its request."""
         return as_request(self._state, self._send(STANDARD, data, dest, tag), "isend")
 
-    def ssend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
+    def ssend(self, data: object, dest: Index, tag: Index = 0) -> Call[None]:
         """Send, and wait until a matching receive has started."""
         return as_call(self._state, self._send(SYNCHRONOUS, data, dest, tag), "ssend")
 
@@ -84,7 +83,7 @@ class Messaging(Buffering):
         """Start `ssend`, and return its request."""
         return as_request(self._state, self._send(SYNCHRONOUS, data, dest, tag), "issend")
 
-    def bsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
+    def bsend(self, data: object, dest: Index, tag: Index = 0) -> Call[None]:
         """Send through the attached buffer, without waiting for any receiver.
 
         If the message does not fit, this raises `ERR_BUFFER` and sends nothing.
@@ -95,7 +94,7 @@ class Messaging(Buffering):
         """Do a `bsend` inside this call, and return its request, which has finished."""
         return as_request(self._state, self._send(BUFFERED, data, dest, tag), "ibsend")
 
-    def rsend(self, data: object, dest: Index, tag: Index = 0) -> Coroutine[Any, Any, None]:
+    def rsend(self, data: object, dest: Index, tag: Index = 0) -> Call[None]:
         """Send to a receive that is already posted. If it is not, this is a `send`."""
         return as_call(self._state, self._send(STANDARD, data, dest, tag), "rsend")
 
@@ -110,7 +109,7 @@ class Messaging(Buffering):
         tag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
-    ) -> Coroutine[Any, Any, Any]:
+    ) -> Call[Any]:
         """Return the data of the oldest matching message.
 
         `out` is an array of the message's dtype: of its shape, or 1-D and at least as long.
@@ -141,7 +140,7 @@ class Messaging(Buffering):
         recvtag: Index = ANY_TAG,
         out: Any = None,
         status: Status | None = None,
-    ) -> Coroutine[Any, Any, Any]:
+    ) -> Call[Any]:
         """Send and receive at once, and return what was received. `out` may be `data`."""
         exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
         return as_call(self._state, exchange, "sendrecv")
@@ -161,9 +160,7 @@ class Messaging(Buffering):
         exchange = self._exchange(data, dest, source, sendtag, recvtag, out, status)
         return as_request(self._state, exchange, "isendrecv")
 
-    def probe(
-        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
-    ) -> Coroutine[Any, Any, Status]:
+    def probe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Call[Status]:
         """Wait for a matching message, and return its status. The message stays queued."""
         return as_call(self._state, self._probe(_new_probe(False), source, tag, True), "probe")
 
@@ -172,9 +169,7 @@ class Messaging(Buffering):
         status: Status | None = self._probe_now(False, source, tag)
         return status
 
-    def mprobe(
-        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
-    ) -> Coroutine[Any, Any, Message]:
+    def mprobe(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Call[Message]:
         """Wait for a matching message, and take it out of the queue without receiving it."""
         return as_call(self._state, self._probe(_new_probe(True), source, tag, True), "mprobe")
 
@@ -183,15 +178,13 @@ class Messaging(Buffering):
         message: Message | None = self._probe_now(True, source, tag)
         return message
 
-    def messages(
-        self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG
-    ) -> AsyncIterator[tuple[Any, Status]]:
-        """Yield `(data, status)` for each matching message.
+    def messages(self, source: Index = ANY_SOURCE, *, tag: Index = ANY_TAG) -> Messages:
+        """Yield `(data, status)` for each matching message, to `async for` or to `for`.
 
         The stream ends once all its sources have closed their sessions.
         """
         self._tag_of(tag, True)
-        return _Messages(self, source, tag, self._rank_of(source, "source", True) == NOBODY)
+        return Messages(self, source, tag, self._rank_of(source, "source", True) == NOBODY)
 
     def send_init(self, data: object, dest: Index, tag: Index = 0) -> Persistent[None]:
         """Prepare a `send` that can be started again and again, with `data` as it then is."""
@@ -228,7 +221,7 @@ class Messaging(Buffering):
         if self._freed or self._state.closed:
             why = "it has been freed" if self._freed else "its session has closed"
             raise MPIError(f"this communicator cannot be used: {why}.", "ERR_COMM")
-        return self._state.node.check_thread()
+        return 0
 
     def _rank_of(self, value: object, name: str, wildcard: cython.bint) -> cython.long:
         rank: cython.long = as_integer(value, name, "ERR_RANK")
@@ -256,26 +249,31 @@ class Messaging(Buffering):
         )
 
     def _send(self, mode: cython.int, data: object, dest: object, tag: object) -> Operation:
-        self._state.node.prepare_send()
-        self._check_usable()
+        self._state.engine.prepare_send()
         rank: cython.long = self._rank_of(dest, "dest", False)
         number: cython.long = self._tag_of(tag, False)
         if rank == NOBODY:
+            self._check_usable()
             return DONE
         payload: Payload = encode(data)
-        if mode < BUFFERED:
+        self._state.lock.acquire()
+        try:
+            self._check_usable()
+            if mode >= BUFFERED:
+                pool = self._level.select(payload)
+                return pool.send(self._context, rank, number, payload, mode == BUFFERED_GRADUALLY)
             outbox = self._actor.outbox
             send = outbox.send(self._context, rank, number, payload, mode == SYNCHRONOUS, 0)
             if not send.finished:
                 self._progress_if_blocked(send)
             return send
-        pool = self._level.select(payload)
-        return pool.send(self._context, rank, number, payload, mode == BUFFERED_GRADUALLY)
+        finally:
+            self._state.lock.release()
 
     def _progress_if_blocked(self, send: Operation) -> cython.int:
-        """Advance if a small send lacks credit or room. A caller who only sends would get none."""
+        """Poll if an eager send is blocked. A loop of `isend` would never read its credits."""
         if type(send) is Send and cython.cast(Send, send).starved:
-            self._state.node.test(send)
+            self._state.engine.test(send)
         return 0
 
     def _receive(
@@ -299,8 +297,14 @@ class Messaging(Buffering):
             return null_receive(out, status)
         receive.expect(self._context, rank, number)
         receive.report_to = status
+        receive.stores = True
         if post:
-            self._actor.inbox.post(receive)
+            self._state.lock.acquire()
+            try:
+                self._check_usable()  # Again, since another thread may just have closed.
+                self._actor.inbox.post(receive)
+            finally:
+                self._state.lock.release()
         return receive
 
     def _exchange(
@@ -314,20 +318,22 @@ class Messaging(Buffering):
         status: object,
     ) -> Operation:
         # Check both halves before either starts.
-        receive: Receive = Receive.__new__(Receive)
+        receive: Exchanged = Exchanged.__new__(Exchanged)
         incoming: Operation = self._receive(receive, source, recvtag, out, status, False)
-        send: Operation = self._send(STANDARD, data, dest, sendtag)
-        if send.error is not None:
-            return send
-        if not send.finished and out is not None and may_overlap(data, receive.out):
-            while not send.abandon(False):  # It goes on from a private copy.
-                self._state.node.test(send)
-        if incoming is receive:
-            self._actor.inbox.post(receive)
-        if send.finished:
-            return incoming
-        exchange: Exchange = Exchange.__new__(Exchange)
-        return exchange.join(send, incoming)
+        self._state.lock.acquire()
+        try:
+            send: Operation = self._send(STANDARD, data, dest, sendtag)
+            if send.error is not None:
+                return send
+            if incoming is receive:
+                in_place = not send.finished and out is not None and may_overlap(data, receive.out)
+                receive.start(self._actor.inbox, send if in_place else None)
+            if send.finished:
+                return incoming
+            exchange: Exchange = Exchange.__new__(Exchange)
+            return exchange.join(send, incoming)
+        finally:
+            self._state.lock.release()
 
     def _probe(self, probe: Receive, source: object, tag: object, post: cython.bint) -> Operation:
         if self._receive(probe, source, tag, None, None, post) is probe:
@@ -336,24 +342,27 @@ class Messaging(Buffering):
         return null_receive(Message(None, nothing) if probe.claims else nothing, None)
 
     def _probe_now(self, claims: cython.bint, source: object, tag: object) -> Any:
-        probe: Receive | None = self._vain_probe
-        self._vain_probe = None
-        if probe is None or probe.claims != claims:
-            probe = _new_probe(claims)
+        probe: Receive = _new_probe(claims)
         started: Operation = self._probe(probe, source, tag, False)
         if started is not probe:
             return started.outcome()
+        self._state.lock.acquire()
+        try:
+            return self._match_now(probe)
+        finally:
+            self._state.lock.release()
+
+    def _match_now(self, probe: Receive) -> Any:
         if not self._context.revoked:
             if self._actor.inbox.try_match(probe):
                 return probe.outcome()
-            self._state.node.test(probe)
+            self._state.engine.test(probe)
             if self._actor.inbox.try_match(probe):
                 return probe.outcome()
         error = (
             self._context.error_for(probe.source, probe) if self._context.has_failures() else None
         )
         if error is None or isinstance(error, DeadlockError):
-            self._vain_probe = probe
             return None
         self._context.acknowledge(probe.source, error)
         raise error
@@ -368,7 +377,7 @@ def _new_probe(claims: cython.bint) -> Receive:
 
 
 @cython.cclass
-class _Messages:
+class Messages:
     comm: Messaging
     source: object
     tag: object
@@ -380,17 +389,26 @@ class _Messages:
         self.tag = tag
         self.empty = empty
 
-    def __aiter__(self) -> _Messages:
+    def __aiter__(self) -> Messages:
         return self
 
     async def aclose(self) -> None:
         self.empty = True
 
-    def __anext__(self) -> Any:
+    def __iter__(self) -> Messages:
+        return self
+
+    def __next__(self) -> tuple[Any, Status]:
+        try:
+            return self.__anext__().wait()
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def __anext__(self) -> Call[tuple[Any, Status]]:
         if self.empty:
             raise StopAsyncIteration
         receive: Receive = Streamed.__new__(Streamed)
-        receive.others_only = receive.stores = True
+        receive.others_only = True
         self.comm._receive(receive, self.source, self.tag, None, None, True)
         return as_call(self.comm._state, receive, "messages")
 
@@ -410,6 +428,14 @@ class PersistentRequest:
 
     def start(self) -> Any:
         """Start a round, and return its request."""
+        self.comm._state.lock.acquire()
+        try:
+            return self._start()
+        finally:
+            self.comm._state.lock.release()
+
+    @cython.cfunc
+    def _start(self) -> Any:
         latest: Handle | None = self.latest
         if latest is not None and not latest.operation.finished and not latest.done():
             raise MPIError("the previous round is still under way. Await it first.", "ERR_REQUEST")

@@ -21,6 +21,12 @@ cdef class Message:
 
     cdef SessionState _state(self)
     cdef Operation _open(self, object out)
+    cdef Operation _open_claim(self, Receive claim, object out)
+
+cdef class Exchanged(Receive):
+    cdef Operation send
+
+    cdef int start(self, Inbox inbox, Operation send) except -1
 
 cdef class Exchange(Operation):
     cdef Operation send

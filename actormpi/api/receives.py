@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import cython
@@ -13,7 +13,7 @@ from cython.cimports.actormpi.base.codec import check_out
 from actormpi.actor.context import SessionState
 from actormpi.actor.inbox import Inbox
 from actormpi.actor.receive import Arrival, Receive
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, DeadlockError
 from actormpi.base.operation import Operation
 from actormpi.base.status import ANY_TAG, PROC_NULL, Status
@@ -77,7 +77,7 @@ class Message:
         self._claim = claim
         self.status = status
 
-    def recv(self, out: Any = None) -> Coroutine[Any, Any, Any]:
+    def recv(self, out: Any = None) -> Call[Any]:
         """Return the message's data, in `out` if given."""
         return as_call(self._state(), self._open(out), "recv")
 
@@ -92,7 +92,13 @@ class Message:
         claim: Receive | None = self._claim
         if claim is None:
             return null_receive(out, None)
-        claim.context.session.node.check_thread()
+        claim.context.session.lock.acquire()
+        try:
+            return self._open_claim(claim, out)
+        finally:
+            claim.context.session.lock.release()
+
+    def _open_claim(self, claim: Receive, out: Any) -> Operation:
         if claim.arrival is None or claim.context.session.closed:
             raise ArgumentError(
                 "this message has been received already, or its session has closed.", "ERR_REQUEST"
@@ -103,6 +109,35 @@ class Message:
         inbox: Inbox = claim.inbox
         inbox.open(arrival, receive)
         return receive
+
+
+class Exchanged(Receive):
+    """The receive of a `sendrecv`. In place, it holds its message until the send has a copy."""
+
+    send: Operation | None
+
+    def start(self, inbox: Inbox, send: Operation | None) -> cython.int:
+        self.send = send
+        self.claims = send is not None and not self._is_copied()
+        inbox.post(self)
+        return self.context.session.engine.schedule(self) if self.claims else 0
+
+    def complete(self) -> cython.int:
+        return 0 if self.claims else Receive.complete(self)
+
+    def step(self) -> object:
+        if not self.claims or self.finished:
+            return Receive.step(self)
+        if not self._is_copied():
+            return self.context.session.engine.schedule(self)
+        self.claims = False
+        arrival: Arrival | None = self.arrival
+        self.arrival = None
+        return None if arrival is None else cython.cast(Inbox, self.inbox).open(arrival, self)
+
+    def _is_copied(self) -> bool:
+        assert self.send is not None
+        return self.send.abandon(False)
 
 
 class Exchange(Operation):
@@ -148,6 +183,9 @@ class Exchange(Operation):
 
     def describe(self) -> str:
         return " and ".join([op.describe() for op in (self.send, self.receive) if not op.finished])
+
+    def is_unmatched_receive(self) -> bool:
+        return self.send.finished and self.receive.is_unmatched_receive()
 
     def needs(self) -> Iterable[int]:
         return [rank for op in (self.send, self.receive) if not op.finished for rank in op.needs()]

@@ -1,4 +1,4 @@
-"""The type of what a nonblocking call returns. `handle.Handle` implements it."""
+"""The types of what calls return. `handle.Handle` implements both."""
 
 from abc import abstractmethod
 from collections.abc import Coroutine
@@ -9,8 +9,20 @@ from actormpi.base.status import Status
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Request(Coroutine[Any, Any, T_co]):
-    """An operation that is under way. Await it for its result, as often as you like.
+class Call(Coroutine[Any, Any, T_co]):
+    """What a plain call such as `recv` returns. Await it or `wait` for it, once."""
+
+    @abstractmethod
+    def wait(self, timeout: float | None = None) -> T_co:
+        """Block this thread, and return the result. It needs no event loop, and works in one.
+
+        Past `timeout` seconds it raises `TimeoutError`. A `Request` then stays pending, and a
+        plain call acts as if it had been cancelled.
+        """
+
+
+class Request(Call[T_co]):
+    """An operation that is under way. Await it or `wait` for its result, as often as you like.
 
     It is a coroutine object, so `create_task`, `gather` and `wait_for` take it. If it is
     dropped, the operation still completes, and its error is raised at close.

@@ -2,87 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
-import atexit
-from collections.abc import Coroutine
-from contextvars import ContextVar
-from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
-from actormpi.actor import closing
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import SessionState
-from actormpi.actor.node import Node
 from actormpi.api.buffers import Buffering
 from actormpi.api.comm import Comm, new_comm
 from actormpi.api.handle import as_call
 from actormpi.api.receives import null_receive
-from actormpi.api.waiting import settled
+from actormpi.api.request import Call
 from actormpi.base.errors import ArgumentError, MPIError
-from actormpi.runtime import diagnosis
-from actormpi.runtime.rank import Process, Rank
-from actormpi.runtime.supervision import tell, tell_joining
+from actormpi.runtime.joining import calling_rank, current_rank, job_process, start_joining
+from actormpi.runtime.rank import Rank
+from actormpi.runtime.sessions import Close, open_session
 from actormpi.services.buffers.level import BufferSlot
-from actormpi.services.communicators import recovery
-from actormpi.services.windows.lifetime import ServeUntilPeersClose
-from actormpi.transport.environment import read_job
-from actormpi.transport.join import join
-
-current_rank: ContextVar[Rank] = ContextVar("actormpi.rank")
-_joining: asyncio.Future[Process] | None = None
-
-
-async def job_process() -> Process:
-    """Join the job that the environment describes, once. The links last as long as the process."""
-    global _joining
-    if _joining is None or (_joining.done() and (_joining.cancelled() or _joining.exception())):
-        _joining = asyncio.ensure_future(_join())
-    return _joining.result() if _joining.done() else await asyncio.shield(_joining)
-
-
-async def _join() -> Process:
-    job = read_job()
-    tell_joining()
-    processes = []
-
-    def new_node(size: int, ranks: range) -> Node:
-        processes.append(Process(size, ranks))
-        return processes[0].node
-
-    if job is None:
-        new_node(1, range(1))
-    else:
-        await join(job, new_node)
-    node = processes[0].node
-    atexit.register(node.close)
-    tell("joined", node.ranks.start)
-    diagnosis.observe(processes[0], job)
-    return processes[0]
-
-
-def calling_rank() -> Rank:
-    """Return the rank on whose behalf the running task acts."""
-    if (rank := current_rank.get(None)) is not None:
-        return rank
-    if _joining is None or not _joining.done():
-        raise MPIError("no rank is running here. Use mpi.run, or open a Session.", "ERR_SESSION")
-    rank, *others = _joining.result().ranks
-    if others:
-        raise MPIError(
-            f"this process hosts {len(others) + 1} ranks, and this task belongs to none of them. "
-            "Start them with mpi.run, or give each rank a process of its own.",
-            "ERR_SESSION",
-        )
-    return rank
 
 
 class _CallingRank(Buffering):
     def _buffers(self) -> tuple[BufferSlot, SessionState | None]:
         rank = calling_rank()
-        actor = rank.actor
-        if actor.sessions:
-            actor.node.check_thread()
-        return rank.bsend, next(iter(actor.sessions.values()), None)
+        return rank.bsend, next(iter(rank.actor.sessions.values()), None)
 
 
 _calling_rank = _CallingRank()
@@ -93,7 +32,7 @@ iflush_buffer = _calling_rank.iflush_buffer
 
 
 class Session(Buffering):
-    """Takes part in the job from inside a running loop: `async with mpi.Session() as session`.
+    """Takes part in the job for a block: `with mpi.Session() as session`, or `async with`.
 
     A rank may hold several. The first session of each rank belong together, and so on,
     and their messages never mix. Leaving the block withdraws receives and finishes sends.
@@ -112,41 +51,29 @@ class Session(Buffering):
     _level: BufferSlot
     _parent: Comm | None = None
 
+    def __enter__(self) -> Self:
+        if current_rank.get(None) is None:
+            start_joining().result()
+        return self._open(calling_rank())
+
     async def __aenter__(self) -> Self:
         if current_rank.get(None) is None:
             await job_process()
-        self._open(calling_rank())
-        return self
+        return self._open(calling_rank())
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        actor, session = self._actor, self._state
-        session.closed = True
-        clean = error is None or (isinstance(error, SystemExit) and not error.code)
-        try:
-            if clean:
-                await self._drain()
-        except BaseException as interruption:
-            clean, error = False, interruption
-            raise
-        finally:
-            if not clean:
-                closing.stop_everything(actor, session)
-                closing.announce(actor, session, f"it raised {error!r}"[:400])
-            leftovers = closing.take_leftovers(actor, session)
-            self._detach()
-        if clean:
-            recovery.clear_errors(session)
-            closing.raise_unseen(session)
-            closing.check_leftovers(actor, session, leftovers)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._close(error).wait()
 
-    def comm(self, pset: str) -> Coroutine[Any, Any, Comm]:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._close(error)
+
+    def comm(self, pset: str) -> Call[Comm]:
         """Return a new communicator of a process set. Each of its ranks must call this."""
         self._check_open()
+        with self._state.lock:
+            return self._comm(pset)
+
+    def _comm(self, pset: str) -> Call[Comm]:
         actor, session = self._actor, self._state
         name = str(pset).strip().lower()
         if name == "mpi://self":
@@ -165,20 +92,28 @@ class Session(Buffering):
             )
         return self._parent.dup()
 
-    def _open(self, rank: Rank) -> None:
-        actor = rank.actor
-        node, loop = actor.node, asyncio.get_running_loop()
+    def _open(self, rank: Rank) -> Self:
         if hasattr(self, "_state"):
             raise MPIError("a Session can be entered only once. Make a new one.", "ERR_SESSION")
-        if node.open_sessions or node.disowned:
-            node.check_thread()
-        else:
-            node.attach(loop)
-            diagnosis.attach(node, loop)
-        node.open_sessions += 1
-        self._rank, self._actor, self._state = rank, actor, actor.open_session()
-        self._level = rank.bsend.nest("session")
-        self.world = new_comm(Comm, self, 4 * self._state.index, range(node.size), actor.rank)
+        actor = rank.actor
+        with actor.engine.lock:
+            self._rank, self._actor, self._state = rank, actor, open_session(rank)
+            self._level = rank.bsend.nest("session")
+            everyone = range(actor.node.size)
+            self.world = new_comm(Comm, self, 4 * self._state.index, everyone, actor.rank)
+        return self
+
+    def _close(self, error: BaseException | None) -> Call[None]:
+        session = self._state
+        if session.lock.is_inherited():  # A forked child has run on to the end of the block.
+            return as_call(None, null_receive(None, None), "close")
+        with session.lock:
+            close = Close(self._rank, session, self._level, error)
+            if (
+                close.finished and close.error is None
+            ):  # A coroutine that is being closed must not yield to its loop.
+                return as_call(None, null_receive(close.outcome(), None), "close")
+            return as_call(session, close, "close")
 
     def _buffers(self) -> tuple[BufferSlot, SessionState]:
         self._check_open()
@@ -187,36 +122,5 @@ class Session(Buffering):
     def _check_open(self) -> None:
         if not hasattr(self, "_state") or self._state.closed:
             raise MPIError(
-                "this session is not open. Use it inside `async with mpi.Session()`.", "ERR_SESSION"
+                "this session is not open. Use it inside `with mpi.Session()`.", "ERR_SESSION"
             )
-        self._actor.node.check_thread()
-
-    async def _drain(self) -> None:
-        actor, session = self._actor, self._state
-        for receive in closing.posted_receives(actor, session):
-            if receive.context.purpose == "messages":
-                receive.cancel()
-        while session.busy:
-            await settled(session, session.routines[session.busy - 1], "close")
-        await settled(session, closing.Farewell(actor, session), "close")
-        await settled(session, ServeUntilPeersClose(self._rank.windows, actor, session), "close")
-        while operations := closing.transfers(actor, session):
-            for operation in operations:
-                await settled(session, operation, "close")
-        closing.stop_everything(actor, session)
-        # Answers that are still queued, such as a CTS, must leave before the loop may end.
-        while any(
-            link.backlog and not closing.has_left(link, session) for link in actor.node.links
-        ):
-            await asyncio.sleep(0.001)
-
-    def _detach(self) -> None:
-        node = self._actor.node
-        del self._actor.sessions[self._state.index]
-        self._level.close()
-        if not self._actor.sessions:
-            self._rank.bsend.close()
-        node.open_sessions -= 1
-        if not node.open_sessions:
-            diagnosis.detach(node)
-            node.detach()

@@ -7,4 +7,5 @@ cdef class Wait(Operation):
     cdef Py_ssize_t missing
 
     cdef object begin(self, object requests, bint every, str call)
+    cdef int _listen(self, bint every) except -1
     cdef int _stop_listening(self) except -1

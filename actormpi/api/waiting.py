@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import cython
@@ -11,7 +11,7 @@ from cython.cimports.actormpi.api.handle import as_call
 
 from actormpi.actor.context import SessionState
 from actormpi.api.handle import Handle
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError
 from actormpi.base.operation import Operation
 
@@ -24,9 +24,8 @@ class Wait(Operation):
     operations: list[Operation]
     missing: cython.Py_ssize_t
 
-    def begin(self, requests: Any, every: cython.bint, call: str) -> Request[Any]:
+    def begin(self, requests: Any, every: cython.bint, call: str) -> Call[Any]:
         session: SessionState | None = None
-        failed: cython.bint = False
         self.operations = []
         for request in requests:
             if type(request) is not Handle:
@@ -45,8 +44,21 @@ class Wait(Operation):
                 )
             session = session if handle.session is None else handle.session
             self.operations.append(handle.operation)
-            self.missing += not handle.operation.finished
-            failed |= handle.operation.error is not None
+        if session is None:
+            self.finished = True
+            return as_call(None, self, call)
+        session.lock.acquire()
+        try:
+            self._listen(every)
+        finally:
+            session.lock.release()
+        return as_call(session, self, call)
+
+    def _listen(self, every: cython.bint) -> cython.int:
+        failed: cython.bint = False
+        for operation in self.operations:
+            self.missing += not operation.finished
+            failed |= operation.error is not None
         if not every:
             self.missing = 0 < self.missing == len(self.operations)
         if failed or not self.missing:
@@ -55,7 +67,7 @@ class Wait(Operation):
             for operation in self.operations:
                 if not operation.finished:
                     operation.listen(self)
-        return as_call(session, self, call)
+        return 0
 
     def notify(self, operation: Operation) -> cython.int:
         self.missing -= 1
@@ -72,6 +84,9 @@ class Wait(Operation):
         pending = [op.describe() for op in self.operations if not op.finished]
         more = f", and {len(pending) - 3} more" if len(pending) > 3 else ""
         return ", ".join(pending[:3]) + more
+
+    def is_unmatched_receive(self) -> bool:
+        return all(op.finished or op.is_unmatched_receive() for op in self.operations)
 
     def needs(self) -> Iterable[int]:
         return {rank for op in self.operations if not op.finished for rank in op.needs()}
@@ -131,7 +146,7 @@ class _Some(Wait):
         return [(at, op.outcome()) for at, op in enumerate(self.operations) if op.finished]
 
 
-def waitall(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, list[T]]:
+def waitall(requests: Iterable[Request[T]]) -> Call[list[T]]:
     """Wait for all requests, and return their results in order.
 
     The first failure ends the wait. It is raised with `error_class` `"ERR_IN_STATUS"` and
@@ -141,19 +156,19 @@ def waitall(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, list[T]]:
     return wait.begin(requests, True, "waitall")
 
 
-def waitany(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, tuple[int, T]]:
+def waitany(requests: Iterable[Request[T]]) -> Call[tuple[int, T]]:
     """Wait for one request, and return its index and result. Remove it before the next call."""
     wait: Wait = _Any.__new__(_Any)
     return wait.begin(requests, False, "waitany")
 
 
-def waitsome(requests: Iterable[Request[T]]) -> Coroutine[Any, Any, list[tuple[int, T]]]:
+def waitsome(requests: Iterable[Request[T]]) -> Call[list[tuple[int, T]]]:
     """Wait for at least one request, and return the index and result of each finished one."""
     wait: Wait = _Some.__new__(_Some)
     return wait.begin(requests, False, "waitsome")
 
 
-def settled(session: SessionState, operation: Operation, call: str) -> Request[Any]:
+def settled(session: SessionState, operation: Operation, call: str) -> Call[Any]:
     """Wait for an operation to end, and leave its result and its error to whoever owns it."""
     wait: Wait = Wait.__new__(Wait)
     wait.operations = [operation]

@@ -1,4 +1,4 @@
-# What native.py and frame.py use of C: the compiler, libc, CPython and the wire header.
+# What native.py, lock.py and frame.py use of C: the compiler, libc, CPython and the wire header.
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from *:
@@ -22,7 +22,7 @@ cdef extern from "<sched.h>":
     int sched_getcpu()
 
 cdef extern from "<pthread.h>":
-    size_t pthread_self()
+    size_t pthread_self() nogil
 
 cdef extern from "<sys/uio.h>":
     struct iovec:
@@ -46,6 +46,9 @@ cdef extern from "Python.h":
         PyAsyncMethods *tp_as_async
         iternextfunc tp_iternext
     RawObject *PyExc_StopIteration
+    int PyErr_SetInterruptEx(int)
+    void *PyEval_SaveThread()
+    void PyEval_RestoreThread(void *)
     PySendResult PyIter_Send(object, object, RawObject **) except PYGEN_ERROR
     RawObject *PyObject_CallOneArg(RawObject *, RawObject *)
     void PyErr_SetObject(RawObject *, RawObject *)

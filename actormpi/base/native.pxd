@@ -12,13 +12,20 @@ cdef void prefetch(size_t address) noexcept
 cdef void preload(size_t address) noexcept
 cpdef void copy(size_t target, size_t source, Py_ssize_t nbytes) noexcept
 cpdef bint copy_across(int pid, size_t here, size_t there, Py_ssize_t nbytes, bint outward) noexcept
-cpdef long now() noexcept
-cpdef void relinquish() noexcept
+cpdef long now() noexcept nogil
+cpdef void relinquish() noexcept nogil
 cpdef int current_core() noexcept
 cdef size_t current_thread() noexcept
 cpdef size_t bytes_address(bytes value) noexcept
 cpdef bytes bytes_at(size_t address, Py_ssize_t nbytes)
 cdef bytes blank_bytes(Py_ssize_t nbytes)
+
+cdef size_t _background_thread
+
+cdef void share_gil(bint shared) noexcept
+cdef size_t release_gil(Py_ssize_t nbytes) noexcept
+cdef void restore_gil(size_t state) noexcept
+cdef int check_signals() except -1
 
 cdef class Mapping:
     cdef readonly size_t address
@@ -31,4 +38,4 @@ cdef bint _returned
 cdef object resume(object coroutine)
 cdef bint returned() noexcept
 cdef void install_slots(object kind, stepfunc step, stepfunc collect) noexcept
-cdef long as_integer(object value, str name, str error_class) except? -1
+cpdef long as_integer(object value, str name, str error_class) except? -1

@@ -17,6 +17,8 @@ from cython.cimports.actormpi.base.c_api import (
     RELEASE,
     SEQUENTIAL,
     PyErr_SetObject,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
     PyExc_StopIteration,
     PyIter_Send,
     PyObject_CallOneArg,
@@ -44,6 +46,7 @@ from cython.cimports.actormpi.base.c_api import (
     stepfunc,
 )
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cython.cimports.cpython.exc import PyErr_CheckSignals
 from cython.cimports.cpython.long import PyLong_AsLongAndOverflow, PyLong_CheckExact
 from cython.cimports.cpython.number import PyNumber_Index
 from cython.cimports.libc import errno
@@ -54,6 +57,9 @@ from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, PROT_W
 from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
 
 from actormpi.base.errors import ArgumentTypeError
+
+NO_GIL_MIN_BYTES = cython.declare(cython.Py_ssize_t, 32 << 10)
+GIL_WAIT_MAX_NS = cython.declare(cython.long, 1_000_000)
 
 
 def load32(address: cython.size_t) -> cython.uint:
@@ -112,7 +118,10 @@ def preload(address: cython.size_t) -> None:
 
 def copy(target: cython.size_t, source: cython.size_t, nbytes: cython.Py_ssize_t) -> None:
     """Copy bytes. The two ranges may overlap."""
+    state: cython.size_t = release_gil(nbytes) if nbytes >= NO_GIL_MIN_BYTES else 0
     memmove(cython.cast(cython.p_void, target), cython.cast(cython.p_void, source), nbytes)
+    if state:
+        restore_gil(state)
 
 
 def copy_across(
@@ -122,14 +131,48 @@ def copy_across(
     nbytes: cython.Py_ssize_t,
     outward: cython.bint,
 ) -> cython.bint:
-    """Have the kernel copy to or from another process. Say whether all of it was copied."""
+    """Copy to or from another process by CMA. Say whether all of it was copied."""
     local: iovec = iovec(cython.cast(cython.p_void, here), nbytes)
     remote: iovec = iovec(cython.cast(cython.p_void, there), nbytes)
+    copied: cython.Py_ssize_t
+    state: cython.size_t = release_gil(nbytes)
     if outward:
-        return (
-            process_vm_writev(pid, cython.address(local), 1, cython.address(remote), 1, 0) == nbytes
-        )
-    return process_vm_readv(pid, cython.address(local), 1, cython.address(remote), 1, 0) == nbytes
+        copied = process_vm_writev(pid, cython.address(local), 1, cython.address(remote), 1, 0)
+    else:
+        copied = process_vm_readv(pid, cython.address(local), 1, cython.address(remote), 1, 0)
+    restore_gil(state)
+    return copied == nbytes
+
+
+def share_gil(shared: cython.bint) -> None:
+    """Have `release_gil` take effect in the calling thread, which is the progress thread."""
+    global _background_thread
+    _background_thread = pthread_self() if shared else 0
+
+
+def release_gil(nbytes: cython.Py_ssize_t) -> cython.size_t:
+    """In the progress thread, let the user's threads run during work on so many bytes.
+
+    Touch no Python object until the result has been passed to `restore_gil`.
+    """
+    if nbytes < NO_GIL_MIN_BYTES or _background_thread != pthread_self():
+        return 0
+    return cython.cast(cython.size_t, PyEval_SaveThread())
+
+
+def restore_gil(state: cython.size_t) -> None:
+    if state:
+        start: cython.long = now()
+        PyEval_RestoreThread(cython.cast(cython.p_void, state))
+        # A thread that computes in Python gives the GIL back only after a switch interval. Paying
+        # that for every chunk would stall the transfer, so keep the GIL from now on.
+        if now() > start + GIL_WAIT_MAX_NS:
+            share_gil(False)
+
+
+def check_signals() -> cython.int:
+    """Run the handlers of signals that have come, which may raise."""
+    return PyErr_CheckSignals()
 
 
 def now() -> cython.long:
@@ -184,8 +227,8 @@ class Mapping:
     address: cython.size_t
     nbytes: cython.Py_ssize_t
 
-    def __init__(self, fd: int, nbytes: int) -> None:
-        start = mmap(cython.NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+    def __init__(self, fd: int, nbytes: int, offset: int = 0) -> None:
+        start = mmap(cython.NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset)
         if start == MAP_FAILED:
             raise OSError(errno.errno, os.strerror(errno.errno))
         self.address = cython.cast(cython.size_t, start)
@@ -256,5 +299,7 @@ def install_slots(kind: object, step: stepfunc, collect: stepfunc) -> None:
     global _step, _collect
     _step, _collect = step, collect
     raw = cython.cast(cython.pointer[RawType], kind)
+    if not raw.tp_as_async:
+        raise ImportError(f"this Python gives {kind!r} no slots for `await`.")
     raw.tp_as_async.am_send = cython.cast(sendfunc, _send)
     raw.tp_iternext = _next

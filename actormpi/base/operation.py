@@ -1,8 +1,8 @@
 """The state of anything that finishes later: a send, a receive, a whole collective.
 
-An operation finishes once, with or without an error, and then tells its listeners. It
-knows nothing of asyncio. Users wait for one through `api.request`; inside the library a
-`Routine` awaits one directly.
+An operation finishes once, with or without an error, and then tells its listeners. It knows
+no event loop. Users wait for one through `api.handle`; inside the library a `Routine` awaits one
+directly.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class Operation:
         return 0
 
     def step(self) -> object:
-        """Run on, for an operation that the progress loop has been given to `schedule`."""
+        """Run on, for an operation that the progress engine has been given to `schedule`."""
         return None
 
     def outcome(self) -> Any:
@@ -119,6 +119,10 @@ class Operation:
     def needs(self) -> Iterable[int]:
         """Return the world ranks that could move this operation on."""
         return ()
+
+    def is_unmatched_receive(self) -> bool:
+        """Say whether only a point-to-point send that has yet to start could end this."""
+        return False
 
     def __await__(self) -> Any:
         return self

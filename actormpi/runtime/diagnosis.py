@@ -11,18 +11,17 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.node import Node
 from actormpi.runtime.inspect_socket import InspectServer
 from actormpi.runtime.rank import Process, Rank
 from actormpi.runtime.supervision import LAUNCHER, PULSE, STALL, is_users_code, tell
 from actormpi.runtime.tracing import TRACE, Tracer
 from actormpi.transport.environment import Job
-from actormpi.transport.progress import Parked
+from actormpi.transport.reactor import Timer
+from actormpi.transport.waiters import Waiter
 
 _MOST_LISTED = 8
 
@@ -36,68 +35,65 @@ class _Observer:
         self.process = process
         self.node = node = process.node
         self._server = InspectServer(_job_name(job), node.ranks.start, len(node.ranks))
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None
         self._frames = -1
         self._quiet_since = 0
         if os.environ.get(TRACE) and os.environ.get(LAUNCHER):
             node.tracer = Tracer()
+        process.on_start.append(self._start)
+        process.on_stop.append(self._stop)
 
-    def attach(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        loop.add_reader(self._server.socket.fileno(), self._server.answer, self._describe)
+    def _start(self) -> None:
+        fd = self._server.socket.fileno()
+        self.node.engine.reactor.add_reader(fd, self._server.answer, self._describe)
         if os.environ.get(LAUNCHER):
-            self._pulse(loop)
+            self._pulse()
 
-    def detach(self) -> None:
-        if self._loop is not None and InspectServer.current is self._server:
-            self._loop.remove_reader(self._server.socket.fileno())
-        self._loop = None
+    def _stop(self) -> None:
+        self.node.engine.reactor.remove_reader(self._server.socket.fileno())
         if self._timer is not None:
             self._timer.cancel()
         if self.node.tracer is not None:
             self.node.tracer.flush()
 
-    def _pulse(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._timer = loop.call_later(PULSE, self._pulse, loop)
+    def _pulse(self) -> None:
+        self._timer = self.node.engine.reactor.call_later(PULSE, self._pulse)
         node, now = self.node, time.monotonic_ns()
         if node.tracer is not None:
             node.tracer.flush()
-        if node.frames != self._frames:
-            self._frames, self._quiet_since = node.frames, now
+        if node.engine.frames != self._frames:
+            self._frames, self._quiet_since = node.engine.frames, now
         elif self._quiet_since <= (long_ago := now - STALL * 1e9):
             running = {rank.actor.rank for rank in self.process.ranks if rank.actor.sessions}
-            for parked in takewhile(lambda parked: parked.since <= long_ago, node.parked):
-                running.discard(parked.session.rank)
+            for waiter in takewhile(lambda waiter: waiter.since <= long_ago, node.engine.waiters):
+                running.discard(waiter.session.rank)
                 if not running:
                     tell("stalled")
                     break
 
     def _describe(self) -> list[dict[str, Any]]:
-        waits = defaultdict(list)
-        for parked in self.node.parked:
-            waits[parked.session.rank].append(parked)
-        states = [_describe_rank(rank, waits[rank.actor.rank]) for rank in self.process.ranks]
-        states[0]["elsewhere"] += [("a thread of its process is", s) for s in _thread_stacks()]
+        states = describe_ranks(self.process.ranks)
+        engine = self.node.engine
+        shown = {waiter.thread for waiter in engine.waiters if waiter.task is None}
+        for thread in sys._current_frames().keys() - shown - {threading.get_ident()}:
+            stack = _thread_stack(thread)
+            if any(is_users_code(file) for file, _, _ in stack):
+                states[0]["elsewhere"].append(("a thread of its process is", stack))
         return states
 
 
-_observers: dict[Node, _Observer] = {}
-
-
 def observe(process: Process, job: Job | None) -> None:
-    """Open the job's node to inspection. The nodes of `run_inprocess` are not observed."""
-    _observers[process.node] = _Observer(process, job)
+    """Open the job's process to inspection. Those of `run_inprocess` are not observed."""
+    _Observer(process, job)
 
 
-def attach(node: Node, loop: asyncio.AbstractEventLoop) -> None:
-    if node in _observers:
-        _observers[node].attach(loop)
-
-
-def detach(node: Node) -> None:
-    if node in _observers:
-        _observers[node].detach()
+def describe_ranks(ranks: list[Rank]) -> list[dict[str, Any]]:
+    """Return what `inspect` shows of these ranks of one process."""
+    waits = defaultdict(list)
+    with ranks[0].actor.engine.lock:
+        for waiter in ranks[0].actor.engine.waiters:
+            waits[waiter.session.rank].append(waiter)
+        return [_describe_rank(rank, waits[rank.actor.rank]) for rank in ranks]
 
 
 def _job_name(job: Job | None) -> str:
@@ -109,28 +105,29 @@ def _job_name(job: Job | None) -> str:
     return hashlib.sha256(os.fsencode(f"{job.coordinator} {job.run}")).hexdigest()[:16]
 
 
-def _describe_rank(rank: Rank, waits: list[Parked]) -> dict[str, Any]:
+def _describe_rank(rank: Rank, waits: list[Waiter]) -> dict[str, Any]:
     actor, listed, main = rank.actor, waits[:_MOST_LISTED], rank.main
     unmatched = actor.inbox.unexpected.entries()
     away = main is not None and not main.done() and all(p.task is not main for p in listed)
     return {
         "rank": actor.rank,
         "finished": not actor.sessions,
-        "waits": [_describe_wait(parked) for parked in listed],
+        "waits": [_describe_wait(waiter) for waiter in listed],
         "wait_count": len(waits),
         "elsewhere": [("main is", _task_stack(main))] if away else [],
         "unmatched": [_describe_message(actor, arrival) for arrival in unmatched[:_MOST_LISTED]],
         "unmatched_count": len(unmatched),
+        "budget": actor.inbox.describe_full_budget(),
     }
 
 
-def _describe_wait(parked: Parked) -> dict[str, Any]:
-    what = parked.operation.describe()
+def _describe_wait(waiter: Waiter) -> dict[str, Any]:
+    what = waiter.operation.describe()
     return {
-        "what": what if what.startswith(parked.call) else f"{parked.call}: {what}",
-        "needs": sorted(set(parked.operation.needs())),
-        "seconds": (time.monotonic_ns() - parked.since) / 1e9,
-        "stack": _task_stack(parked.task),
+        "what": what if what.startswith(waiter.call) else f"{waiter.call}: {what}",
+        "needs": sorted(set(waiter.operation.needs())),
+        "seconds": (time.monotonic_ns() - waiter.since) / 1e9,
+        "stack": _task_stack(waiter.task) if waiter.task else _thread_stack(waiter.thread),
     }
 
 
@@ -154,9 +151,6 @@ def _task_stack(task: asyncio.Task[Any] | None) -> Stack:
     return stack
 
 
-def _thread_stacks() -> Iterator[Stack]:
-    for thread, top in sys._current_frames().items():
-        frames = reversed(list(traceback.walk_stack(top)))
-        stack = [(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames]
-        if thread != threading.get_ident() and any(is_users_code(frame[0]) for frame in stack):
-            yield stack
+def _thread_stack(thread: int) -> Stack:
+    frames = reversed(list(traceback.walk_stack(sys._current_frames()[thread])))
+    return [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in frames]

@@ -51,9 +51,6 @@ cdef class DirectLink(ShmLink):
     cdef list[Mapping] arenas
     cdef list origins
 
-    cpdef bint share(self, size_t address) except -1
-    cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
-    cpdef bint reachable(self) except -1
     cdef PathTuner _tuner_for(self, Py_ssize_t nbytes, bint stored)
     cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cdef int start(self, Copy transfer) except -1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +11,16 @@ from actormpi.base.settings import Settings
 from actormpi.transport.bootstrap import JoinError, PeerInfo, is_numeric, meet, resolve
 from actormpi.transport.cores import cpu_quota, usable_cores
 from actormpi.transport.environment import Job
-from actormpi.transport.placement import place
+from actormpi.transport.link import Hub, Link
+from actormpi.transport.placement import Placement, place
 from actormpi.transport.shm_listener import Neighbour, ShmListener
 
 if TYPE_CHECKING:
     from actormpi.transport.zmq_sockets import Sockets
 
 
-async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
-    """Call `new_node(size, ranks)`, and link that node to every other process."""
+async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
+    """Return where all ranks run, this process's ranks, and a link to every other process."""
     settings = Settings.from_environment()
     sockets: Sockets | None = None
     with closing(ShmListener()) as listener, ExitStack() as unused:
@@ -45,10 +45,6 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
         index, cards = await meet(job, make_card)
         mine, others = cards[index], cards[:index] + cards[index + 1 :]
         placement = place(cards, mine, job.transport != "zmq", cpu_quota())
-        node = new_node(job.size, mine.ranks)
-        node.hosts, node.processes = placement.hosts, placement.processes
-        node.oversubscribed_hosts = placement.oversubscribed_hosts
-        node.oversubscribed, node.throttled = placement.oversubscribed, placement.throttled
         near = [card for card in others if card.host == mine.host and job.transport != "zmq"]
         far = [card for card in others if card.host != mine.host or job.transport == "zmq"]
         if far and sockets is None:
@@ -60,19 +56,21 @@ async def join(job: Job, new_node: Callable[[int, range], Any]) -> None:
         try:
             async with asyncio.timeout(job.join_timeout):
                 oversubscribed = placement.hosts[mine.ranks.start] in placement.oversubscribed_hosts
-                for link in await listener.link(node, mine.ranks, neighbours, oversubscribed):
-                    node.add_link(link)
+                links: list[Link] = [
+                    *await listener.link(hub, mine.ranks, neighbours, oversubscribed)
+                ]
         except TimeoutError:
             raise JoinError(
                 f"a process on the host of {name_ranks(mine.ranks)} ended or stopped while the job "
                 "was starting."
             ) from None
         if far and sockets is not None:
-            await _link_far(node, sockets, mine, far)
+            links += await _link_far(hub, sockets, mine, far)
             unused.pop_all()
+    return placement, mine.ranks, links
 
 
-async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerInfo]) -> None:
+async def _link_far(hub: Hub, sockets: Sockets, mine: PeerInfo, far: list[PeerInfo]) -> list[Link]:
     from actormpi.transport.zmq_link import ZmqReceiver
     from actormpi.transport.zmq_sockets import Address
 
@@ -80,9 +78,11 @@ async def _link_far(node: Any, sockets: Sockets, mine: PeerInfo, far: list[PeerI
     names = {card.endpoints["zmq"][0] for card in far}
     seconds = sockets.job.join_timeout
     numbers = {name: name if is_numeric(name) else await resolve(name, seconds) for name in names}
-    receiver = ZmqReceiver(node, mine.ranks.start, sockets)
+    receiver = ZmqReceiver(hub, mine.ranks.start, sockets)
+    links: list[Link] = []
     # Each starts with the process after itself, so that not all call on rank 0 at once.
     for card in sorted(far, key=lambda card: card.ranks.start < mine.ranks.start):
         host, port, salt = card.endpoints["zmq"]
-        node.add_link(receiver.add(card.ranks, Address(numbers[host], port, salt)))
-    node.batching = True
+        links.append(receiver.add(card.ranks, Address(numbers[host], port, salt)))
+    hub.batching = True
+    return links

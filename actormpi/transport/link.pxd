@@ -1,20 +1,29 @@
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload, Pin
+from actormpi.transport.reactor cimport Reactor
 
-cdef class Link
+cdef class Poller
+cdef class Link(Poller)
 
 cdef class Hub:
-    cdef readonly object loop
+    cdef readonly Reactor reactor
     cdef readonly bint delivering
-    cdef bint scheduled
     cdef public bint oversubscribed
+    cdef public bint throttled
+    cdef public bint batching
     cdef size_t next_line
 
     cpdef int receive(self, Link link, Frame frame) except -1
     cpdef int lose(self, Link link, str reason) except -1
+    cdef Payload destination(self, Link link, Frame frame)
     cpdef int reject(self, Link link, str fault) except -1
     cpdef int schedule_poll(self) except -1
+    cpdef int sleep_until(self, long time) except -1
+
+cdef class Poller:
+    cpdef bint poll(self) except -1
+    cpdef int arm(self) except -1
 
 cdef class Transfer(Pin):
     cdef bint direct
@@ -32,7 +41,7 @@ cdef class Stream(Operation):
     cdef readonly Py_ssize_t offset
     cdef readonly Py_ssize_t end
 
-cdef class Link:
+cdef class Link(Poller):
     cdef readonly Hub hub
     cdef readonly object ranks
     cdef readonly long first
@@ -55,11 +64,12 @@ cdef class Link:
     cpdef int end_stream(self, Stream stream) except -1
     cdef int offer(self, Stream stream) except -1
     cdef Transfer fetch(self, Frame offer, Payload target)
-    cpdef bint poll(self) except -1
     cpdef int flush(self) except -1
-    cpdef int arm(self) except -1
     cdef bint shares_core(self, int core, long time) noexcept
-    cpdef int check(self) except -1
+    cpdef bint share(self, size_t address) except -1
+    cpdef size_t mapped(self, size_t address, Py_ssize_t nbytes) except? 1
+    cpdef bint reachable(self) except -1
+    cdef bint copy_cma(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
     cpdef bint send(self, Frame frame) except -1
     cpdef int queue(self, Frame frame, Operation waiting) except -1
     cpdef int stream(self, Stream stream) except -1

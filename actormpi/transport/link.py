@@ -7,7 +7,6 @@ a large transfer never holds up a small message.
 
 from __future__ import annotations
 
-from asyncio import AbstractEventLoop
 from collections import deque
 
 import cython
@@ -16,19 +15,22 @@ from cython.cimports.actormpi.base.frame import DATA, new_frame
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload, Pin
+from actormpi.transport.reactor import Reactor
 
-SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 16 << 10)
-STREAK = cython.declare(cython.Py_ssize_t, 4 << 20)  # Bytes before the next stream has a turn.
+CHUNK_MIN_BYTES = cython.declare(cython.Py_ssize_t, 16 << 10)
+# What one stream may send before the next has a turn.
+STREAK_MAX_BYTES = cython.declare(cython.Py_ssize_t, 4 << 20)
 
 
 class Hub:
-    """What a link needs of the progress loop that drives it."""
+    """What a link needs of the progress engine that drives it."""
 
-    loop: AbstractEventLoop | None
+    reactor: Reactor
     delivering: cython.bint
-    oversubscribed: cython.bint  # More processes than cores: polling gives the core away.
-    next_line: cython.size_t  # Where a ring is likely to be written next, or 0.
-    scheduled: cython.bint
+    oversubscribed: cython.bint  # Other processes need this one's cores, so polling yields.
+    throttled: cython.bint  # Polling would use up a CPU quota, so a wait sleeps at once.
+    batching: cython.bint  # Some link may set `unflushed`.
+    next_line: cython.size_t  # The cache line of a ring that is likely to be written next, or 0.
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
         """Take an arriving frame, whose body is aligned to 16 bytes (that of DATA, to 8)."""
@@ -38,16 +40,39 @@ class Hub:
         """Give up on the link's process, once all that it sent has been received."""
         return 0
 
+    def destination(self, link: Link, frame: Frame) -> Payload | None:
+        """Return where a DATA frame's body goes, if the link may put it there itself.
+
+        The link asks anew for each part, and then delivers the frame with `body` 0.
+        """
+        return None
+
     def reject(self, link: Link, fault: str) -> cython.int:
         return self.lose(link, f"it sent a malformed frame: {fault}")
 
     def schedule_poll(self) -> cython.int:
-        """Poll all links on the next turn of the loop."""
+        """See that all links are polled soon, by whoever drives the engine."""
+        return 0
+
+    def sleep_until(self, time: cython.long) -> cython.int:
+        """Until then have waits sleep and not poll, because an I/O thread needs the core."""
+        return 0
+
+
+class Poller:
+    """Something that the engine polls: a link, or shared memory that an operation waits on."""
+
+    def poll(self) -> cython.bint:
+        """Take one step, such as passing a frame to `hub.receive`. Say whether there was one."""
+        return False
+
+    def arm(self) -> cython.int:
+        """See that the reactor's descriptor turns readable at the next change. A poll follows."""
         return 0
 
 
 class Transfer(Pin):
-    """A transport's part in moving the body of an offer."""
+    """A transport's part in moving the body that an RTS announces."""
 
     direct: cython.bint  # The body moves without frames.
 
@@ -76,13 +101,13 @@ class Stream(Operation):
     transfer: Transfer | None
 
 
-class Link:
+class Link(Poller):
     hub: Hub
     ranks: range  # The world ranks at the other end.
     first: cython.long
     stop: cython.long
     whole_limit: cython.Py_ssize_t  # The largest body of a EAGER frame,
-    eager_limit: cython.Py_ssize_t  # of a message sent unasked,
+    eager_limit: cython.Py_ssize_t  # of a message sent eagerly,
     chunk_limit: cython.Py_ssize_t  # and of a DATA frame.
     remote: cython.bint
     dead: cython.bint
@@ -128,31 +153,41 @@ class Link:
         """Take up the sender's transfer, if any. Bytes go into `target`, or up as DATA."""
         return None
 
-    def poll(self) -> cython.bint:
-        """Pass the next frame, if any, to `hub.receive`. Say whether anything happened."""
-        return False
-
     def flush(self) -> cython.int:
         """Send what `put` has held back. Called at each wait and turn while `unflushed`."""
-        return 0
-
-    def arm(self) -> cython.int:
-        """See that the loop wakes when a frame arrives or room frees. One more poll follows."""
         return 0
 
     def shares_core(self, core: cython.int, time: cython.long) -> cython.bint:
         """Note that a spin on `core` was in vain. Say whether the peer's just was, on the same."""
         return False
 
-    def check(self) -> cython.int:
-        """Do what the loop's callbacks would, for a caller who keeps the loop from running."""
+    def share(self, address: cython.size_t) -> cython.bint:
+        """If this is `alloc` memory that the peer can map, see that it does, and say so."""
+        return False
+
+    def mapped(self, address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
+        """Return where a range of the peer's `alloc` memory lies in this process, or 0."""
         return 0
 
-    def attach(self, loop: AbstractEventLoop) -> None:
-        """Start watching descriptors with `loop`."""
+    def reachable(self) -> cython.bint:
+        """Say whether `copy_cma` is likely to work."""
+        return False
 
-    def detach(self, loop: AbstractEventLoop) -> None:
-        """Stop watching descriptors. The link may be attached again, to another loop."""
+    def copy_cma(
+        self,
+        here: cython.size_t,
+        there: cython.size_t,
+        nbytes: cython.Py_ssize_t,
+        outward: cython.bint,
+    ) -> cython.bint:
+        """Copy to or from the peer's memory by cross-memory attach. Say whether that worked."""
+        return False
+
+    def attach(self, reactor: Reactor) -> None:
+        """Register descriptors and timers, once the link has joined the engine."""
+
+    def detach(self, reactor: Reactor) -> None:
+        """Undo `attach`, ahead of `close`."""
 
     def close(self) -> None:
         """Release what the link holds. It is detached, and will not be used again."""
@@ -217,7 +252,7 @@ class Link:
         stream: Stream = self.streams[0]
         if not stream.finished and stream.offset < stream.end:
             # In quarters, so that the receiver empties one chunk while the next is filled.
-            size: cython.Py_ssize_t = max((stream.payload.nbytes >> 2) & ~4095, SMALLEST_CHUNK)
+            size: cython.Py_ssize_t = max((stream.payload.nbytes >> 2) & ~4095, CHUNK_MIN_BYTES)
             frame: Frame = new_frame(DATA, stream.origin, stream.dest)
             frame.ticket = stream.ticket
             frame.tag = stream.offset
@@ -236,7 +271,7 @@ class Link:
             self.streams.popleft()
             self.streak = 0
             self.end_stream(stream)
-        elif self.streak >= STREAK:
+        elif self.streak >= STREAK_MAX_BYTES:
             self.streams.rotate(-1)
             self.streak = 0
         return True

@@ -1,17 +1,17 @@
 # cython: boundscheck=False, wraparound=False
-"""Drive all links of a process from its event loop.
+"""The progress engine: poll a process's links, and run the operations that they make ready.
 
-A wait tries four things in turn: the operation may be finished already; it spins for a
-few microseconds; the links are polled between turns of the loop; the process sleeps.
+Whoever waits drives it: an event loop, a thread in `wait()` or the progress thread, one at a
+time, under `lock`. A wait spins for a few microseconds, then polls between other work, and then
+sleeps on the reactor's descriptor.
 
-Invariant: whenever the loop runs, either a turn is scheduled or every link is armed.
+Invariant: while nobody holds the lock, either that descriptor is readable or all links are armed.
 """
 
 from __future__ import annotations
 
 import os
-from asyncio import AbstractEventLoop, Future, Task, TimerHandle, current_task
-from collections.abc import Callable
+from asyncio import AbstractEventLoop
 from typing import Any
 from weakref import WeakSet
 
@@ -24,112 +24,187 @@ from cython.cimports.actormpi.base.native import (
     relinquish,
 )
 
-from actormpi.base.errors import MPIError
 from actormpi.base.frame import Frame
+from actormpi.base.lock import Lock
 from actormpi.base.operation import Operation
+from actormpi.base.payload import Payload
 from actormpi.transport.cores import leave_core
-from actormpi.transport.link import Hub, Link
+from actormpi.transport.link import Hub, Link, Poller
+from actormpi.transport.reactor import Reactor, Timer
 
-# Nanoseconds.
-SLICE = cython.declare(cython.long, 400_000)  # The longest that the loop is kept from running.
-POLLING = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
-SETTLING = cython.declare(cython.long, 5_000_000)  # Between moves to another core.
-WATCH = cython.declare(cython.long, 250_000_000)  # Between ticks, while anything waits.
-LEAST_POLLS = cython.declare(cython.long, 32)
-# Idle polls in a spin. The count doubles when a spin pays, and halves when it does not.
-LEAST_PATIENCE = cython.declare(cython.long, 256)
-MOST_PATIENCE = cython.declare(cython.long, 4096)
+MOVED, POLLING, ASLEEP = range(3)  # How a turn ends.
 
+TICK_INTERVAL_NS = 250_000_000  # While anything waits.
+SLICE_NS = cython.declare(cython.long, 400_000)  # The longest that a loop is kept from running.
+POLLING_NS = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
+CORE_MOVE_INTERVAL_NS = cython.declare(cython.long, 5_000_000)
+MIN_POLLS = cython.declare(cython.long, 32)
+# The idle polls of a spin. Their number doubles when a spin pays, and halves when it does not.
+SPIN_MIN_POLLS = cython.declare(cython.long, 256)
+SPIN_MAX_POLLS = cython.declare(cython.long, 4096)
 
-_all: WeakSet[Progress] = WeakSet()
+_engines: WeakSet[ProgressEngine] = WeakSet()
 
 
 def _disown_all() -> None:
-    for progress in _all:
-        progress.disown()
+    for engine in _engines:
+        engine.disown()
 
 
 os.register_at_fork(after_in_child=_disown_all)
 
 
-class Progress(Hub):
+class Client:
+    """What the engine needs of the layer above it."""
+
+    def deliver(self, frame: Frame) -> cython.int:
+        return 0
+
+    def destination(self, frame: Frame) -> Payload | None:
+        return None
+
+    def stall(self) -> cython.int:
+        """Hear that something waits, and that nothing moves."""
+        return 0
+
+    def tick(self) -> cython.int:
+        return 0
+
+    def lose_ranks(self, ranks: range, reason: str) -> None:
+        """Hear that the link to these ranks has ended."""
+
+    def is_busy(self) -> bool:
+        """Say whether an operation is under way, or a peer may start one here by itself."""
+        return False
+
+
+class Background:
+    """What the engine needs of the progress thread. This one stands for there being none."""
+
+    listening: cython.bint  # It wants a `wake` at the next sign of work.
+
+    def wake(self) -> None:
+        """Start looking out for an engine that nobody drives."""
+
+    def stop(self) -> None:
+        """End the thread, and wait for that."""
+
+
+class ProgressEngine(Hub):
+    lock: Lock
+    client: Client
+    background: Background
     links: list[Link]
-    parked: dict[Parked, None]  # The waits that sleep.
+    pollers: list[Poller]
+    waiters: dict[Any, None]  # Each `Waiter`, oldest first,
+    blocked: list[Any]  # and those of them that are threads.
+    loops: dict[AbstractEventLoop, int]  # Those that watch the reactor, and their threads.
+    running: cython.bint  # A session is open.
+    in_background: cython.bint  # The progress thread holds the lock.
+    has_work: cython.bint  # Work has begun since the progress thread last found none.
+    driven_at: cython.long  # When one of the user's threads last drove the engine.
     frames: cython.size_t  # How many have arrived,
     answered: cython.size_t  # and how many had when a send was last prepared.
-    throttled: cython.bint  # More processes than the CPU quota feeds: no polling at all.
-    batching: cython.bint  # Some link may set `unflushed`.
-    thread: cython.size_t
-    disowned: cython.bint
-    next_ready: Operation | None  # The first routine that can take a step,
+    next_ready: Operation | None  # The first operation that can take a step,
     ready: list[Operation]  # and the others.
-    runnable: cython.long  # Waits that will resume on the next turn.
-    patience: cython.long
-    countdown: cython.long
-    last_look: cython.long
+    deferred: list[Operation]  # Those whose step the progress thread must not take.
+    runnable: cython.long  # Tasks that will resume on their loop's next turn.
+    spin_limit: cython.long
+    countdown: cython.long  # Calls of `overdue` until it reads the clock again.
+    clock_read_at: cython.long
     slice_end: cython.long
     poll_until: cython.long
-    moved_at: cython.long
     polls: cython.long
-    tested: cython.long
-    turn_callback: Callable[[], None] | None
-    alarm: TimerHandle | None
-    alarm_at: cython.long
+    rest_until: cython.long
+    dispatched_at: cython.long
+    tested_at: cython.long
+    moved_at: cython.long  # To another core.
+    timer: Timer | None  # For the next tick.
+    timer_at: cython.long
 
     def __init__(self) -> None:
-        self.links = []
-        self.parked = {}
-        self.ready = []
-        self.patience = MOST_PATIENCE
-        _all.add(self)
+        self.reactor = Reactor()
+        self.lock = Lock()
+        self.client = Client()
+        self.background = Background()
+        self.links, self.pollers, self.blocked = [], [], []
+        self.ready, self.deferred = [], []
+        self.waiters, self.loops = {}, {}
+        self.spin_limit = SPIN_MAX_POLLS
+        _engines.add(self)
 
-    def attach(self, loop: AbstractEventLoop) -> None:
-        self.loop = loop
-        self.thread = current_thread()
-        self.turn_callback = self.turn
-        self.scheduled = False
+    # Its life.
+
+    def add_link(self, link: Link) -> None:
+        self.links.append(link)
+        link.attach(self.reactor)
+
+    def start(self) -> None:
+        self.reactor.open()
+        self.running = True
         self.runnable = 0
-        for link in self.links:
-            link.attach(loop)
-        self.schedule_poll()
+        self.reactor.raise_flag()
 
-    def detach(self) -> None:
-        if self.alarm is not None:
-            self.alarm.cancel()
-        if self.loop is not None:
-            self.flush()
-            for link in self.links:
-                link.detach(self.loop)
-        self.loop = self.alarm = self.turn_callback = None
+    def stop(self) -> None:
+        """Leave the links as they are until the next `start`."""
+        self.flush()
+        self.running = False
+        self.background.stop()
+        if self.timer is not None:
+            self.timer.cancel()
+        self.timer = None
+        self.reactor.raise_flag()  # The loops of other threads leave when they see it.
+        for loop, thread in list(self.loops.items()):
+            if thread == current_thread() or loop.is_closed():
+                self._detach(loop)
+        if not self.loops and not self.blocked and not self.reactor.is_used():
+            self.reactor.close()
 
     def close(self) -> None:
-        if not self.disowned:
-            for link in self.links:
-                link.close()
+        """Close all links, as the process exits."""
+        if not self.lock.is_inherited():
+            with self.lock:
+                self.background.stop()
+                self.running = False
+                for link in self.links:
+                    link.detach(self.reactor)
+                    link.close()
+                self.links = []
 
     def disown(self) -> None:
-        """In a forked child, let go of the parent's links and refuse all calls."""
-        self.thread = 0
-        self.disowned = True
-        self.loop = None
+        """In a forked child, close the descriptors that would hide the parent's death."""
+        self.running = False
+        self.background = Background()
+        self.reactor.close()
         for link in self.links:
             link.disown()
 
-    def check_thread(self) -> cython.int:
-        if self.thread == current_thread():
-            return 0
-        where = "a forked child" if self.disowned else "another thread"
-        raise MPIError(
-            f"actormpi was called from {where}. A rank belongs to the process and thread of its "
-            "event loop. From a thread, put the call in an `async def`, and give that to "
-            "asyncio.run_coroutine_threadsafe."
-        )
+    def attach(self, loop: AbstractEventLoop) -> None:
+        """Have the running loop drive the engine too."""
+        if loop not in self.loops:
+            self.loops = {old: thread for old, thread in self.loops.items() if not old.is_closed()}
+            loop.add_reader(self.reactor.fd, self._serve_loop, loop)
+        self.loops[loop] = current_thread()
 
-    def prepare_send(self) -> None:
-        """Take a polled cache line from its reader now, while the frame for it is being made."""
-        if self.frames != self.answered and self.next_line:  # In a stream, nobody polls for it.
-            self.answered = self.frames
-            prefetch(self.next_line)
+    def _detach(self, loop: AbstractEventLoop) -> None:
+        if self.loops.pop(loop, None) is not None and not loop.is_closed():
+            loop.remove_reader(self.reactor.fd)
+
+    def _serve_loop(self, loop: AbstractEventLoop) -> None:
+        self.lock.acquire()
+        try:
+            if not self.running:
+                self._detach(loop)
+            elif (
+                self.turn(self.runnable > 0) == POLLING
+                and len(self.links) > 1
+                and not self.runnable
+            ):
+                relinquish()
+        finally:
+            self.lock.release()
+
+    # What links and operations call.
 
     def receive(self, link: Link, frame: Frame) -> cython.int:
         if not link.first <= frame.source < link.stop:
@@ -138,63 +213,133 @@ class Progress(Hub):
         frame.serial = self.frames
         self.delivering = True
         try:
-            self.deliver(frame)
+            self.client.deliver(frame)
         finally:
             self.delivering = False
         return 0
 
-    def deliver(self, frame: Frame) -> cython.int:
-        return 0
+    def destination(self, link: Link, frame: Frame) -> Payload | None:
+        return self.client.destination(frame) if link.first <= frame.source < link.stop else None
 
     def lose(self, link: Link, reason: str) -> cython.int:
-        if self.loop is not None:
-            link.detach(self.loop)
-        link.close()
-        self.links = [other for other in self.links if other is not link]
+        if not link.dead:
+            link.detach(self.reactor)
+            link.close()
+            self.links = [other for other in self.links if other is not link]
+            self.client.lose_ranks(link.ranks, reason)
+        return 0
+
+    def prepare_send(self) -> None:
+        """Prefetch the ring's next cache line, which its reader polls, ahead of writing a reply."""
+        # With no frame since the last send this is a stream, and the reader is not waiting.
+        if self.frames != self.answered and self.next_line:
+            self.answered = self.frames
+            prefetch(self.next_line)
+
+    def note_work(self) -> cython.int:
+        """See that the progress thread takes over, should the caller now go away."""
+        self.has_work = True
+        if self.background.listening and self.running:
+            self.background.wake()
         return 0
 
     def schedule_poll(self) -> cython.int:
-        if not self.scheduled and self.loop is not None and self.turn_callback is not None:
-            self.scheduled = True
-            self.loop.call_soon(self.turn_callback)
+        self.reactor.raise_flag()
+        return self.note_work()
+
+    def sleep_until(self, time: cython.long) -> cython.int:
+        self.rest_until = time
         return 0
 
-    def schedule(self, routine: Operation) -> cython.int:
-        """Call `routine.step()` soon, outside any delivery."""
+    def schedule(self, operation: Operation) -> cython.int:
+        """Call `operation.step()` soon, outside any delivery."""
         if self.next_ready is None:
-            self.next_ready = routine
+            self.next_ready = operation
         else:
-            self.ready.append(routine)
-        return 0 if self.scheduled else self.schedule_poll()
+            self.ready.append(operation)
+        return self.schedule_poll()
+
+    def defer(self, operation: Operation) -> cython.int:
+        """Like `schedule`, but have one of the user's threads take the step."""
+        self.deferred.append(operation)
+        return 0
+
+    def add_poller(self, poller: Poller) -> cython.int:
+        self.pollers.append(poller)
+        return self.schedule_poll()
+
+    def remove_poller(self, poller: Poller) -> cython.int:
+        self.pollers.remove(poller)
+        return 0
+
+    def schedule_tick(self, delay: cython.long) -> cython.int:
+        """Call the client's `tick` within `delay` nanoseconds."""
+        at: cython.long = now() + delay
+        if not self.running or (self.timer is not None and self.timer_at <= at):
+            return 0
+        if self.timer is not None:
+            self.timer.cancel()
+        self.timer_at = at
+        self.timer = self.reactor.call_later(delay / 1e9, self._tick)
+        return 0
+
+    def _tick(self) -> None:
+        self.timer = None
+        if self.waiters or self.in_background:
+            self.schedule_tick(TICK_INTERVAL_NS)
+        self.client.tick()
+
+    # Driving.
 
     def advance(self) -> cython.bint:
-        """Move each link by a frame and each ready routine by a step. Say whether any moved."""
+        """Move each link by a frame and each ready operation by a step. Say whether any moved."""
         if self.delivering:
             return False
         moved: cython.bint = False
+        operation: Operation | None
+        for poller in self.pollers:
+            moved |= poller.poll()
         for link in self.links:
             if link.remote and link.poll():
                 moved = True
             if link.pending:
                 moved |= link.pump()
-        routine: Operation | None = self.next_ready
-        if routine is None:
+        if self.deferred and not self.in_background:
+            deferred, self.deferred = self.deferred, []
+            for operation in deferred:
+                operation.step()
+            moved = True
+        operation = self.next_ready
+        if operation is None:
             return moved
         self.next_ready = None
         if not self.ready:
-            routine.step()
+            operation.step()
             return True
-        ready: list[Operation] = [routine, *self.ready]
+        ready: list[Operation] = [operation, *self.ready]
         self.ready = []
-        for routine in ready:
-            routine.step()
+        for operation in ready:
+            operation.step()
         return True
+
+    def advance_link(self, link: Link) -> cython.int:
+        """Move one link, and run no operation: the caller may be in the middle of one."""
+        if not self.delivering:
+            link.poll()
+            if link.pending:
+                link.pump()
+        return 0
 
     def flush(self) -> cython.int:
         for link in self.links:
             if link.unflushed:
                 link.flush()
         return 0
+
+    def may_poll(self) -> cython.bint:
+        if self.rest_until and now() > self.rest_until:
+            self.rest_until = 0
+        return not self.throttled and not self.rest_until
 
     def spin(self, operation: Operation) -> cython.int:
         """Advance until `operation` finishes, the links fall idle, or the slice is spent."""
@@ -207,18 +352,18 @@ class Progress(Hub):
                 continue
             if self.batching:
                 self.flush()
-            # Spinning cannot help if only a task of this loop can end the wait.
-            if self.runnable > 0 or self.throttled or len(self.links) < 2:
+            # Spinning cannot help if only this process can end the wait.
+            if self.runnable > 0 or len(self.links) < 2 or not self.may_poll():
                 return 0
             idle += 16 if self.oversubscribed else 1
-            if idle >= self.patience:
-                self.patience = max(self.patience >> 1, LEAST_PATIENCE)
+            if idle >= self.spin_limit:
+                self.spin_limit = max(self.spin_limit >> 1, SPIN_MIN_POLLS)
                 return 0 if self.oversubscribed else self._keep_apart()
             if (self.oversubscribed or idle & 63 == 0) and now() > self.slice_end:
                 return 0
             if self.oversubscribed:
                 relinquish()
-        self.patience = min(self.patience << 1, MOST_PATIENCE)
+        self.spin_limit = min(self.spin_limit << 1, SPIN_MAX_POLLS)
         return 0
 
     def _keep_apart(self) -> cython.int:
@@ -234,162 +379,99 @@ class Progress(Hub):
             if (
                 link.shares_core(core, time)
                 and link.first < self.links[0].first
-                and time > self.moved_at + SETTLING
+                and time > self.moved_at + CORE_MOVE_INTERVAL_NS
             ):
                 self.moved_at = time
                 leave_core(core)
         return 0
 
     def test(self, operation: Operation) -> cython.int:
-        """Advance without waiting, for a caller who may never let the loop run."""
-        self.check_thread()
-        if self.loop is None or self.delivering:
+        """Advance without waiting, as MPI_Test does."""
+        if not self.running or self.delivering:
             return 0
         start: cython.long = now()
-        while not operation.finished and self.advance() and now() < start + SLICE:
+        while not operation.finished and self.advance() and now() < start + SLICE_NS:
             pass
-        self.flush()
-        if start > self.tested + SLICE:
-            self.tested = start
-            self.schedule_tick(WATCH)
-            for link in self.links:
-                link.check()
-            if self.alarm is not None and start > self.alarm_at:
-                self.ring_alarm()
-        return 0
+        if not self.in_background:
+            self.driven_at = self.tested_at = start
+        if start > self.dispatched_at + SLICE_NS:
+            self.schedule_tick(TICK_INTERVAL_NS)
+            self._dispatch(start)
+        return self.flush()
+
+    def has_backlog(self) -> bool:
+        """Say whether anything is queued: frames or bodies to send, or steps to take."""
+        for link in self.links:
+            if link.pending or link.unflushed:
+                return True
+        return self.next_ready is not None or bool(self.deferred)
 
     def is_waiting(self) -> bool:
-        """Say whether a task sleeps on an operation, or keeps testing one."""
-        return bool(self.parked) or now() < self.tested + WATCH
+        """Say whether a task or thread sleeps on an operation, or keeps testing one."""
+        return bool(self.waiters) or now() < self.tested_at + TICK_INTERVAL_NS
 
     def overdue(self) -> cython.bint:
-        """Say whether the loop should run. The clock is read less often while calls are quick."""
+        """Say whether it is time for a turn. The clock is read less often while calls are quick."""
         if self.countdown > 0:
             self.countdown -= 1
             return False
         time: cython.long = now()
-        self.countdown = 7 if time - self.last_look < 8_000 and time <= self.slice_end else 0
-        self.last_look = time
+        self.countdown = 7 if time - self.clock_read_at < 8_000 and time <= self.slice_end else 0
+        self.clock_read_at = time
         return time > self.slice_end
 
-    def turn(self) -> None:
-        """Poll once between turns of the loop; then poll again, or go to sleep."""
-        self.scheduled = False
-        if self.loop is None:
-            return
+    def turn(self, stay_awake: cython.bint) -> cython.int:
+        """Advance for up to half a slice, and start a new slice. Arm the links if long idle."""
         start: cython.long = now()
         frames: cython.size_t = self.frames
         moved: cython.bint = False
-        try:
-            while self.advance():
-                moved = True
-                # Tasks that are about to run take their messages faster than the mailbox would.
-                if now() > start + SLICE // 2 or (self.runnable > 0 and self.frames > frames + 64):
-                    break
-            self.flush()
-        finally:
-            # Also when a handler raises: the invariant must hold.
-            if moved or self.frames != frames:
-                self.schedule_poll()
-        if not moved and self.parked and not self.runnable:
-            self.stall()
+        self.reactor.raise_flag()
+        if start > self.dispatched_at + SLICE_NS:
+            self._dispatch(start)
+        while self.advance():
+            moved = True
+            # Tasks that are about to run take their messages faster than the mailbox would.
+            if now() > start + SLICE_NS // 2 or (stay_awake and self.frames > frames + 64):
+                break
+        self.flush()
+        if not moved and self.waiters and not stay_awake:
+            self.client.stall()
         time: cython.long = now()
-        self.slice_end = time + SLICE
+        self.slice_end = time + SLICE_NS
+        if not self.in_background:
+            self.driven_at = time
         if moved:
             self.keep_polling(time)
-        elif self.runnable > 0 and len(self.links) > 1:
-            self.schedule_poll()
-        elif (
-            (time < self.poll_until or self.polls > 0)
-            and not self.throttled
-            and len(self.links) > 1
-        ):
+            return MOVED
+        if stay_awake:
+            return POLLING
+        if self.may_poll() and (self.polls > 0 or (time < self.poll_until and len(self.links) > 1)):
             self.polls -= 1
-            relinquish()
-            self.schedule_poll()
-        else:
-            for link in self.links:
-                link.arm()
-            if self.advance():
-                self.schedule_poll()
-            if self.parked:
-                self.schedule_tick(WATCH)
+            return POLLING
+        return self._sleep()
+
+    def _dispatch(self, time: cython.long) -> cython.int:
+        self.dispatched_at = time
+        self.reactor.dispatch()
+        # A callback may have consumed a wake-up, which leaves that link unarmed.
+        self.reactor.raise_flag()
+        return 0
+
+    def _sleep(self) -> cython.int:
+        self._dispatch(now())
+        for link in self.links:
+            link.arm()
+        for poller in self.pollers:
+            poller.arm()
+        if self.advance():
+            return MOVED
+        self.flush()
+        if self.waiters or self.in_background:
+            self.schedule_tick(TICK_INTERVAL_NS)
+        self.reactor.lower_flag()
+        return ASLEEP
 
     def keep_polling(self, time: cython.long) -> None:
-        # In a crowd the time may pass in one poll, so there is a least number of them too.
-        self.poll_until = time + POLLING
-        self.polls = LEAST_POLLS
-
-    def schedule_tick(self, delay: cython.long) -> cython.int:
-        """Call `tick` within `delay` nanoseconds."""
-        at: cython.long = now() + delay
-        if self.loop is None or (self.alarm is not None and self.alarm_at <= at):
-            return 0
-        if self.alarm is not None:
-            self.alarm.cancel()
-        self.alarm_at = at
-        self.alarm = self.loop.call_later(delay / 1e9, self.ring_alarm)
-        return 0
-
-    def ring_alarm(self) -> None:
-        if self.alarm is not None:
-            self.alarm.cancel()
-        self.alarm = None
-        if self.parked:
-            self.schedule_tick(WATCH)
-        self.schedule_poll()
-        self.tick()
-
-    def stall(self) -> cython.int:
-        """Hear that tasks are waiting and nothing moves."""
-        return 0
-
-    def tick(self) -> cython.int:
-        return 0
-
-
-class Parked(Operation):
-    """A task that sleeps until `operation` finishes."""
-
-    progress: Progress
-    operation: Operation
-    future: Future[None]
-    task: Task[Any] | None
-    session: Any  # Says whose wait it is.
-    call: str
-    since: cython.long  # As `time.monotonic_ns` counts.
-    woken: cython.bint
-
-    def notify(self, operation: Operation) -> cython.int:
-        if not self.future.done():
-            self.woken = True
-            self.progress.runnable += 1
-            self.future.set_result(None)
-        return 0
-
-    def leave(self) -> cython.int:
-        self.progress.runnable -= self.woken
-        self.progress.parked.pop(self, None)
-        return self.operation.unlisten(self)
-
-
-def park(progress: Progress, operation: Operation, session: object, call: str) -> Parked:
-    """Prepare the running task to yield `future`, which the operation's end completes."""
-    if progress.loop is None:
-        raise MPIError(f"{call}() cannot finish, because this rank's last session has closed.")
-    parked: Parked = Parked.__new__(Parked)
-    parked.progress = progress
-    parked.operation = operation
-    parked.future = progress.loop.create_future()
-    parked.future._asyncio_future_blocking = True
-    parked.task = current_task(progress.loop)
-    parked.session = session
-    parked.call = call
-    parked.since = now()
-    operation.listen(parked)
-    progress.parked[parked] = None
-    progress.keep_polling(parked.since)
-    if progress.alarm is None:
-        progress.schedule_tick(WATCH)
-    progress.schedule_poll()
-    return parked
+        # When oversubscribed, the time may pass in one poll, so there is a least number too.
+        self.poll_until = time + POLLING_NS
+        self.polls = MIN_POLLS

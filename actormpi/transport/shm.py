@@ -6,7 +6,6 @@ The socket is the doorbell that wakes a sleeping peer, and its end is the peer's
 from __future__ import annotations
 
 import os
-from asyncio import AbstractEventLoop
 from contextlib import suppress
 from socket import MSG_NOSIGNAL, recv_fds
 from socket import socket as Socket
@@ -17,6 +16,7 @@ from cython.cimports.actormpi.transport.ring import footprint
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.transport.link import Hub, Link
+from actormpi.transport.reactor import Reactor
 from actormpi.transport.ring import Ring
 
 
@@ -104,12 +104,12 @@ class ShmLink(Link):
     def take_descriptor(self, note: bytes, fd: int) -> None:
         """Use a descriptor that the peer has sent."""
 
-    def attach(self, loop: AbstractEventLoop) -> None:
-        loop.add_reader(self.socket.fileno(), self.check)
+    def attach(self, reactor: Reactor) -> None:
+        reactor.add_reader(self.socket.fileno(), self.check)
 
-    def detach(self, loop: AbstractEventLoop) -> None:
+    def detach(self, reactor: Reactor) -> None:
         if not self.dead:
-            loop.remove_reader(self.socket.fileno())
+            reactor.remove_reader(self.socket.fileno())
 
     def close(self) -> None:
         super().close()

@@ -161,18 +161,6 @@ async def leave_a_message(comm):
         await meet(comm)
 
 
-async def wait_alone(comm):
-    async with mpi.Session() as session:
-        if comm.rank == 1:
-            request = session.world.irecv()
-            await comm.recv(0)
-            await asyncio.sleep(0.05)
-            await session.world.send("myself", 1)
-            assert await request == "myself"
-    if comm.rank == 0:
-        await comm.send("closed", 1)
-
-
 async def forget_an_await(comm):
     if comm.rank == 1:
         comm.recv(0)
@@ -183,7 +171,6 @@ async def forget_an_await(comm):
 REPORTS = {
     leave_a_message: "rank 1 closed with 1 message(s) that nobody received, from rank 0; the first "
     "has tag 17",
-    wait_alone: "rank 1's receive from any rank (any tag) has no other rank left",
     forget_an_await: "recv() was never awaited",
 }
 

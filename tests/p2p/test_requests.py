@@ -172,22 +172,6 @@ async def test_a_bad_out_is_refused_before_it_can_consume_a_message(comm):
 
 
 @rule(2)
-async def test_calls_from_another_thread_raise_and_change_nothing(comm):
-    request = comm.irecv(comm.rank)
-    calls = [lambda: comm.isend(1, 0), comm.irecv, comm.iprobe, request.done, request.cancel]
-    for call in calls:
-        with pytest.raises(mpi.MPIError, match="another thread"):
-            await asyncio.to_thread(call)
-
-    async def send():
-        await comm.send("x", comm.rank)
-
-    loop = asyncio.get_running_loop()
-    await asyncio.to_thread(lambda: asyncio.run_coroutine_threadsafe(send(), loop).result())
-    assert await request == "x"
-
-
-@rule(2)
 async def test_operations_that_finish_at_once_still_let_timers_run(comm):
     async def exchange_with_self():
         await comm.sendrecv(1, comm.rank, source=comm.rank)
