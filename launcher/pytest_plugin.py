@@ -206,15 +206,12 @@ def _alarm(interrupts_tasks: bool) -> Iterator[asyncio.Future[str]]:
 
 
 def _describe_in_process(ranks: list[Rank]) -> str:
-    from actormpi.runtime.diagnosis import _describe_rank
+    from actormpi.runtime.diagnosis import describe_ranks
     from actormpi.runtime.inspect_socket import Answer
 
     from .report import report
 
-    parked = ranks[0].actor.node.parked
-    states = [
-        _describe_rank(r, [p for p in parked if p.session.rank == r.actor.rank]) for r in ranks
-    ]
+    states = describe_ranks(ranks)
     return report([(None, Answer(os.getpid(), 0, len(ranks), states))], [])
 
 

@@ -213,6 +213,10 @@ class Node(Client):
             return 0
 
     @property
+    def links(self) -> list[Link]:
+        return self.engine.links
+
+    @property
     def delivering(self) -> bool:
         return self.engine.delivering
 
