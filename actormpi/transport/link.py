@@ -286,6 +286,12 @@ class LocalLink(Link):
         self.whole_limit = self.eager_limit
         self.chunk_limit = 1 << 20
 
+    def share(self, address: cython.size_t) -> cython.bint:
+        return True
+
+    def mapped(self, address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
+        return address
+
     def put(self, frame: Frame) -> cython.bint:
         # An answer to a delivery waits for the next poll, so that deliveries never nest.
         if self.hub.delivering:
