@@ -1,4 +1,5 @@
 from actormpi.services.buffers.level cimport BufferSlot
 
 cdef class Buffering:
+    cdef object _flush(self, bint plain)
     cpdef tuple _buffers(self)

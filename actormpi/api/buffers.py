@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+import cython
 from cython.cimports.actormpi.api.handle import as_call, as_request
 
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
 from actormpi.services.buffers.level import Automatic, BufferSlot
 
 if TYPE_CHECKING:
@@ -22,28 +22,37 @@ class Buffering:
         there is none, from its session's; and else from its rank's.
         """
         slot: BufferSlot = self._buffers()[0]
-        slot.attach(buffer)
+        with slot.actor.engine.lock:
+            slot.attach(buffer)
 
-    def detach_buffer(self) -> Coroutine[Any, Any, tuple[Any, int]]:
+    def detach_buffer(self) -> Call[tuple[Any, int]]:
         """Wait until the buffer's messages have left, and return the buffer and its size.
 
         If the wait is cancelled, the buffer stays attached.
         """
         slot: BufferSlot
         slot, session = self._buffers()
-        return as_call(session, slot.detach(), "detach_buffer")
+        with slot.actor.engine.lock:
+            return as_call(session, slot.detach(), "detach_buffer")
 
-    def flush_buffer(self) -> Coroutine[Any, Any, None]:
+    def flush_buffer(self) -> Call[None]:
         """Wait until the messages that are in the buffer now have left it."""
-        slot: BufferSlot
-        slot, session = self._buffers()
-        return as_call(session, slot.flush(), "flush_buffer")
+        return self._flush(True)
 
     def iflush_buffer(self) -> Request[None]:
         """Start `flush_buffer`, and return its request. Later messages never delay it."""
+        return self._flush(False)
+
+    def _flush(self, plain: cython.bint) -> Request[None]:
         slot: BufferSlot
         slot, session = self._buffers()
-        return as_request(session, slot.flush(), "iflush_buffer")
+        slot.actor.engine.lock.acquire()
+        try:
+            if plain:
+                return as_call(session, slot.flush(), "flush_buffer")  # type: ignore[return-value]
+            return as_request(session, slot.flush(), "iflush_buffer")
+        finally:
+            slot.actor.engine.lock.release()
 
     def _buffers(self) -> tuple[Any, Any]:
         """Check that the object is usable. Return its slot, and the session to wait in."""

@@ -1,3 +1,4 @@
+from actormpi.base.lock cimport Lock
 from actormpi.base.operation cimport Operation
 from actormpi.base.ops cimport Op
 from actormpi.services.windows.actions cimport Action
@@ -10,6 +11,7 @@ cdef class OneSided:
     cdef readonly long size
     cdef WindowState _window
     cdef Origin _origin
+    cdef Lock _lock
     cdef object __weakref__
 
     cdef object _update(

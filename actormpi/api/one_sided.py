@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from actormpi.api.request import Request
 from actormpi.base.errors import ArgumentError
+from actormpi.base.lock import Lock
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.status import PROC_NULL
@@ -27,6 +28,7 @@ class OneSided:
     size: int
     _window: WindowState
     _origin: Origin
+    _lock: Lock
 
     def __init__(self, window: WindowState) -> None:
         self.local = window.region.array
@@ -34,6 +36,7 @@ class OneSided:
         self.size = window.context.size
         self._window = window
         self._origin = Origin(window)
+        self._lock = window.session.lock
 
     def put(self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0) -> Request[None]:
         """Write an array or a scalar into the target's elements from `offset`, in C order."""
@@ -48,12 +51,16 @@ class OneSided:
         out: Any = None,
     ) -> Request[Any]:
         """Read `count` elements: by default as many as `out` has, or else all from `offset`."""
-        self._window.check_usable()
-        action: Action = self._window.actions.of(GET, 0, 0)
-        rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
-        operation: Operation = self._origin.get(action, rank, start, count, out)
-        return as_request(self._window.session, operation, "get")
+        self._lock.acquire()
+        try:
+            self._window.check_usable()
+            action: Action = self._window.actions.of(GET, 0, 0)
+            rank: cython.long = self._target_of(target)
+            start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
+            operation: Operation = self._origin.get(action, rank, start, count, out)
+            return as_request(self._window.session, operation, "get")
+        finally:
+            self._lock.release()
 
     def accumulate(
         self, data: Any, target: SupportsIndex, offset: SupportsIndex = 0, op: OpLike = SUM
@@ -89,12 +96,16 @@ class OneSided:
         self, value: Any, compare: Any, target: SupportsIndex, offset: SupportsIndex = 0
     ) -> Request[Any]:
         """Write `value` if the element equals `compare`, atomically, and fetch the old element."""
-        self._window.check_usable()
-        action: Action = self._window.actions.of(SWAP, 0, 0)
-        rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
-        operation: Operation = self._origin.swap(action, value, compare, rank, start)
-        return as_request(self._window.session, operation, "compare_and_swap")
+        self._lock.acquire()
+        try:
+            self._window.check_usable()
+            action: Action = self._window.actions.of(SWAP, 0, 0)
+            rank: cython.long = self._target_of(target)
+            start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
+            operation: Operation = self._origin.swap(action, value, compare, rank, start)
+            return as_request(self._window.session, operation, "compare_and_swap")
+        finally:
+            self._lock.release()
 
     def _update(
         self,
@@ -106,16 +117,20 @@ class OneSided:
         offset: object,
         out: Any,
     ) -> Request[Any]:
-        self._window.check_usable()
-        op_code: cython.int = 0
-        if verb != PUT:
-            predefined: Op = op if isinstance(op, Op) else as_op(op)
-            op_code = predefined.code
-        action: Action = self._window.actions.of(verb, op_code, 0)
-        rank: cython.long = self._target_of(target)
-        start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
-        operation: Operation = self._origin.update(call, action, data, rank, start, out)
-        return as_request(self._window.session, operation, call)
+        self._lock.acquire()
+        try:
+            self._window.check_usable()
+            op_code: cython.int = 0
+            if verb != PUT:
+                predefined: Op = op if isinstance(op, Op) else as_op(op)
+                op_code = predefined.code
+            action: Action = self._window.actions.of(verb, op_code, 0)
+            rank: cython.long = self._target_of(target)
+            start: cython.Py_ssize_t = as_integer(offset, "offset", "ERR_DISP")
+            operation: Operation = self._origin.update(call, action, data, rank, start, out)
+            return as_request(self._window.session, operation, call)
+        finally:
+            self._lock.release()
 
     def _transfer(
         self,
@@ -129,7 +144,10 @@ class OneSided:
         operands: Any,
         result: Any,
     ) -> Operation:
-        """Act on a window of bytes as if it held `actions.ELEMENTS[element]`, as MPI's calls do."""
+        """Act on a window of bytes as if it held `actions.ELEMENTS[element]`, as MPI's calls do.
+
+        The caller holds the lock.
+        """
         self._window.check_usable()
         action: Action = self._window.actions.of(verb, op_code, element)
         operands = operands if action.writes else None

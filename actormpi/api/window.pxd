@@ -1,15 +1,18 @@
 cimport cython
 
+from actormpi.actor.context cimport SessionState
 from actormpi.api.collectives cimport Collectives
 from actormpi.api.one_sided cimport OneSided
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.epochs cimport Access, Epoch, Exposure, Locking
-from actormpi.services.windows.state cimport WindowState
 
 @cython.final
 cdef class Block:
     cdef Epoch epoch
     cdef object group
+
+    cdef object _enter(self)
+    cdef object _exit(self, object error)
 
 cdef class Window(OneSided):
     cdef dict _blocks

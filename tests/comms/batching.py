@@ -25,15 +25,15 @@ def on_ranks(n, **environment):
     On each transport, the first such test runs all rules, each in a session of its own.
     """
     rules = []
-    verdicts = {}
+    outcomes = {}
 
     def decorate(rule):
         async def test(run, transport, monkeypatch):
-            if transport not in verdicts:
+            if transport not in outcomes:
                 for variable, value in environment.items():
                     monkeypatch.setenv(variable, value)
-                verdicts[transport] = await run(check_all, n, rules)
-            failures = [rank.get(rule.__name__) for rank in verdicts[transport]]
+                outcomes[transport] = await run(check_all, n, rules)
+            failures = [rank.get(rule.__name__) for rank in outcomes[transport]]
             assert not any(failures), "\n".join(filter(None, failures))
 
         rules.append(rule)

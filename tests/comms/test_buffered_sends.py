@@ -31,7 +31,7 @@ async def take(comm, *fills):
 
 
 @rule
-async def test_a_level_holds_one_buffer_at_most(comm):
+async def test_a_slot_holds_one_buffer_at_most(comm):
     for level in levels(comm):
         level.attach_buffer(1000)
         for second in (500, bytearray(500), mpi.BUFFER_AUTOMATIC):
@@ -66,7 +66,7 @@ async def test_only_writable_contiguous_memory_can_be_attached(comm):
 
 
 @rule
-async def test_the_nearest_level_is_charged_and_never_spills(comm):
+async def test_the_nearest_slot_is_charged_and_never_spills(comm):
     for level, name in zip(levels(comm)[::-1], ("rank", "session", "communicator"), strict=True):
         level.attach_buffer(ROOM + 5 if level is not mpi else 2 * ROOM - 1)
         await comm.bsend(large(), comm.rank)
@@ -228,7 +228,7 @@ async def test_a_cancelled_detach_leaves_the_buffer_attached(comm):
 
 
 @rule
-async def test_an_empty_level_refuses_though_another_has_a_buffer(comm):
+async def test_an_empty_slot_refuses_though_another_has_a_buffer(comm):
     comm.session.attach_buffer(1000)
     for level, name in ((comm, "communicator"), (mpi, "rank")):
         for call in (level.detach_buffer, level.flush_buffer, level.iflush_buffer):
@@ -268,7 +268,7 @@ async def test_flushes_wait_beside_collectives_and_are_not_collective(comm):
 
 
 @rule
-async def test_a_new_communicator_inherits_only_the_outer_levels(comm):
+async def test_a_new_communicator_inherits_only_the_outer_slots(comm):
     comm.attach_buffer(ROOM)
     twin = await comm.dup()
     with refused("ERR_BUFFER", "no buffer"):
@@ -377,11 +377,12 @@ async def test_a_lost_message_that_no_flush_has_raised_is_raised_at_close(comm):
 async def test_a_rank_that_returns_right_after_bsend_still_delivers(run):
     async def main(comm):
         if comm.rank == 1:
-            await asyncio.sleep(0.05)
+            await comm.recv(0, tag=1)  # Rank 0 has returned, or is about to.
             return [int((await comm.recv(0)).sum()) for _ in range(2)]
         mpi.attach_buffer(70 << 20)
         await comm.bsend(np.ones(64 << 20, np.uint8), 1)
         await comm.bsend(np.ones(8), 1)
+        comm.isend(None, 1, 1)
 
     assert await run(main, 2) == [None, [64 << 20, 8]]
 

@@ -8,7 +8,8 @@ import pytest
 
 import actormpi as mpi
 
-BULK = 700_000  # Elements of 8 bytes: several steps of a direct lane, many pieces of a remote one.
+BULK = 700_000  # Elements of 8 bytes: several steps of a direct queue, many pieces of a remote one.
+WAITING = 30_000  # The tag by which a rank says that it has begun to wait.
 
 
 async def allocated(comm, shape, dtype=np.int64, info=None):
@@ -52,7 +53,21 @@ async def cancel_after(turns, awaitable):
     return task.cancelled()
 
 
-async def hold(block, until=None):
+async def after_peers_wait(comm, late):
+    """Hold the rank `late` until each other rank has entered its next wait, or has run on."""
+    if comm.rank == late:
+        for _ in range(comm.size - 1):
+            await comm.recv(tag=WAITING)
+    else:
+        asyncio.get_running_loop().call_soon(comm.isend, None, late, WAITING)
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+async def hold(block, event=None):
     async with block:
-        if until is not None:
-            await until.wait()
+        if event is not None:
+            await event.wait()

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from .support import BULK, cancel_after, hold, rule
+from .support import BULK, cancel_after, hold, rule, until
 
 
 @rule(2)
@@ -79,14 +79,15 @@ async def test_operations_after_a_cancelled_fence_still_wait_for_their_target(co
         win.put(1, 1)
         assert await cancel_after(2, win.fence())
         win.accumulate(10, 1)
-        await asyncio.sleep(0.01)
-        await comm.send(None, 1)
+        await comm.sendrecv(None, 1)  # Operations that were not held back would leave meanwhile.
+        await comm.sendrecv(None, 1)
     else:
-        await comm.recv(0)
+        await comm.sendrecv(None, 0)
+        await comm.sendrecv(None, 0)
         assert not win.local.any()
         await win.fence()
-        await asyncio.sleep(0.01)
-        assert win.local[0] in (0, 1)
+        await until(lambda: win.local[0])
+        assert win.local[0] == 1
         await win.fence()
     await win.free()
     assert win.local[0] == 11 * comm.rank

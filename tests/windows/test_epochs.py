@@ -8,14 +8,14 @@ import pytest
 
 import actormpi as mpi
 
-from .support import BULK, allocated, hold, raises, rule
+from .support import BULK, after_peers_wait, allocated, hold, raises, rule
 
 
 @rule(4)
 async def test_a_fence_completes_incoming_operations_and_later_ones_wait_for_the_target(comm, make):
     win = await make(comm, BULK // 4)
     for turn in range(1, 5):
-        await asyncio.sleep(0.005 if comm.rank == turn - 1 else 0)
+        await after_peers_wait(comm, turn - 1)
         win.local[:] = 0
         await win.fence()
         win.accumulate(np.full(BULK // 4, turn), (comm.rank + 1) % 4)
@@ -98,14 +98,13 @@ async def test_flush_completes_at_the_target_and_flush_local_frees_the_arrays(co
 async def test_no_access_precedes_expose_and_its_end_needs_every_origin(comm, make):
     win = await make(comm, (3, BULK // 4))
     for turn in range(3):
+        await after_peers_wait(comm, 3 if turn == 1 else 0)
         if comm.rank == 0:
-            await asyncio.sleep(0.01)
             win.local[:] = 0
             async with win.expose(range(1, 4)):
                 pass
             assert (win.local == np.arange(1, 4)[:, None] + turn).all()
         else:
-            await asyncio.sleep(0.01 * comm.rank * (turn == 1))
             async with win.access([0]):
                 win.put(np.full(BULK // 4, comm.rank + turn), 0, (comm.rank - 1) * (BULK // 4))
                 with raises("ERR_RMA_SYNC"):
@@ -187,8 +186,8 @@ async def test_a_block_can_be_entered_again(comm, make):
 @rule(2)
 async def test_free_waits_for_a_passive_origin(comm, make):
     win = await make(comm, 1)
+    await after_peers_wait(comm, 1)
     if comm.rank:
-        await asyncio.sleep(0.02)
         async with win.lock(0):
             win.put(5, 0)
     await win.free()

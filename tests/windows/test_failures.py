@@ -10,7 +10,7 @@ import pytest
 import actormpi as mpi
 from actormpi.launcher import launch
 
-from .support import BULK, MAKERS, allocated, created, hold
+from .support import BULK, MAKERS, allocated, created, hold, until
 
 processes = pytest.mark.parametrize("transport", ["shm", "zmq"])
 
@@ -64,8 +64,8 @@ async def test_operations_on_a_dead_target_fail_their_flush_and_not_the_close_to
         served, mapped = await created(comm, BULK), await allocated(comm, 1)
         if comm.rank:
             await comm.recv(0)
-            comm.isend(None, 0)
-            await asyncio.sleep(0.02)
+            await comm.send(None, 0)
+            await until(lambda: served.local[-1])
             die()
         with pytest.raises(mpi.RankFailedError, match="unlock on rank 1"):
             async with served.lock(1), mapped.lock(1):
@@ -164,14 +164,14 @@ async def test_a_rank_that_has_closed_still_serves_but_cannot_synchronise(run):
 
 async def test_revoking_a_communicator_ends_the_waits_of_its_windows(run):
     async def main(comm):
-        coll = await comm.dup()
-        rows = [[await make(coll, 1) for _ in range(3)] for make in MAKERS]
+        dup = await comm.dup()
+        rows = [[await make(dup, 1) for _ in range(3)] for make in MAKERS]
         if comm.rank:
             for row in rows:
                 await row[0].lock(1).__aenter__()
             await comm.sendrecv(None, 0)
             await comm.recv(0)
-            coll.revoke()
+            dup.revoke()
             return await comm.recv(0)
         await comm.sendrecv(None, 1)
         waits = [w for a, b, c in rows for w in (hold(a.lock(1)), b.fence(), hold(c.access([1])))]

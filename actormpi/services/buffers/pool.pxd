@@ -2,7 +2,6 @@ cimport cython
 
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
-from actormpi.actor.node cimport Node
 from actormpi.actor.outbox cimport Send
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload

@@ -19,7 +19,6 @@ from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
-from actormpi.actor.node import Node
 from actormpi.actor.outbox import Send
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
@@ -69,16 +68,13 @@ class BufferedSend(Operation):
             if not self._advance_link() and not self.finished:
                 self._copy_piece()
             if deadline != NEVER and now() > deadline:
-                return self.pool.actor.node.schedule(self)
+                return self.pool.actor.engine.schedule(self)
         return 0
 
     def _advance_link(self) -> cython.bint:
         """Move the send's link on, and say whether that took some of the bytes."""
         offset: cython.Py_ssize_t = self.send.offset
-        if not self.pool.actor.node.delivering:
-            self.send.link.poll()
-            if self.send.link.pending:
-                self.send.link.pump()
+        self.pool.actor.engine.advance_link(self.send.link)
         return self.send.offset > offset
 
     def _copy_piece(self) -> cython.int:
@@ -215,8 +211,7 @@ class Pool:
                     "ERR_BUFFER",
                 ) from error
             return 0
-        node: Node = self.actor.node
-        node.test(Operation())  # Room may have come free since the loop last ran.
+        self.actor.engine.test(Operation())  # Room may have come free since the loop last ran.
         free: cython.Py_ssize_t = self.storage.size - self.storage.charged
         if cost > free:
             cure = (
@@ -246,7 +241,7 @@ class Pool:
                 if wait.failure is None and message.serial < wait.mark:
                     wait.failure = error
                     if not wait.thorough:  # By then, the failures with the same cause are in too.
-                        self.actor.node.schedule(wait)
+                        self.actor.engine.schedule(wait)
         while self.waits:
             wait = self.waits[0]
             if wait.mark > next(iter(self.messages), self.serial):

@@ -63,10 +63,8 @@ class Creation(Routine):
         self.array = array
         control = new_control(self.parent.size, array, self.shared)
         blocks = [control, array] if self.shared else [control]
-        for link in self.coll.actor.node.links:
-            if hasattr(link, "share") and any(
-                self.parent.local_rank(rank) >= 0 for rank in link.ranks
-            ):
+        for link in self.coll.actor.engine.links:
+            if any(self.parent.local_rank(rank) >= 0 for rank in link.ranks):
                 for block in blocks:
                     link.share(array_address(block))
         return self._exchange(collective, blocks)

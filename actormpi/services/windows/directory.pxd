@@ -6,7 +6,7 @@ from actormpi.transport.link cimport Link
 @cython.final
 cdef class Directory:
     cdef Context context
-    cdef object table
+    cdef readonly object table
     cdef size_t rows
     cdef dict controls
     cdef readonly bint shared

@@ -16,12 +16,6 @@ from actormpi.actor.context import Context
 from actormpi.transport.link import Link
 
 
-def _mapped(link: Any, address: int, nbytes: int) -> Any:
-    if hasattr(link, "mapped"):
-        return link.mapped(address, nbytes)
-    return address if type(link).__name__ == "LocalLink" else 0
-
-
 class Directory:
     context: Context
     table: Any  # A row of 64-bit words for each rank: its elements, and its control's address.
@@ -48,7 +42,7 @@ class Directory:
         if address is None:
             nbytes = guard_offset(self.context.size, self.context.size)
             there = load(self.rows + 16 * rank + 8)
-            address = self.controls[rank] = _mapped(self.link_to(rank), there, nbytes)
+            address = self.controls[rank] = self.link_to(rank).mapped(there, nbytes)
         return address
 
     def array_of(self, rank: cython.long, dtype: Any) -> Any:
@@ -58,5 +52,5 @@ class Directory:
             return None
         link: Link = self.link_to(rank)
         count = self.count_of(rank)
-        address = _mapped(link, load(control + ADDRESS), count * dtype.itemsize)
+        address = link.mapped(load(control + ADDRESS), count * dtype.itemsize)
         return array_at(address, count, dtype, link).reshape(shape_in(control)) if address else None

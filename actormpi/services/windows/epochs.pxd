@@ -1,5 +1,6 @@
 cimport cython
 
+from actormpi.actor.routine cimport Routine
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.flush cimport TargetFlush
 from actormpi.services.windows.state cimport WindowState
@@ -15,6 +16,10 @@ cdef class Opening(Operation):
 
     cdef int _undo(self) except -1
 
+@cython.final
+cdef class Unwinding(Routine):
+    cdef Operation closing
+
 cdef class Epoch:
     cdef WindowState window
     cdef str call
@@ -24,7 +29,7 @@ cdef class Epoch:
     cdef Opening opening
 
     cdef Operation open(self)
-    cdef Operation close(self)
+    cdef Operation close(self, object error)
     cdef int begin(self) except -1
     cdef Operation next_wait(self, Opening opening)
     cdef int undo(self, Opening opening) except -1

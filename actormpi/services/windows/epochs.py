@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from collections.abc import Iterable
+from contextlib import suppress
 
 import cython
 from cython.cimports.actormpi.base.operation import DONE
@@ -15,6 +16,7 @@ from cython.cimports.actormpi.services.windows.flush import is_quiet, start_flus
 from cython.cimports.actormpi.services.windows.signals import COMPLETE, POST
 from cython.cimports.actormpi.services.windows.state import CLOSED, LOCKED, OPENING, STARTED
 
+from actormpi.actor.routine import Routine
 from actormpi.base.errors import name_ranks
 from actormpi.base.operation import Operation
 from actormpi.services.windows.flush import TargetFlush
@@ -47,7 +49,7 @@ class Opening(Operation):
         return None
 
     def notify(self, operation: Operation) -> cython.int:
-        return 0 if self.epoch is None else self.epoch.window.session.node.schedule(self)
+        return 0 if self.epoch is None else self.epoch.window.session.engine.schedule(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
         self.fail(CancelledError())
@@ -66,6 +68,25 @@ class Opening(Operation):
             return 0
         self.epoch = epoch.opening = None
         return 0 if epoch.window.session.closed else epoch.undo(self)
+
+
+class Unwinding(Routine):
+    """Ends an epoch under an exception, which no later error hides.
+
+    What is not waited for goes on by itself, without the caller's arrays.
+    """
+
+    closing: Operation
+
+    async def run(self, waits: cython.bint) -> None:
+        if waits:
+            with suppress(Exception, CancelledError):
+                await self.closing
+        while not self.closing.abandon(False):
+            await self.pause()
+
+    def abandon(self, plain: cython.bint) -> cython.bint:
+        return self.closing.abandon(False)
 
 
 class Epoch:
@@ -99,12 +120,20 @@ class Epoch:
         opening.step()
         return opening
 
-    def close(self) -> Operation:
+    def close(self, error: object) -> Operation:
+        """Start closing. `error` is the exception that leaves the block, or None."""
         if self.opening is None or not self.opening.finished:
             raise self.window.out_of_turn(f"leave {self.call}()", "it is not inside it")
         self.opening.epoch = None
         self.opening = None
-        return self.end()
+        closing: Operation = self.end()
+        if error is None or closing is DONE:
+            return closing
+        unwinding: Unwinding = Unwinding.__new__(Unwinding)
+        unwinding.closing = closing
+        # A cancel waits for nothing, and no exception waits for a call of another rank.
+        waits: cython.bint = isinstance(error, Exception) and type(self) is not Exposure
+        return unwinding.start(self.window.session, unwinding.run(waits), True)
 
     # What a kind of epoch implements.
 

@@ -116,6 +116,9 @@ class Membership:
         self._gone = 0  # How many of the first ranks are known to have left.
         self._quiet = False  # It has stopped, and no copy is under way.
         self._waits: list[_PeersLeft] = []
+        # Ranks that map each other's arrays need no service, even while they compute.
+        self._serves = not (window.directory.shared and window.coll.layout().one_host)
+        windows.actor.node.exposed_windows += self._serves
 
     def get_info(self) -> dict[str, str]:
         return self.windows.ordering.policy_of(self.id).info()
@@ -186,6 +189,8 @@ class Membership:
 
     def stop(self) -> bool:
         """Stop serving, and say whether the program's arrays are free."""
+        self.windows.actor.node.exposed_windows -= self._serves
+        self._serves = False
         self._quiet = self._quiet or self.window.stop(self._gone == self.window.context.size)
         self.review()
         return self._quiet
@@ -207,7 +212,7 @@ class Membership:
             self.windows.ordering.forget(self.id)
             self.blocks.clear()
             self._waits.clear()
-            if context.revoked or context.failed():
+            if context.failed():
                 self._discard_messages()
 
     def _has_left(self, rank: int) -> bool:
@@ -236,7 +241,6 @@ class ServeUntilPeersClose(Routine):
     """Serves a closing rank's unfreed windows until their other members have left too."""
 
     def __init__(self, windows: Windows, actor: Actor, session: SessionState) -> None:
-        windows.release_locks(session)
         self.start(session, self._serve(windows.of_session(session)), True)
 
     async def _serve(self, memberships: list[Membership]) -> None:

@@ -10,7 +10,6 @@ from actormpi.services.windows.actions cimport Action
 from actormpi.services.windows.directory cimport Directory
 from actormpi.services.windows.targets cimport TargetQueue, RmaOp
 from actormpi.services.windows.records cimport Batch
-from actormpi.transport.direct cimport DirectLink
 from actormpi.transport.link cimport Link
 
 @cython.final

@@ -43,7 +43,6 @@ from actormpi.services.windows.actions import Action
 from actormpi.services.windows.directory import Directory
 from actormpi.services.windows.records import Batch, error_of
 from actormpi.services.windows.targets import RmaOp, TargetQueue
-from actormpi.transport.direct import DirectLink
 from actormpi.transport.link import Link
 
 MAX_UNANSWERED = cython.declare(cython.Py_ssize_t, 4)  # Orders; an express one may be extra.
@@ -128,17 +127,12 @@ class RemoteTarget(TargetQueue):
         here: cython.size_t,
     ) -> cython.bint:
         there: cython.size_t = load(self.control + ADDRESS)
-        if not there or nbytes > RMA_CMA_MAX_BYTES or type(self.link) is not DirectLink:
+        if not there or nbytes > RMA_CMA_MAX_BYTES or not self.link.reachable():
             return False
         swap(self.guard, 1)  # A full fence: pairs with the one in `Region.withdraw`.
         try:
-            return (
-                load(self.control + OPEN) != 0
-                and cython.cast(DirectLink, self.link).reachable()
-                and cython.cast(DirectLink, self.link).copy_by_kernel(
-                    here, there + start, nbytes, action.writes
-                )
-            )
+            is_open: cython.bint = load(self.control + OPEN) != 0
+            return is_open and self.link.copy_cma(here, there + start, nbytes, action.writes)
         finally:
             store(self.guard, 0)
 
@@ -207,7 +201,7 @@ class RemoteTarget(TargetQueue):
         batch: Batch | None = self.express_tail if passes else self.queue_tail
         if batch is not None and batch.used + batch.fetched >= BATCH_BYTES:
             # The caller may never wait, so the full batch leaves from inside this call.
-            self.context.session.node.test(batch)
+            self.context.session.engine.test(batch)
             passes = self.may_pass(action, offset, count)
             batch = None
         if not passes:

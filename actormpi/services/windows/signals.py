@@ -27,7 +27,6 @@ from cython.cimports.actormpi.services.windows.control import counters_span, sig
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
-from actormpi.actor.node import Node
 from actormpi.base.errors import CollectiveMismatchError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.kinds import NAMES
@@ -63,7 +62,7 @@ class SignalWait(Operation):
             return None
         self.polls += 1
         if self.polls < POLLS_BEFORE_SLEEP:
-            return self.signals.actor.node.schedule(self)
+            return self.signals.actor.engine.schedule(self)
         return self.signals.sleep(self)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
@@ -106,7 +105,6 @@ class Signals:
     def __init__(
         self, actor: Actor, context: Context, directory: Directory, one_host: bool
     ) -> None:
-        node: Node = actor.node
         self.actor = actor
         self.context = context
         self.window = directory.context.context_id
@@ -118,7 +116,8 @@ class Signals:
             self.barrier_address = directory.control_of(0) + self.start + 64 + ARRIVAL * self.span
         self.counts = np.zeros(2 * self.span, np.uint8)
         self.expected = array_address(self.counts)
-        alone = len(node.actors) == 1 and not node.oversubscribed and not node.throttled
+        engine = actor.engine
+        alone = len(actor.node.ranks) == 1 and not engine.oversubscribed and not engine.throttled
         self.polling = alone and self.barrier_address != 0
         self.asleep = {}
 
@@ -164,7 +163,7 @@ class Signals:
             for rank in ranks:  # This may have been the last arrival.
                 self._wake(rank)
         elif self.polling:
-            self.actor.node.schedule(wait)
+            self.actor.engine.schedule(wait)
         else:
             self.sleep(wait)
         return wait

@@ -96,8 +96,8 @@ class WindowState:
 
     def revoke(self) -> None:
         if not self.context.revoked:
-            self.context.revoked = self.coll.context.revoked = True
-            self.actor.node.schedule_failure_sweep()
+            self.context.revoke()
+            self.coll.context.revoke()
 
     def check_usable(self) -> cython.int:
         if self.freed or self.session.closed:
@@ -105,7 +105,7 @@ class WindowState:
             raise MPIError(f"this window cannot be used: {why}.", "ERR_WIN")
         if self.parent.revoked:
             self.revoke()
-        return self.session.node.check_thread()
+        return 0
 
     def queue_for(self, target: cython.long) -> TargetQueue:
         queue: TargetQueue | None = self.queues[target] if target < len(self.queues) else None
@@ -138,7 +138,7 @@ class WindowState:
         if queue.epoch < LOCKED and not self.fenced:
             raise self.out_of_turn(
                 f"{call} on rank {target}",
-                "no epoch is open there. Call it between two fences, or inside `async with` "
+                "no epoch is open there. Call it between two fences, or inside "
                 "lock(), lock_all() or access()",
             )
         if offset < 0 or count < 0 or count > queue.count - offset:
@@ -163,7 +163,7 @@ class WindowState:
         if not self.passive or (queue is not None and queue.epoch != LOCKED):
             raise self.out_of_turn(
                 call if queue is None else f"{call} rank {target}",
-                "it does not hold the lock. Call this inside `async with` lock() or lock_all()",
+                "it does not hold the lock. Call this inside lock() or lock_all()",
             )
         fence()
         if not self.busy and not self.context.has_failures():
@@ -172,7 +172,7 @@ class WindowState:
         return DONE if is_quiet(queues) else start_flush(queues, call, local, None)
 
     def sync(self) -> cython.int:
-        self.session.node.test(_NEVER)
+        self.session.engine.test(_NEVER)
         fence()
         return 0
 
@@ -258,7 +258,7 @@ class WindowState:
 
     def _other_processes(self) -> list[int]:
         """Return the ranks in other processes that are still alive."""
-        links: list[Any] = self.actor.node.links[1:]
+        links: list[Any] = self.actor.engine.links[1:]
         ranks = [self.context.local_rank(rank) for link in links for rank in link.ranks]
         return [rank for rank in ranks if rank >= 0]
 

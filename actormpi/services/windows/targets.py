@@ -76,7 +76,7 @@ class Worker(Routine):
         if self.scheduled or self.finished:
             return 0
         self.scheduled = True
-        return self.session.node.schedule(self)
+        return self.session.engine.schedule(self)
 
     def notify(self, operation: Operation) -> cython.int:
         return self.wake()
