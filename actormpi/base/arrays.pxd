@@ -16,3 +16,11 @@ cdef object empty_like(object array)
 cdef object numbers_in(list values)
 cdef list list_of(object array)
 cdef int copy_elements(object target, object source) except -1
+cdef bint is_c_ordered(object array) noexcept
+cdef bint alike(object a, object b) noexcept
+cdef object dtype_of(object array)
+cdef size_t fingerprint(object array) except? 0
+cdef size_t array_start(object array) noexcept
+cdef size_t array_end(object array) noexcept
+cdef object make_writable(object array)
+cdef bint is_read_only_capsule(object capsule) except -1

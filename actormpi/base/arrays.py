@@ -5,18 +5,22 @@ Functions that take `array` trust it to be an `ndarray`; those that take `value`
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports import numpy as api
 from cython.cimports.actormpi.base.numpy_api import (
     NPY_HALF,
     PyArray_NewFromDescr,
     PyArray_NewLikeArray,
     PyDataType_METADATA,
+    PyDataType_NAMES,
 )
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cython.cimports.cpython.long import PyLong_AsLongAndOverflow
+from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer, PyCapsule_IsValid
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.cpython.sequence import PySequence_GetItem
 from cython.cimports.libc.string import memcmp
@@ -34,7 +38,8 @@ def dtype_code(value: object) -> cython.int:
         return -1
     if code == api.NPY_LONGDOUBLE or not api.PyArray_ISNOTSWAPPED(array):
         return -1
-    return -1 if PyDataType_METADATA(api.PyArray_DESCR(array)) else code
+    descr = api.PyArray_DESCR(array)
+    return -1 if PyDataType_METADATA(descr) or PyDataType_NAMES(descr) else code
 
 
 def vector_code(value: object) -> cython.int:
@@ -65,7 +70,58 @@ def is_like(
     return not shape or memcmp(dims, PyBytes_AS_STRING(shape), len(shape)) == 0
 
 
+def alike(a: object, b: object) -> cython.bint:
+    """Say whether both values are arrays, of one shape and dtype."""
+    if not isinstance(a, api.ndarray) or not isinstance(b, api.ndarray):
+        return False
+    return api.PyArray_SAMESHAPE(a, b) and api.PyArray_EquivArrTypes(a, b)
+
+
+def dtype_of(array: object) -> Any:
+    return cython.cast(object, api.PyArray_DESCR(array))
+
+
+def fingerprint(array: object) -> cython.size_t:
+    """Return a hash of an array's shape, and of its dtype's kind and size."""
+    dtype: api.dtype = dtype_of(array)
+    result: cython.size_t = _mixed(dtype.itemsize << 8 | dtype.kind)
+    axis: cython.int
+    for axis in range(array_ndim(array)):
+        result = _mixed(result + api.PyArray_DIM(array, axis) + 1)
+    return result
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _mixed(word: cython.size_t) -> cython.size_t:
+    """Permute 64-bit words so that each bit of the input affects all bits of the result."""
+    odd: cython.size_t = 0x2545F4914F6CDD1D
+    word = (word ^ word >> 32) * odd
+    word = (word ^ word >> 29) * odd
+    return word ^ word >> 32
+
+
 def is_contiguous(array: object) -> cython.bint:
+    """Say whether an array is one run of bytes in C order, all of which are its own.
+
+    The gaps between a dtype's fields are not: in `points[["x", "y"]]` they hold other fields.
+    """
+    if not is_c_ordered(array):
+        return False
+    descr = api.PyArray_DESCR(cython.cast(api.ndarray, array))
+    return not PyDataType_NAMES(descr) or not _has_gaps(dtype_of(array))
+
+
+@lru_cache(256)
+def _has_gaps(dtype: Any) -> bool:
+    if dtype.hasobject or not dtype.itemsize:
+        return False
+    written = np.zeros(dtype.itemsize, np.uint8)
+    written.view(dtype)[...] = np.ones_like(written).view(dtype)
+    return not written.all()
+
+
+def is_c_ordered(array: object) -> cython.bint:
     return api.PyArray_IS_C_CONTIGUOUS(cython.cast(api.ndarray, array))
 
 
@@ -93,6 +149,43 @@ def array_nbytes(array: object) -> cython.Py_ssize_t:
     for axis in range(array_ndim(array)):
         nbytes *= api.PyArray_DIM(cython.cast(api.ndarray, array), axis)
     return nbytes
+
+
+def array_start(array: object) -> cython.size_t:
+    """Return the lowest address of an array's memory."""
+    return _corner(array, -1)
+
+
+def array_end(array: object) -> cython.size_t:
+    """Return the address just past an array's memory."""
+    return _corner(array, 1) + api.PyArray_ITEMSIZE(cython.cast(api.ndarray, array))
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _corner(value: object, direction: cython.int) -> cython.size_t:
+    array = cython.cast(api.ndarray, value)
+    address: cython.size_t = array_address(array)
+    axis: cython.int
+    for axis in range(array_ndim(array)):
+        if api.PyArray_STRIDE(array, axis) * direction > 0:
+            address += api.PyArray_STRIDE(array, axis) * (api.PyArray_DIM(array, axis) - 1)
+    return address
+
+
+def make_writable(array: object) -> Any:
+    """Set the flag of a new view of memory that is known to be writable, and return the view."""
+    api.PyArray_ENABLEFLAGS(array, api.NPY_ARRAY_WRITEABLE)
+    return array
+
+
+def is_read_only_capsule(capsule: object) -> cython.bint:
+    """Say whether a DLPack capsule forbids writing. One from before version 1.0 cannot."""
+    if not PyCapsule_IsValid(capsule, b"dltensor_versioned"):
+        return False
+    # A DLManagedTensorVersioned begins with its version, a context, a deleter and the flags.
+    words = cython.cast(cython.p_size_t, PyCapsule_GetPointer(capsule, b"dltensor_versioned"))
+    return words[3] & 1
 
 
 def packed_shape(array: object) -> bytes:

@@ -1,3 +1,4 @@
+from actormpi.base.out_buffers cimport check_out
 from actormpi.base.payload cimport Payload
 
 cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, INTEGERS, FLOATS, BYTES
@@ -9,7 +10,6 @@ cpdef Payload encode(object value)
 cdef bint has_rows(object value) noexcept
 cdef Payload encode_row(Payload whole, Py_ssize_t index)
 cpdef Payload allocate(int form, bytes meta, Py_ssize_t nbytes)
-cdef object check_out(object out)
 cdef size_t exact_room(int form, bytes meta, Py_ssize_t nbytes, object out) noexcept
 cdef object read_simple(int form, size_t body, Py_ssize_t nbytes)
 cpdef Payload aim(int form, bytes meta, Py_ssize_t nbytes, object out)
@@ -17,7 +17,7 @@ cpdef object decode(Payload payload)
 cpdef Py_ssize_t element_count(int form, bytes meta, Py_ssize_t nbytes) except -1
 cpdef tuple describe_array(int form, bytes meta, Py_ssize_t nbytes)
 cdef Payload _labelled(Payload payload, int form, bytes meta)
-cdef Payload _encode_array(object array, int code)
+cdef Payload _encode_array(object array, int code, str label)
 cdef Payload _encode_pickled(object value)
 cdef bint _is_atom(object value) except -1
 cdef bint _is_plain(object value) except -1

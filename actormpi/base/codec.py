@@ -4,12 +4,14 @@ A payload's `form` says how:
 
     code           a 1-D array; `code` is numpy's type number, and the length follows
     SHAPED + code  any other such array; `meta` holds its shape
-    DESCRIBED      an array of another dtype, or in Fortran order; `meta` is a pickle
+    DESCRIBED      a tensor, or an array of another dtype or in Fortran order; `meta` is a pickle
     SCALAR + code  a numpy scalar
     BYTES          `bytes`
     PACKED         small plain data, as msgpack
     INTEGERS       a longer list of 64-bit integers, as an array; FLOATS, one of floats
     PICKLED        anything else; its large arrays follow the pickle, their sizes in `meta`
+
+Only the decoding of a PICKLED payload can run code of the user's.
 """
 
 from __future__ import annotations
@@ -23,16 +25,17 @@ from typing import Any
 import cython
 import msgpack
 import numpy as np
+from cython.cimports.actormpi.base.array_types import is_bare, label_of, restore, view_of
 from cython.cimports.actormpi.base.arrays import (
     array_address,
     array_nbytes,
     array_ndim,
     dtype_code,
     empty_vector,
+    is_c_ordered,
     is_contiguous,
     is_fortran,
     is_like,
-    is_writable_array,
     list_of,
     numbers_in,
     packed_shape,
@@ -41,20 +44,26 @@ from cython.cimports.actormpi.base.arrays import (
 )
 from cython.cimports.actormpi.base.frame import META_LIMIT
 from cython.cimports.actormpi.base.native import blank_bytes, bytes_at, copy
+from cython.cimports.actormpi.base.out_buffers import filled_part, fit
 from cython.cimports.actormpi.base.payload import RAW, of_array, of_bytes, of_memory, of_parts
 from cython.cimports.actormpi.base.pickling import dump
 
+from actormpi.base.array_types import check_data, dtypes_in, empty
 from actormpi.base.errors import ProtocolError
-from actormpi.base.out_buffers import as_out, fit
 from actormpi.base.payload import Payload
 
 SHAPED, DESCRIBED, SCALAR = 32, 63, 64
 PACKED, PICKLED, INTEGERS, FLOATS, BYTES = range(96, 101)
 
+# Beyond these, pickle is as quick as the check that msgpack would keep the value unchanged.
+PACKED_MAX_ENTRIES = cython.declare(cython.Py_ssize_t, 32)
+PACKED_MAX_STRING_LENGTH = cython.declare(cython.Py_ssize_t, 4096)
+
 _DTYPES: dict[int, Any] = {np.dtype(char).num: np.dtype(char) for char in "?bBhHiIlLqQefdFD"}
 _ITEMSIZES = {code: dtype.itemsize for code, dtype in _DTYPES.items()}
 _SCALAR_CODES: dict[type, int] = {dtype.type: code for code, dtype in _DTYPES.items()}
 _INTEGER, _FLOAT = np.dtype("l").num, np.dtype("d").num
+_BYTE = cython.declare(cython.int, np.dtype("B").num)
 _pack = msgpack.Packer().pack
 _unpack = msgpack.unpackb
 _load_descriptor = lru_cache(256)(pickle.loads)
@@ -72,7 +81,9 @@ def encode(value: Any) -> Payload:
         return payload
     code = dtype_code(value)
     if code >= 0:
-        return _encode_array(value, code)
+        return _encode_array(value, code, "")
+    if type(value) is Payload:  # The mpi4py interface builds its own.
+        return cython.cast(Payload, value)
     if type(value) is bytes:
         return _labelled(of_bytes(value), BYTES, b"")
     if _is_plain(value):
@@ -85,12 +96,15 @@ def encode(value: Any) -> Payload:
         return _labelled(
             of_array(numbers, False), FLOATS if type(value[0]) is float else INTEGERS, b""
         )
-    if type(value) is _ndarray and not value.dtype.hasobject:
-        return _encode_array(value, code)
     scalar = _SCALAR_CODES.get(type(value))
     if scalar is not None:
         return _labelled(of_array(np.asarray(value), False), SCALAR + scalar, b"")
-    return _encode_pickled(value)
+    array = view_of(value)
+    if array is None or array.dtype.hasobject or not is_bare(value):
+        return _encode_pickled(value)
+    if array is not value:
+        check_data(value, False)
+    return _encode_array(array, dtype_code(array), label_of(value))
 
 
 def has_rows(value: object) -> cython.bint:
@@ -113,8 +127,8 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     if form < SHAPED:
         payload = of_array(empty_vector(form, element_count(form, meta, nbytes)), False)
     elif form <= DESCRIBED:
-        dtype, shape, fortran = describe_array(form, meta, nbytes)
-        payload = of_array(np.empty(shape[::-1] if fortran else shape, dtype), False)
+        dtype, shape, fortran, label = describe_array(form, meta, nbytes)
+        payload = of_array(empty(label, shape[::-1] if fortran else shape, dtype), False)
     elif form in (INTEGERS, FLOATS):
         code: cython.int = _FLOAT if form == FLOATS else _INTEGER
         payload = of_array(empty_vector(code, element_count(code, meta, nbytes)), False)
@@ -129,11 +143,6 @@ def allocate(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> Payloa
     else:
         payload = of_bytes(blank_bytes(nbytes))
     return _labelled(payload, form, meta)
-
-
-def check_out(out: object) -> Any:
-    """Return `out` as a receive takes it. Most need no more than this look."""
-    return out if out is None or is_writable_array(out) else as_out(out)
 
 
 def exact_room(
@@ -162,21 +171,23 @@ def read_simple(form: cython.int, body: cython.size_t, nbytes: cython.Py_ssize_t
 def aim(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t, out: Any) -> Payload | None:
     """Return a payload that writes an arriving array straight into `out`, checking the fit.
 
-    None means that the value must be decoded first, and then copied with `outs.fill`.
+    None means that the value must be decoded first, and then copied with `fill`.
     """
     payload: Payload
     if form < DESCRIBED and is_like(out, form & 31, None if form < SHAPED else meta, nbytes):
-        target = view = out
+        target = filled = out
     elif form < SHAPED and vector_code(out) == form and array_nbytes(out) > nbytes:
-        target = view = out[: element_count(form, meta, nbytes)]
-    elif form <= DESCRIBED and type(out) is _ndarray:
-        dtype, shape, fortran = describe_array(form, meta, nbytes)
-        view = fit(out, dtype, shape)
-        target = view.reshape(shape).T if fortran else view.reshape(shape)
+        target = filled = out[: element_count(form, meta, nbytes)]
     else:
-        return None
+        memory = view_of(out) if form <= DESCRIBED or form == BYTES else None
+        if memory is None:
+            return None
+        dtype, shape, fortran, _ = describe_array(_BYTE if form == BYTES else form, meta, nbytes)
+        view = fit(memory, dtype, shape)
+        target = view.reshape(shape).T if fortran else view.reshape(shape)
+        filled = filled_part(out, memory, view)
     payload = _labelled(of_array(target, True), form, meta)
-    payload.filled = view
+    payload.filled = filled
     return payload
 
 
@@ -185,8 +196,10 @@ def decode(payload: Payload) -> Any:
     form: cython.int = payload.form
     if payload.filled is not None:
         return payload.filled
-    if form < DESCRIBED or form in (BYTES, RAW):
+    if form < DESCRIBED or form == RAW:
         return payload.owner
+    if form == BYTES:  # They lie in an array if they were on their way into an `out`.
+        return bytes(payload.owner)
     if form == PACKED:
         return _unpack(payload.owner)
     if form == PICKLED:
@@ -197,8 +210,8 @@ def decode(payload: Payload) -> Any:
     if form in (INTEGERS, FLOATS):
         return list_of(payload.owner)
     if form == DESCRIBED:
-        fortran = describe_array(form, payload.meta, payload.nbytes)[2]
-        return payload.owner.T if fortran else payload.owner
+        _, _, fortran, label = describe_array(form, payload.meta, payload.nbytes)
+        return restore(label, payload.owner.T if fortran else payload.owner)
     if _ITEMSIZES.get(form - SCALAR) != payload.nbytes:
         raise ProtocolError(f"{payload.nbytes} bytes of form {form} are no known value")
     return np.frombuffer(payload.owner, _DTYPES[form - SCALAR])[0]
@@ -217,21 +230,21 @@ def element_count(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> c
 
 
 def describe_array(form: cython.int, meta: bytes, nbytes: cython.Py_ssize_t) -> tuple[Any, ...]:
-    """Return an array's dtype, its shape, and whether its bytes come in Fortran order."""
+    """Return an array's dtype and shape, whether it comes in Fortran order, and its label."""
     if form < SHAPED:
         shape: Any = (element_count(form, meta, nbytes),)
-        return _DTYPES[form], shape, False
+        return _DTYPES[form], shape, False, ""
     if form < DESCRIBED:
-        dtype, shape, fortran = _DTYPES.get(form - SHAPED), _integers(meta), False
+        dtype, shape, fortran, label = _DTYPES.get(form - SHAPED), _integers(meta), False, ""
     else:
-        dtype, shape, fortran = _load_descriptor(meta)
+        dtype, shape, fortran, label = _load_descriptor(meta)
         if isinstance(dtype, np.dtype) and dtype.names:  # Its owner could rename the fields.
             dtype = pickle.loads(meta)[0]
     if not isinstance(dtype, np.dtype) or dtype.hasobject or dtype.shape:
         raise ProtocolError(f"an array's descriptor names {dtype!r}, which cannot travel raw")
     if math.prod(shape) * dtype.itemsize != nbytes:
         raise ProtocolError(f"{nbytes} bytes are no {dtype} array of shape {shape}")
-    return dtype, shape, fortran
+    return dtype, shape, fortran, label
 
 
 def _integers(meta: bytes) -> tuple[int, ...]:
@@ -246,16 +259,35 @@ def _labelled(payload: Payload, form: cython.int, meta: bytes) -> Payload:
     return payload
 
 
-def _encode_array(array: Any, code: cython.int) -> Payload:
-    fortran: cython.bint = not is_contiguous(array) and is_fortran(array)
-    if code >= 0 and not fortran:
+def _encode_array(array: Any, code: cython.int, label: str) -> Payload:
+    fortran: cython.bint = not is_c_ordered(array) and is_fortran(array)
+    if code >= 0 and not fortran and not label:
         if array_ndim(array) == 1:
             return _labelled(of_array(array, True), code, b"")
         return _labelled(of_array(array, True), SHAPED + code, packed_shape(array))
-    meta: bytes = pickle.dumps((array.dtype, array.shape, fortran), 5)
-    if len(meta) > META_LIMIT or not array.itemsize:
+    # Equal dtypes may differ in their metadata, which a tensor's never has.
+    describe = _cached_descriptor if label or code >= 0 else _descriptor
+    meta = describe(array.dtype, array.shape, fortran, label)
+    if meta is None:
         return _encode_pickled(array)
-    return _labelled(of_array(array.T if fortran else array, True), DESCRIBED, meta)
+    # A send only reads, so the gaps between fields need no staging.
+    payload: Payload = of_array(array.T if fortran else array, False)
+    payload.borrowed = True
+    return _labelled(payload, DESCRIBED, meta)
+
+
+def _descriptor(dtype: Any, shape: Any, fortran: bool, label: str) -> Any:
+    """Return the `meta` of a DESCRIBED array, or None if the array has to be pickled."""
+    if not dtype.itemsize:
+        return None
+    for part in dtypes_in(dtype):
+        if part.metadata and not _is_plain(dict(part.metadata)):  # It may hold the user's objects.
+            return None
+    meta = dump((dtype, shape, fortran, label))[0]
+    return meta if len(meta) <= META_LIMIT else None
+
+
+_cached_descriptor = lru_cache(256)(_descriptor)
 
 
 def _encode_pickled(value: object) -> Payload:
@@ -269,7 +301,7 @@ def _encode_pickled(value: object) -> Payload:
 
 def _is_atom(value: Any) -> cython.bint:
     if type(value) is str or type(value) is bytes:
-        return len(value) <= 4096
+        return len(value) <= PACKED_MAX_STRING_LENGTH
     return value is None or type(value) is int or type(value) is float or type(value) is bool
 
 
@@ -281,7 +313,7 @@ def _is_plain(value: Any) -> cython.bint:
     if type(value) is not dict and type(value) is not list:
         return _is_atom(value)
     containers: list[Any] = [value]
-    room: cython.Py_ssize_t = 32
+    room: cython.Py_ssize_t = PACKED_MAX_ENTRIES
     for container in containers:
         room -= len(container)
         if room < 0:

@@ -1,10 +1,14 @@
 cimport cython
 cimport numpy as cnp
 
+from actormpi.base.arrays cimport alike, dtype_of, fingerprint
+from actormpi.base.out_buffers cimport overlaps as touches
+
 @cython.final
 cdef class Kernel:
     cdef readonly object dtype
     cdef readonly Py_ssize_t itemsize
+    cdef readonly bint standard
     cdef readonly bint exact
     cdef readonly bint portable
     cdef object _function
@@ -19,15 +23,3 @@ cdef class Kernel:
     cpdef object combine(self, object a, object b, object out)
     cdef object _view(self, size_t address, Py_ssize_t count)
     cdef bint _is_flat(self, object array)
-
-cdef bint touches(object a, object b) except -1
-cdef bint _touches(object a, object b, int room) except -1
-cdef bint _any_touches(object value, object nest, int room) except -1
-cdef tuple bounds_of(object array)
-@cython.locals(axis=int)
-cdef size_t _bound(object array, int direction) noexcept
-cdef bint overlaps_partly(object a, object b) except -1
-cdef bint alike(object a, object b) noexcept
-cdef object dtype_of(object array)
-@cython.locals(axis=int)
-cdef size_t fingerprint(object array) except? 0

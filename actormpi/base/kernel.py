@@ -10,9 +10,8 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as cnp
-from cython.cimports.actormpi.base.arrays import array_address, array_at
+from cython.cimports.actormpi.base.arrays import array_address, array_at, is_c_ordered
 from cython.cimports.actormpi.base.native import copy
-from cython.cimports.actormpi.base.pytree import DEEPEST
 from cython.cimports.actormpi.base.ufunc_api import Loops
 
 cnp.import_array()
@@ -31,22 +30,26 @@ def keep_right(a: Any, b: Any, out: Any) -> None:
 class Kernel:
     """Applies `function(a, b, out=out)`, which takes arrays of `dtype`, to raw memory.
 
-    `standard` says that `function` is a predefined operation's, which cannot fail.
-    `exact` kernels give the same bits in any order of operands, and `portable` ones on any
-    processor.
+    A `standard` kernel is a predefined operation's: it cannot fail, and runs no code of the user's.
+    An `exact` one gives the same bits in any order of operands. A `portable` one gives them on any
+    processor, and may be applied to a message piece by piece, wherever a transport cuts it.
     """
 
     dtype: np.dtype[Any]
     itemsize: int
+    standard: bool
     exact: bool
     portable: bool
 
     def __init__(self, dtype: np.dtype[Any], function: Callable[..., Any], standard: bool) -> None:
         self.dtype = dtype
         self.itemsize = dtype.itemsize
+        self.standard = standard
         self.exact = standard and dtype.kind in "biu"
         # Complex products use fused multiply-add only where the processor has it.
-        self.portable = standard and not (dtype.kind == "c" and function is np.multiply)
+        fused = dtype.kind == "c" and function is np.multiply
+        # Transports cut at multiples of a page, which would split elements of other sizes.
+        self.portable = standard and not fused and dtype.itemsize.bit_count() == 1
         # As in the inner loop, overflow and NaN give no warning.
         self._function = (
             np.errstate(all="ignore")(function) if isinstance(function, np.ufunc) else function
@@ -106,71 +109,4 @@ class Kernel:
         return array_at(address, count, self.dtype, self)
 
     def _is_flat(self, array: object) -> cython.bint:
-        return type(array) is cnp.ndarray and cnp.PyArray_IS_C_CONTIGUOUS(array)
-
-
-def alike(a: object, b: object) -> cython.bint:
-    """Whether both are arrays, of one shape and dtype."""
-    if not isinstance(a, cnp.ndarray) or not isinstance(b, cnp.ndarray):
-        return False
-    return cnp.PyArray_SAMESHAPE(a, b) and cnp.PyArray_EquivArrTypes(a, b)
-
-
-def dtype_of(array: object) -> object:
-    return cython.cast(object, cnp.PyArray_DESCR(array))
-
-
-def fingerprint(array: object) -> cython.size_t:
-    """Return a hash of an array's shape, and of its dtype's kind and size."""
-    dtype: cnp.dtype = dtype_of(array)
-    result: cython.size_t = dtype.itemsize << 8 | dtype.kind
-    for axis in range(cnp.PyArray_NDIM(array)):
-        result = result * 8191 + cnp.PyArray_DIM(array, axis) + 1
-    return result
-
-
-def touches(a: object, b: object) -> cython.bint:
-    """Whether two values may hold arrays that share memory. Only bounds are compared."""
-    return _touches(a, b, DEEPEST)
-
-
-def _touches(a: object, b: object, room: cython.int) -> cython.bint:
-    if not isinstance(a, cnp.ndarray):
-        return _any_touches(b, a, room)
-    if not isinstance(b, cnp.ndarray):
-        return _any_touches(a, b, room)
-    return _bound(a, -1) < _bound(b, 1) and _bound(b, -1) < _bound(a, 1)
-
-
-def _any_touches(value: object, nest: object, room: cython.int) -> cython.bint:
-    if not isinstance(nest, (dict, list, tuple)):
-        return not (nest is None or isinstance(nest, (int, float, str, bytes, cnp.generic)))
-    for entry in nest.values() if isinstance(nest, dict) else nest:
-        if not room or _touches(value, entry, room - 1):
-            return True
-    return False
-
-
-def bounds_of(array: object) -> tuple[Any, ...]:
-    """Return the addresses at which an array's memory begins and ends."""
-    return _bound(array, -1), _bound(array, 1)
-
-
-def _bound(array: object, direction: cython.int) -> cython.size_t:
-    """Return the address at which an array's memory begins (-1) or ends (1)."""
-    bound: cython.size_t = array_address(array) + (
-        cnp.PyArray_ITEMSIZE(array) if direction > 0 else 0
-    )
-    for axis in range(cnp.PyArray_NDIM(array)):
-        if cnp.PyArray_STRIDE(array, axis) * direction > 0:
-            bound += cnp.PyArray_STRIDE(array, axis) * (cnp.PyArray_DIM(array, axis) - 1)
-    return bound
-
-
-def overlaps_partly(a: object, b: object) -> cython.bint:
-    """Whether two arrays of one shape and dtype share memory, other than element for element."""
-    if a is b or not touches(a, b):
-        return False
-    return not (
-        array_address(a) == array_address(b) and a.strides == b.strides
-    ) and np.shares_memory(a, b)
+        return type(array) is cnp.ndarray and is_c_ordered(array)

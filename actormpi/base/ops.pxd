@@ -1,5 +1,3 @@
-from numpy cimport ndarray
-
 from actormpi.base.kernel cimport Kernel
 
 cdef class Op:
@@ -9,19 +7,24 @@ cdef class Op:
     cdef readonly bint inplace
     cdef readonly str name
     cdef readonly int code
+    cdef readonly bint logical
     cdef dict _kernels
     cdef object _last_dtype
     cdef Kernel _last_kernel
 
     cpdef Kernel kernel(self, object dtype)
     cpdef object combine(self, object a, object b, object out=*)
-    cdef int admit(self, object value, object out) except -1
     cdef int check(self, object value) except -1
+    cdef bint is_leaf(self, object value) except -1
+    cdef object elements(self, object value)
+    cdef object columns(self, object value)
+    cdef object alone(self, object value)
+    cdef int _check_tree(self, object value) except -1
     cdef int _check_leaf(self, object leaf) except -1
     cdef Kernel _make_kernel(self, object dtype)
-    cdef bint _is_leaf(self, object value) except -1
     cdef object _combine_leaves(self, object a, object b, object out)
-    cdef object _combine_arrays(self, object a, object b, object out)
+    cdef object _combine_arrays(self, object a, object b, object out, str label)
+    cdef object _combine_subclasses(self, object a, object b)
     cdef object _call(self, object a, object b)
 
 cdef class _Predefined(Op):
@@ -34,6 +37,3 @@ cdef class _Locating(Op):
 
 cpdef Op as_op(object op)
 cpdef Op as_reduction(object op)
-cpdef object view_for(object out, object like)
-cpdef object put_into(object value, object out)
-cdef int _refuse_overlap(object a, object b, object out) except -1

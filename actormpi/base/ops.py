@@ -1,32 +1,42 @@
 """Reduction operations. Each computes a ∘ b, with `a` from the lower ranks, and harms neither.
 
 An elementwise operation maps over dicts, lists and tuples leaf by leaf and treats arrays
-through a `Kernel`. Any other sees whole values.
+through a `Kernel`. Any other sees whole values. The user's code runs only in `Op.combine`, and
+in a kernel that is not `standard`.
 """
 
 import copy
-import decimal
+import datetime
 import numbers
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import cython
 import numpy as np
-from cython.cimports.actormpi.base.arrays import copy_elements, is_writable_array
-from cython.cimports.actormpi.base.kernel import alike, dtype_of, overlaps_partly
-from cython.cimports.actormpi.base.pytree import DEEPEST, check_depth, children, outs_of, rebuild
+from cython.cimports.actormpi.base.array_types import label_of, restore, view_of
+from cython.cimports.actormpi.base.arrays import alike, copy_elements, dtype_code, dtype_of
+from cython.cimports.actormpi.base.out_buffers import check_out, fill, filled_part, fit, overlaps
+from cython.cimports.actormpi.base.pytree import (
+    MAX_DEPTH,
+    check_depth,
+    check_structure,
+    children,
+    is_container,
+    rebuild,
+)
+from cython.cimports.numpy import ndarray
 
+from actormpi.base import locations
+from actormpi.base.array_types import check_data, kind_of
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, CollectiveMismatchError
 from actormpi.base.kernel import Kernel, keep_left, keep_right
-from actormpi.base.out_buffers import as_out, fit
+from actormpi.base.out_buffers import refuse_partial_overlap
 from actormpi.base.pytree import describe
 
-if not cython.compiled:
-    from numpy import ndarray
-
 T = TypeVar("T")
-_generic, _floating, _void = np.generic, np.floating, np.void
+_generic, _floating = np.generic, np.floating
 
 
 class Op:
@@ -44,6 +54,7 @@ class Op:
     inplace: bool
     name: str
     code: int
+    logical: bool  # It makes 0 or 1 of any operand, even of one that is alone.
 
     def __init__(
         self,
@@ -70,8 +81,7 @@ class Op:
         self._kernels: dict[Any, Kernel] = {}
 
     def __call__(self, a: Any, b: Any) -> Any:
-        self.admit(a, None)
-        return self.combine(a, b, None)
+        return _apply(self, a, b, None)
 
     def __repr__(self) -> str:
         return self.name if self.code else f"Op({self.name})"
@@ -92,7 +102,7 @@ class Op:
 
     def combine(self, a: Any, b: Any, out: Any = None) -> Any:
         """Return a ∘ b, which shares no array with either unless `out` does."""
-        if self._is_leaf(a) and self._is_leaf(b):
+        if self.is_leaf(a) and self.is_leaf(b):
             return self._combine_leaves(a, b, out)
         if type(a) is list and type(b) is list and len(a) == len(b) and out is None:
             return [self.combine(a[index], b[index], None) for index in range(len(a))]
@@ -101,22 +111,47 @@ class Op:
             raise _mismatch(self, a, b)
         if isinstance(a, dict) != isinstance(b, dict):
             raise _mismatch(self, a, b)
-        outs: Any = None if out is None else outs_of(out, a)
-        return rebuild(a, [self.combine(left[key], right[key], outs and outs[key]) for key in left])
-
-    def admit(self, value: Any, out: Any) -> cython.int:
-        """Refuse what would send `check`, `combine` or `put_into` into endless recursion."""
-        return check_depth(value if self.code or self.elementwise else out, DEEPEST)
+        if out is not None:
+            check_structure(out, a)
+        return rebuild(a, [self.combine(left[k], right[k], out and out[k]) for k in left])
 
     def check(self, value: Any) -> cython.int:
-        """Raise `ERR_OP` if this is a predefined operation that is not defined for `value`."""
-        if not self.code:
-            return 0
-        if self._is_leaf(value):
-            return self._check_leaf(value)
-        for entry in value.values() if isinstance(value, dict) else value:
-            self.check(entry)
+        """Refuse an operand that is nested too deep, or that this operation is not defined for."""
+        if self.code or self.elementwise:
+            check_depth(value, MAX_DEPTH)
+            self._check_tree(value)
         return 0
+
+    def is_leaf(self, value: Any) -> cython.bint:
+        return not self.elementwise or not is_container(value)
+
+    def elements(self, value: Any) -> Any:
+        """Return the `ndarray` of a leaf that goes through a kernel, or else None."""
+        if not self.elementwise:
+            return None
+        # A function that is written for tensors must not be handed numpy's arrays.
+        if self.code or isinstance(value, ndarray) or isinstance(self.fn, np.ufunc):
+            return view_of(value)
+        return None
+
+    def columns(self, value: Any) -> Any:
+        """Return the two arrays of a leaf that a kernel can take as two fields, or else None."""
+        return None
+
+    def alone(self, value: Any) -> Any:
+        """Return the reduction of one operand."""
+        if not self.code or self.elementwise:
+            return LAND.combine(value, value) if self.logical else value
+        return self.combine(value, value)  # A scalar index becomes one for each element.
+
+    def _check_tree(self, value: Any) -> cython.int:
+        if not self.is_leaf(value):
+            for entry in value.values() if isinstance(value, dict) else value:
+                self._check_tree(entry)
+            return 0
+        if type(value) is not float and type(value) is not int:
+            check_data(value, True)
+        return self._check_leaf(value)
 
     def _check_leaf(self, leaf: Any) -> cython.int:
         return 0
@@ -124,33 +159,49 @@ class Op:
     def _make_kernel(self, dtype: Any) -> Kernel:
         if not isinstance(self.fn, np.ufunc):
             return Kernel(dtype, self._call_on_copies, False)
-        standard = self.fn in _STANDARD_UFUNCS and dtype.kind in _STANDARD_UFUNCS[self.fn]
+        standard = self.fn in _STANDARD_UFUNCS and kind_of(dtype) in _STANDARD_UFUNCS[self.fn]
         return Kernel(dtype, self.fn, standard)
 
-    def _is_leaf(self, value: Any) -> cython.bint:
-        return not self.elementwise or not isinstance(value, (dict, list, tuple))
-
     def _combine_leaves(self, a: Any, b: Any, out: Any) -> Any:
+        left, right = self.elements(a), self.elements(b)
+        if out is not None:
+            refuse_partial_overlap(a, out)
+            refuse_partial_overlap(b, out)
+        if left is not None and right is not None:
+            return self._combine_arrays(left, right, out, label_of(a))
         if self.elementwise and (isinstance(a, ndarray) or isinstance(b, ndarray)):
-            return self._combine_arrays(a, b, out)
-        result = self._call(a, b)
-        if out is None:
-            return result
-        if isinstance(out, ndarray):
-            _refuse_overlap(a, b, out)
-        return put_into(result, out)
+            return fill(out, self._combine_subclasses(a, b))
+        if left is not None or right is not None:
+            raise _mismatch(self, a, b)
+        return fill(out, self._call(a, b))
 
-    def _combine_arrays(self, a: Any, b: Any, out: Any) -> Any:
+    def _combine_arrays(self, a: Any, b: Any, out: Any, label: str) -> Any:
         if not alike(a, b):
             raise _mismatch(self, a, b)
         kernel = self.kernel(dtype_of(a))
-        if out is not None:
-            view = view_for(out, a)
-            out = view if alike(view, a) else view.reshape(a.shape)
-            _refuse_overlap(a, b, out)
-            kernel.combine(a, b, out)
-            return view
-        return kernel.combine(a, b, np.empty_like(b if type(a) is ndarray else a))
+        memory = view_of(out)
+        if memory is None:
+            return fill(out, restore(label, kernel.combine(a, b, np.empty_like(a))))
+        view = memory if alike(memory, a) else fit(memory, a.dtype, a.shape)
+        target = view if alike(view, a) else view.reshape(a.shape)
+        if target is not memory:
+            refuse_partial_overlap(a, target)
+            refuse_partial_overlap(b, target)
+        kernel.combine(a, b, target)
+        return filled_part(out, memory, view)
+
+    def _combine_subclasses(self, a: Any, b: Any) -> Any:
+        """Leave the result to the arrays' own class, which knows what to do with masks or units."""
+        if not alike(a, b):
+            raise _mismatch(self, a, b)
+        if not isinstance(self.fn, np.ufunc):
+            return self._call(a, b)
+        self.kernel(a.dtype)
+        with np.errstate(all="ignore"):
+            # Of arrays with no axis, a ufunc would make a scalar.
+            result = self.fn(a, b) if a.ndim else self.fn(a.reshape(1), b.reshape(1)).reshape(())
+        keeps_dtype = result.dtype.kind == "b" or not a.dtype.isnative
+        return result.astype(a.dtype, copy=False) if keeps_dtype else result
 
     def _call(self, a: Any, b: Any) -> Any:
         if not self.inplace:
@@ -193,6 +244,7 @@ class _Predefined(Op):
         _register(self, name, function)
         self.commute = isinstance(function, np.ufunc)
         self.elementwise = True
+        self.logical = kinds == "biu"
         self._kinds = kinds
         self._numbers = accepted
         self._arithmetic = arithmetic
@@ -200,15 +252,19 @@ class _Predefined(Op):
             _STANDARD_UFUNCS[function] = kinds
 
     def _make_kernel(self, dtype: Any) -> Kernel:
-        if dtype.kind not in self._kinds or dtype.hasobject:
+        if kind_of(dtype) not in self._kinds or dtype.hasobject:
             raise _undefined(self, f"the dtype {dtype}")
         return Kernel(dtype, self.fn, True)
 
     def _check_leaf(self, leaf: Any) -> cython.int:
-        if isinstance(leaf, (ndarray, _generic)):
-            self.kernel(leaf.dtype)
+        array = leaf if isinstance(leaf, (ndarray, _generic)) else view_of(leaf)
+        if array is not None:
+            self.kernel(array.dtype)
         elif not isinstance(leaf, self._numbers) and not self._takes_as_bytes(leaf):
-            raise _undefined(self, describe(leaf))
+            # What only concatenates, as a string does, has no negative.
+            adds = hasattr(type(leaf), "__add__") and hasattr(type(leaf), "__neg__")
+            if not (adds and self.fn is np.add):
+                raise _undefined(self, describe(leaf))
         return 0
 
     def _takes_as_bytes(self, leaf: Any) -> bool:
@@ -221,63 +277,59 @@ class _Predefined(Op):
         elif isinstance(a, _generic) and isinstance(b, _generic):
             if a.dtype != b.dtype:
                 raise _mismatch(self, a, b)
-            return self._combine_arrays(np.asarray(a), np.asarray(b), None)[()]
+            return self._combine_arrays(np.asarray(a), np.asarray(b), None, "")[()]
         if not self.commute:
             return copy.deepcopy(a if self.fn is keep_left else b)
         if self._takes_as_bytes(a) and self._takes_as_bytes(b):
             left, right = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
-            return type(a)(self._combine_arrays(left, right, None))
+            return type(a)(self._combine_arrays(left, right, None, ""))
         self._check_leaf(a)
         self._check_leaf(b)
         return self._arithmetic(a, b)
 
 
 class _Locating(Op):
-    """MINLOC or MAXLOC. A NaN beats every number, and a tie takes the smaller index."""
+    """MINLOC or MAXLOC. Its function says whether one value beats another."""
 
     def __init__(self, name: str, beats: Any) -> None:
         _register(self, name, beats)
         self.commute = True
 
+    def is_leaf(self, value: Any) -> cython.bint:
+        if isinstance(value, (list, tuple)):
+            return len(value) == 2 and not is_container(value[0])
+        return not is_container(value)
+
+    def elements(self, value: Any) -> Any:
+        return view_of(value)
+
+    def columns(self, value: Any) -> Any:
+        return locations.columns_of(value)
+
     def _make_kernel(self, dtype: Any) -> Kernel:
-        raise _undefined(self, "plain arrays; it takes (value, index)")
+        if len(dtype.names or ()) != 2 or not locations.is_real(dtype[0].base):
+            raise _undefined(self, f"the dtype {dtype}; it takes (value, index), with a real value")
+        return Kernel(dtype, partial(locations.pick_records, self.fn), not dtype.hasobject)
 
     def _check_leaf(self, leaf: Any) -> cython.int:
-        self._pair(leaf)
+        if isinstance(leaf, (ndarray, np.void)):
+            self.kernel(leaf.dtype)
+        elif not locations.is_pair(leaf):
+            raise _undefined(self, f"{describe(leaf)}; it takes (value, index), with a real value")
+        else:
+            check_data(leaf[0], True)
         return 0
 
-    def _is_leaf(self, value: Any) -> cython.bint:
-        if isinstance(value, (list, tuple)):
-            return len(value) == 2 and not isinstance(value[0], (dict, list, tuple))
-        return not isinstance(value, dict)
-
-    def _combine_leaves(self, a: Any, b: Any, out: Any) -> Any:
-        (left, left_index), (right, right_index) = self._pair(a), self._pair(b)
-        arrays = isinstance(left, ndarray) or isinstance(right, ndarray)
-        if arrays and not alike(left, right):
-            raise _mismatch(self, a, b)
-        left_nan, right_nan = left != left, right != right
-        tie = (left == right) | (left_nan & right_nan)
-        wins = self.fn(right, left) | (right_nan > left_nan) | (tie & (right_index < left_index))
-        if isinstance(a, (ndarray, _void)):
-            return put_into(np.where(wins, b, a)[()], out)
-        if arrays:
-            pair = [np.where(wins, right, left), np.where(wins, right_index, left_index)]
-        else:
-            pair = [right, right_index] if wins else [left, left_index]
-        return put_into(rebuild(a, pair), out)
-
-    def _pair(self, leaf: Any) -> tuple[Any, Any]:
-        if isinstance(leaf, (ndarray, _void)) and len(leaf.dtype.names or ()) == 2:
-            leaf = [leaf[name] for name in leaf.dtype.names or ()]
-        if isinstance(leaf, (list, tuple)):
-            value, index = leaf
-            if isinstance(value, (ndarray, _generic)):
-                if value.dtype.kind in "iuf" and np.shape(index) in ((), value.shape):
-                    return value, index
-            elif isinstance(value, _REAL) and not isinstance(index, ndarray):
-                return value, index
-        raise _undefined(self, f"{describe(leaf)}; it takes (value, index), with a real value")
+    def _call(self, a: Any, b: Any) -> Any:
+        if isinstance(a, np.void) and isinstance(b, np.void):
+            return self._combine_arrays(np.asarray(a), np.asarray(b), None, "")[()]
+        for leaf in (a, b):
+            if isinstance(leaf, ndarray) or not locations.is_pair(leaf):
+                raise _undefined(self, f"{describe(leaf)}; it takes (value, index)")
+        pair = locations.pick_pair(self.fn, a, b)
+        if pair is None:
+            raise _mismatch(self, a[0], b[0])
+        return rebuild(a, pair)
 
 
 OpLike: TypeAlias = Op | Callable[[Any, Any], Any]
@@ -314,54 +366,22 @@ def op_of_code(code: int) -> Op:
 
 def reduce_local(a: T, b: T, op: OpLike, *, out: Any = None) -> T:
     """Return a ∘ b, in `out` if given, which may be `a` or `b`. Nothing else is changed."""
-    reduction: Op = as_reduction(op)
-    reduction.admit(a, out)
-    result: T = reduction.combine(a, b, out)
+    result: T = _apply(as_reduction(op), a, b, out)
     return result
 
 
-def view_for(out: Any, like: Any) -> Any:
-    """Return the view of `out` that a result such as the array `like` fills."""
-    if alike(out, like) and is_writable_array(out):
-        return out
-    if isinstance(out, (dict, list, tuple)):
-        raise ArgumentTypeError(
-            f"out is {describe(out)}, but the value is {describe(like)}. Pass an array."
-        )
-    return fit(as_out(out), like.dtype, like.shape)
-
-
-def put_into(value: Any, out: Any) -> Any:
-    """Return `value`, with its arrays copied into their places in `out`."""
-    if out is None or out is value:
-        return value
-    if alike(value, out) and is_writable_array(out):
-        copy_elements(out, value)
-        return out
-    parts = children(value)
-    if parts is not None:
-        outs = outs_of(out, value)
-        return rebuild(value, [put_into(parts[key], outs[key]) for key in parts])
-    if not isinstance(value, ndarray) and not isinstance(out, ndarray):
-        return value
-    value = np.asarray(value)
-    out = view_for(out, value)
-    out[...] = value.reshape(out.shape)  # numpy skips this if the value is already there.
-    return out
-
-
-def _refuse_overlap(a: Any, b: Any, out: Any) -> cython.int:
-    if (alike(a, out) and overlaps_partly(a, out)) or (alike(b, out) and overlaps_partly(b, out)):
-        raise ArgumentError(
-            "out overlaps an operand in part. Pass the operand itself, or separate memory.",
-            "ERR_BUFFER",
-        )
-    return 0
+@cython.cfunc
+def _apply(op: Op, a: Any, b: Any, out: Any) -> Any:
+    if dtype_code(a) < 0 or dtype_code(b) < 0:
+        op.check(a)
+        op.check(b)
+    return op.combine(a, b, check_out(out, True))
 
 
 def _is_borrowed(result: Any, a: Any, b: Any) -> bool:
-    if isinstance(result, ndarray):
-        return any(isinstance(x, ndarray) and np.may_share_memory(result, x) for x in (a, b))
+    """Say whether a function's result is, or is a view of, one of its operands."""
+    if isinstance(result, ndarray) or view_of(result) is not None:
+        return any(not is_container(x) and overlaps(result, x) for x in (a, b))
     return (result is a or result is b) and isinstance(result, (dict, list, set, tuple))
 
 
@@ -405,12 +425,12 @@ _STANDARD_UFUNCS: dict[Any, str] = {}
 _UFUNC_OPS: dict[Any, Op] = {}
 # The built-in types come first because a check against an abstract class is slow.
 _NUMBER = (float, int, numbers.Number)
-_REAL = (float, int, numbers.Real, decimal.Decimal)
+_ORDERED = (*locations.REAL, datetime.date, datetime.time, datetime.timedelta)
 
-SUM: Op = _Predefined("SUM", np.add, "iufc", _NUMBER, operator.add)
+SUM: Op = _Predefined("SUM", np.add, "iufcm", _NUMBER, operator.add)
 PROD: Op = _Predefined("PROD", np.multiply, "iufc", _NUMBER, operator.mul)
-MIN: Op = _Predefined("MIN", np.minimum, "iuf", _REAL, _smaller)
-MAX: Op = _Predefined("MAX", np.maximum, "iuf", _REAL, _larger)
+MIN: Op = _Predefined("MIN", np.minimum, "iufmM", _ORDERED, _smaller)
+MAX: Op = _Predefined("MAX", np.maximum, "iufmM", _ORDERED, _larger)
 LAND: Op = _Predefined("LAND", np.logical_and, "biu", int, _logical(operator.and_))
 LOR: Op = _Predefined("LOR", np.logical_or, "biu", int, _logical(operator.or_))
 LXOR: Op = _Predefined("LXOR", np.logical_xor, "biu", int, _logical(operator.xor))

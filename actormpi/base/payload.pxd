@@ -1,7 +1,6 @@
 cimport cython
 
 cdef int RAW
-cdef Py_ssize_t STAGE
 
 cdef class Pin:
     cpdef bint shut(self) except -1
@@ -22,6 +21,9 @@ cdef class Payload:
     cdef readonly list[Payload] parts
     cdef list starts
     cdef object stage
+    cdef object access
+    cdef object private
+    cdef Py_ssize_t saved
     cdef list[Pin] pins
     cdef bint closing
 
@@ -34,8 +36,13 @@ cdef class Payload:
     cpdef int unpin(self, Py_ssize_t offset, Pin pin) except -1
     cpdef bint quiet(self) except -1
     cpdef bint release(self) except -1
+    cpdef bint release_now(self) except -1
+    cpdef bint privatize(self) except -1
+    cdef bint _privatize(self, Py_ssize_t limit) except -1
+    cdef int _read(self, size_t target, Py_ssize_t offset, Py_ssize_t stop) except -1
+    cdef int _copy_range(self, Py_ssize_t start, object flat, bint store) except -1
     cdef bint is_staged(self, Py_ssize_t offset) except -1
-    cdef Py_ssize_t _window_for(self, Py_ssize_t offset) except -1
+    cdef Py_ssize_t _stage_start(self, Py_ssize_t offset) except -1
     cdef Py_ssize_t _scatter(self, Py_ssize_t offset, size_t source, Py_ssize_t nbytes) except -1
     cdef int _gather(self, Py_ssize_t start) except -1
     cdef Payload _holder(self, Py_ssize_t offset)
@@ -44,4 +51,5 @@ cdef class Payload:
 cpdef Payload of_memory(object owner, size_t address, Py_ssize_t nbytes)
 cpdef Payload of_bytes(bytes value)
 cpdef Payload of_array(object array, bint borrowed)
+cpdef Payload of_function(object access, object dtype, tuple shape, bint borrowed)
 cpdef Payload of_parts(list[Payload] parts)

@@ -1,5 +1,7 @@
+cdef int MAX_DEPTH
+
+cpdef bint is_container(object value) except -1
 cpdef object children(object value)
-cpdef object rebuild(object nest, list values)
-cpdef object outs_of(object out, object nest)
-cdef int DEEPEST
-cdef int check_depth(object value, int room) except -1
+cpdef object rebuild(object container, list values)
+cdef int check_structure(object out, object value) except -1
+cdef int check_depth(object value, int levels) except -1

@@ -11,17 +11,18 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.actormpi.base.arrays import array_ndim, item_at
-from cython.cimports.actormpi.base.codec import check_out, encode, encode_row, has_rows
+from cython.cimports.actormpi.base.codec import encode, encode_row, has_rows
 from cython.cimports.actormpi.base.frame import EAGER, new_frame, read_frame
-from cython.cimports.actormpi.base.kernel import touches
 from cython.cimports.actormpi.base.native import bytes_address
+from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_memory
 from cython.cimports.actormpi.services.collectives.broadcast import expect, send_opening
 from cython.cimports.actormpi.services.collectives.collective import copy_at_once
 from cython.cimports.actormpi.services.collectives.context import BROADCAST, DOUBLING
 from cython.cimports.actormpi.services.collectives.partial import value_partial
-from cython.cimports.actormpi.services.collectives.slots import slots_in
+from cython.cimports.actormpi.services.collectives.slots import make_way, slots_in
 
+from actormpi.actor.filling import fill_in_steps
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, ProtocolError
 from actormpi.base.frame import Frame
 from actormpi.base.ops import Op
@@ -32,12 +33,12 @@ from actormpi.services.collectives.collective import Collective, Driver, Piece
 from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.partial import Partial
 from actormpi.services.collectives.reduce import follow
-from actormpi.services.collectives.slots import Slots
+from actormpi.services.collectives.slots import Slots, results_once_sent
 
-PAIRWISE_MAX_RANKS = cython.declare(
-    cython.long, 8
-)  # So many ranks on one host allgather pair by pair.
-SMALL = cython.declare(cython.Py_ssize_t, 8192)  # Among more, values up to this travel together.
+# Up to so many ranks on one host allgather pair by pair.
+PAIRWISE_MAX_RANKS = cython.declare(cython.long, 8)
+# Among more ranks, values up to this size travel together.
+JOINED_MAX_BYTES = cython.declare(cython.Py_ssize_t, 8192)
 _ndarray = np.ndarray
 _CONCATENATE = Op(bytes.__add__)
 
@@ -50,8 +51,8 @@ def gather(collective: Collective, data: Any, out: Any) -> Any:
         collective.conclude(None)
         return
     data = _own_part(collective, data, out)
-    slots: Slots = slots_in(collective, out, collective.coll.everyone())
-    slots.own = _encode(collective, data, slots.out)
+    slots: Slots = slots_in(collective, out, collective.coll.everyone(), data, True)
+    slots.own = _encode(collective, data, slots.out, slots.in_the_way)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
@@ -59,8 +60,8 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
     data = _own_part(collective, data, out)
     if collective.context.size <= PAIRWISE_MAX_RANKS and collective.coll.on_one_host():
         return exchange(collective, data, everyone, everyone, out, True)
-    slots: Slots = slots_in(collective, out, everyone)
-    return _allgather(collective, _encode(collective, data, slots.out), slots)
+    slots: Slots = slots_in(collective, out, everyone, data, True)
+    return _allgather(collective, _encode(collective, data, slots.out, slots.in_the_way), slots)
 
 
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
@@ -72,9 +73,10 @@ def scatter(collective: Collective, items: Any, out: Any) -> Any:
         return None
     one_each(items, collective.context.size)
     out = check_out(own_row(items, collective.root) if out is items else out)
-    own: Payload = _deal(collective, items, collective.coll.everyone(), out)
-    if collective.sends is not None or not copy_at_once(own, out):
-        return _take(collective, collective.copy(own, out))
+    in_the_way: list[Payload] = []
+    own: Payload = _deal(collective, items, collective.coll.everyone(), out, in_the_way)
+    if collective.sends is not None or in_the_way or not copy_at_once(own, out):
+        return _keep_own(collective, own, out, in_the_way)
     collective.conclude(out)
     return None
 
@@ -88,7 +90,11 @@ class Share(Driver):
         if self.error is not None:
             raise self.error
         collective.settled = self.finished
-        return collective.conclude(self.result()) if self.finished else 0
+        if self.finished and self.out is not None:
+            collective.coroutine = fill_in_steps(collective, self.out, self.outcome())
+        elif self.finished:
+            collective.conclude(self.outcome())
+        return 0
 
 
 def alltoall(collective: Collective, items: Any, out: Any) -> Any:
@@ -109,37 +115,43 @@ def exchange(
     With `same`, `values` is one value for all. A negative rank is skipped, and gives `None`
     or its untouched part of `out`. Messages between two ranks match in the order listed.
     """
-    slots: Slots = slots_in(collective, out, sources)
+    values = values if same else one_each(values, len(dests))
+    slots: Slots = slots_in(collective, out, sources, values, same)
     if same:
-        slots.own = _encode(collective, values, slots.out)
+        slots.own = _encode(collective, values, slots.out, slots.in_the_way)
         _send_all(collective, slots.own, dests)
     elif dests is collective.coll.ranks or collective.context.rank not in dests:
-        slots.own = _deal(collective, one_each(values, len(dests)), dests, slots.out)
+        slots.own = _deal(collective, values, dests, slots.out, slots.in_the_way)
     else:
-        _deal_with_loops(collective, one_each(values, len(dests)), dests, slots)
+        _deal_with_loops(collective, values, dests, slots)
 
 
-async def _take(collective: Collective, piece: Piece) -> Any:
+async def _keep_own(collective: Collective, own: Payload, out: Any, in_the_way: Any) -> Any:
+    while not make_way(collective, in_the_way):
+        await collective.pause()
+    piece: Piece = collective.copy(own, out)
     await piece
     await collective.drain()
-    return piece.result()
+    return await fill_in_steps(collective, piece.out, piece.outcome())
 
 
 async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
     """Share the small values in one message. Then each large one goes out from its rank."""
+    while not make_way(collective, slots.in_the_way):
+        await collective.pause()
     joined: Partial = value_partial(collective, _CONCATENATE, _framed(collective, own), None)
     await follow(joined, collective.coll.plan(DOUBLING, 0).steps)
     local: list[Any] = [None] * len(slots.sources)
     _unframe(joined.result(), local)
     rank: cython.long = collective.context.rank
     by_tree: cython.bint = not collective.coll.on_one_host()
-    if own.nbytes > SMALL and not by_tree:
+    if own.nbytes > JOINED_MAX_BYTES and not by_tree:
         _send_all(collective, own, slots.sources)
     piece: Piece | None
     source: cython.long
     for source in slots.sources:
         if source == rank:
-            if own.nbytes > SMALL and by_tree:
+            if own.nbytes > JOINED_MAX_BYTES and by_tree:
                 plan: Plan = collective.coll.plan(BROADCAST, source)
                 size: cython.Py_ssize_t = send_opening(collective, plan, own)
                 if size:
@@ -154,19 +166,18 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
             await relay(collective, plan, piece, False)
         else:
             slots.entries.append(collective.receive(source, slots.next_out()))
-        while slots.flat or len(slots.entries) == len(slots.sources):
+        while slots.is_sequential() or len(slots.entries) == len(slots.sources):
             piece = slots.missing()
             if piece is None:
                 break
             await piece
-    await collective.drain()
-    return slots.results()
+    return await results_once_sent(collective, slots)
 
 
 @cython.cfunc
 def _framed(collective: Collective, payload: Payload) -> bytes:
     """Return a small value as a frame from this rank, and a large one as nothing."""
-    if payload.nbytes > SMALL:
+    if payload.nbytes > JOINED_MAX_BYTES:
         return b""
     frame: Frame = new_frame(EAGER, collective.context.rank, 0)
     frame.form, frame.meta, frame.nbytes = payload.form, payload.meta, payload.nbytes
@@ -212,7 +223,7 @@ def one_each(items: Any, count: cython.Py_ssize_t) -> Any:
 
 def own_row(items: Any, rank: cython.long) -> Any:
     """Return where a rank's entry lies in `items`, for a call that works in place."""
-    if isinstance(items, _ndarray) and items.ndim == 1:
+    if getattr(items, "ndim", None) == 1:
         return items[rank : rank + 1]
     return items[rank]
 
@@ -221,18 +232,22 @@ def own_row(items: Any, rank: cython.long) -> Any:
 def _own_part(collective: Collective, data: Any, out: Any) -> Any:
     """Return what a rank contributes. In place, that is its equal share of `out`."""
     size: cython.long = collective.context.size
-    if out is None or out is not data or size == 1:
+    if out is None or out is not data:
         return data
-    if isinstance(out, _ndarray) and out.ndim == 1 and len(out) % size == 0:
-        return out.reshape(size, len(out) // size)[collective.context.rank]
+    ndim = getattr(out, "ndim", 0)
+    if ndim and len(out) % size == 0 and (ndim == 1 or len(out) != size):
+        share: cython.Py_ssize_t = len(out) // size
+        return out[share * collective.context.rank : share * (collective.context.rank + 1)]
     return one_each(out, size)[collective.context.rank]
 
 
 @cython.cfunc
-def _encode(collective: Collective, value: Any, out: Any) -> Payload:
+def _encode(collective: Collective, value: Any, out: Any, in_the_way: list[Payload]) -> Payload:
+    """Return the payload of a value, and list it if it must move before `out` is written."""
     payload: Payload = collective.encode(value)
-    if payload.borrowed and out is not None and touches(value, out):
-        payload.release()
+    if payload.borrowed and overlaps(value, out):
+        payload.quiet()
+        in_the_way.append(payload)
     return payload
 
 
@@ -259,17 +274,19 @@ def _send_all(collective: Collective, payload: Payload, dests: list[Any]) -> cyt
 
 
 @cython.cfunc
-def _deal(collective: Collective, values: Any, dests: list[Any], out: Any) -> Payload:
+def _deal(
+    collective: Collective, values: Any, dests: list[Any], out: Any, in_the_way: list[Payload]
+) -> Payload:
     """Send each other rank its value, and return the payload of this rank's, if it has one."""
     whole: Payload | None = None
     payloads: list[Payload]
     step: cython.Py_ssize_t
-    if has_rows(values) and not touches(values, out):
+    if has_rows(values) and not overlaps(values, out):
         whole = collective.encode(values)
     else:  # Nothing leaves before all is known to be fit to send.
         payloads = []
         for step in range(len(dests)):
-            payloads.append(_encode(collective, item_at(values, step), out))
+            payloads.append(_encode(collective, item_at(values, step), out, in_the_way))
     own: Any = None
     for step in range(len(dests)):
         index: cython.Py_ssize_t = _turn(collective, dests, step)
@@ -286,6 +303,7 @@ def _deal_with_loops(collective: Collective, values: Any, dests: list[Any], slot
     """As `_deal`, for a rank that may be its own neighbour more than once."""
     rank: cython.long = collective.context.rank
     loops = [index for index, dest in enumerate(dests) if dest == rank]
-    own = iter([_encode(collective, values[index], slots.out) for index in loops])
+    own = iter([_encode(collective, values[index], slots.out, slots.in_the_way) for index in loops])
     slots.local = [next(own, None) if source == rank else None for source in slots.sources]
-    _deal(collective, values, [-1 if dest == rank else dest for dest in dests], slots.out)
+    others = [-1 if dest == rank else dest for dest in dests]
+    _deal(collective, values, others, slots.out, slots.in_the_way)

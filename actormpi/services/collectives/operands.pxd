@@ -10,7 +10,10 @@ from actormpi.services.collectives.partial cimport ArrayPartial, Partial, ValueP
 cdef class Leaf:
     cdef object value
     cdef object out
-    cdef bint is_array
+    cdef object array
+    cdef object target
+    cdef list columns
+    cdef object label
     cdef bint packed
     cdef Payload home
     cdef Py_ssize_t offset
@@ -18,24 +21,18 @@ cdef class Leaf:
 @cython.final
 cdef class Bundle(Partial):
     cdef list[Partial] parts
-    cdef object nest
+    cdef object tree
     cdef list[Leaf] leaves
     cdef ValuePartial rest
+    cdef bint lone
 
-    cdef bint fill(self, object data, object out, bint wanted) except -1
+    cdef bint split(self, object data, object out, bint wanted) except -1
     cdef object _flatten(self, object value, object out)
+    cdef Leaf _leaf(self, object value, object out)
     cdef int _pack(self, Kernel kernel, list[Leaf] leaves, Py_ssize_t nbytes) except -1
     cdef int _join(self, Kernel kernel, list[Leaf] leaves, bint wanted, bint straight) except -1
-    cdef object _rebuild(self, object nest)
+    cdef int _zip(self, Leaf leaf, bint wanted) except -1
+    cdef object _rebuild(self, object tree, list copies)
 
-cdef Partial operand(Collective collective, object data, object out, bint wanted)
+cdef Partial operand(Collective collective, object data, object out, bint wanted, bint prefix=*)
 cdef list[Partial] parts_of(Partial partial)
-cdef ArrayPartial _of_array(Collective collective, Op op, object array, object out, bint wanted)
-cdef Payload _own(Collective collective, object array)
-cdef Payload _home(Collective collective, object array, Payload own, object out)
-cdef bint _stays(object array) noexcept
-cdef bint _has_kernel(object value) except -1
-cdef object _captured(object value)
-cdef size_t _hash_of(object value) except? 0
-cdef bint _fits_straight(object array, object out) except -1
-cdef bint _is_same_memory(object array, object out) except -1

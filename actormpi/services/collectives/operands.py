@@ -1,65 +1,90 @@
 """Turn a reduction's `data` and `out` into partials, and sign the collective with their form.
 
-Under an elementwise operation, arrays are borrowed, and reduced where they lie straight into
-`out`. All other values are copied at the call. Which way a value takes depends only on what
-has been signed, so ranks that agree on the signature run the same algorithm.
+Arrays that go through a kernel are borrowed, and reduced where they lie straight into `out`.
+All other values are copied at the call. Which way a value takes depends only on what has been
+signed, so ranks that agree on the signature run the same algorithm.
 """
 
 from __future__ import annotations
 
 import copy
+import functools
+import numbers
 import zlib
-from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.array_types import label_of, restore, view_of
 from cython.cimports.actormpi.base.arrays import (
+    alike,
     array_address,
     array_nbytes,
     dtype_code,
+    dtype_of,
     empty_like,
+    fingerprint,
+    is_c_ordered,
     is_contiguous,
-    is_writable_array,
 )
 from cython.cimports.actormpi.base.codec import allocate, decode, encode
-from cython.cimports.actormpi.base.kernel import alike, bounds_of, dtype_of, fingerprint, touches
 from cython.cimports.actormpi.base.native import copy as copy_bytes
-from cython.cimports.actormpi.base.ops import put_into, view_for
-from cython.cimports.actormpi.base.payload import of_array, of_parts
-from cython.cimports.actormpi.base.pytree import outs_of, rebuild
+from cython.cimports.actormpi.base.out_buffers import check_out, fill, fit, is_same_memory, overlaps
+from cython.cimports.actormpi.base.payload import of_array, of_function, of_parts
+from cython.cimports.actormpi.base.pytree import (
+    MAX_DEPTH,
+    check_depth,
+    check_structure,
+    is_container,
+    rebuild,
+)
 from cython.cimports.actormpi.services.collectives.collective import transcribe
 from cython.cimports.actormpi.services.collectives.partial import array_partial, value_partial
 from cython.cimports.actormpi.services.collectives.scratch import scratch
 
+from actormpi.actor.filling import copy_in_steps
+from actormpi.base import locations
+from actormpi.base.array_types import LONG_DOUBLE_BITS, check_data, dtypes_in, empty
+from actormpi.base.errors import ArgumentTypeError
 from actormpi.base.kernel import Kernel
 from actormpi.base.ops import Op
+from actormpi.base.out_buffers import are_apart
 from actormpi.base.payload import Payload
+from actormpi.base.pytree import describe
+from actormpi.base.strided import copy_range
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.partial import ArrayPartial, Partial, ValuePartial
 
-# Arrays of a nest that are smaller than this on average travel faster packed together.
-PACK_BELOW = cython.declare(cython.Py_ssize_t, 16 << 10)
+# Arrays of a pytree that are smaller than this on average travel faster packed together.
+PACK_MAX_BYTES = cython.declare(cython.Py_ssize_t, 16 << 10)
 # A strided array up to this size is reduced in a contiguous copy, which is faster.
-COPY_UP_TO = cython.declare(cython.Py_ssize_t, 4 << 20)
+STRIDED_COPY_MAX_BYTES = cython.declare(cython.Py_ssize_t, 4 << 20)
+# MINLOC's and MAXLOC's pairs of larger arrays are reduced as records, segment by segment.
+WHOLE_PAIR_MAX_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)
 _ndarray, _generic = np.ndarray, np.generic
 
 
-def operand(collective: Collective, data: Any, out: Any, wanted: cython.bint) -> Partial:
-    """Return the partial for `data`. `wanted` says that this rank will ask for the result."""
+def operand(
+    collective: Collective, data: Any, out: Any, wanted: cython.bint, prefix: cython.bint = False
+) -> Partial:
+    """Return the partial for `data`. `wanted` says that this rank will ask for the result.
+
+    In a `prefix` reduction, as with one rank, rank 0's operand is itself a result.
+    """
     op: Op | None = collective.op
     assert op is not None
-    if op.elementwise and _has_kernel(data):
-        return _of_array(collective, op, data, out, wanted)
-    op.admit(data, out)
-    if op.elementwise and isinstance(data, (dict, list, tuple)):
+    lone: cython.bint = collective.context.rank == 0 and (prefix or collective.context.size == 1)
+    out = out if wanted else None
+    array = op.elements(data)
+    if _has_kernel(array):
+        return _of_array(collective, op, data, array, check_out(out, True), wanted, lone)
+    if not op.is_leaf(data) or _large_columns(op, data) is not None:
+        check_depth(data, MAX_DEPTH)
         bundle: Bundle = Bundle.__new__(Bundle)
-        bundle.collective = collective
-        if bundle.fill(data, out, wanted):
+        bundle.collective, bundle.lone = collective, lone
+        if bundle.split(data, out, wanted):
             return bundle
-    op.check(data)
-    return value_partial(collective, op, _captured(data), out)
+    return value_partial(collective, op, _captured(op, data, lone), check_out(out, True))
 
 
 def parts_of(partial: Partial) -> list[Partial]:
@@ -67,77 +92,119 @@ def parts_of(partial: Partial) -> list[Partial]:
     return cython.cast(Bundle, partial).parts if isinstance(partial, Bundle) else [partial]
 
 
+async def deliver(whole: Partial) -> Any:
+    """Return `whole.result()`, and let the loop run during long copies into `out`."""
+    copies: list[Any] = []
+    result = whole.result(copies)
+    if copies:
+        done = await copy_in_steps(whole.collective, copies)
+        return result if done else whole.result()
+    return result
+
+
+class Leaf:
+    value: Any
+    out: Any  # As `check_out` returns it.
+    array: Any  # The elements of `value`, if they go through a kernel,
+    target: Any  # and those of `out` in the same shape, if that is plain memory.
+    columns: list[Any] | None  # The two arrays of a large pair: the operand's, then the result's.
+    label: Any  # The type of the result, or the types of a pair's.
+    packed: cython.bint
+    home: Payload | None  # Where an array's result is computed.
+    offset: cython.Py_ssize_t  # In a packed `home`, or among the leaves that are not arrays.
+
+
 class Bundle(Partial):
-    """A nest. Its arrays of each dtype make one partial, and its other leaves one more."""
+    """A pytree. Its arrays of each dtype make one partial, and its other leaves one more."""
 
     parts: list[Partial]
-    nest: Any  # The caller's nest as it was at the call, holding a `Leaf` for each leaf.
+    tree: Any  # The caller's pytree as it was at the call, holding a `Leaf` for each leaf.
     leaves: list[Leaf]  # In an order that all ranks share.
     rest: ValuePartial | None
+    lone: cython.bint
 
-    def fill(self, data: Any, out: Any, wanted: cython.bint) -> cython.bint:
+    def split(self, data: Any, out: Any, wanted: cython.bint) -> cython.bint:
         """Take `data` apart. False means that its keys have no order that all ranks share."""
-        collective: Collective = self.collective
-        assert collective.op is not None
+        op: Op | None = self.collective.op
+        assert op is not None
         self.leaves, self.parts = [], []
         try:
-            self.nest = self._flatten(data, out if wanted else None)
+            self.tree = self._flatten(data, out)
         except _Unordered:
             return False
         groups: dict[Any, list[Leaf]] = {}
-        others: list[Any] = []
+        others: Any = []
         leaf: Leaf
         for leaf in self.leaves:
-            if leaf.is_array:
-                groups.setdefault(dtype_of(leaf.value), []).append(leaf)
+            if leaf.array is not None:
+                groups.setdefault(dtype_of(leaf.array), []).append(leaf)
+            elif leaf.columns is not None:
+                self._zip(leaf, wanted)
             else:
-                collective.op.check(leaf.value)
                 leaf.offset = len(others)
-                others.append(_captured(leaf.value))
+                others.append(_captured(op, leaf.value, self.lone))
         straight = None
         for dtype, leaves in groups.items():
-            kernel: Kernel = collective.op.kernel(dtype)
             nbytes: cython.Py_ssize_t = 0
             for leaf in leaves:
-                nbytes += array_nbytes(leaf.value)
-            if nbytes < PACK_BELOW * len(leaves):
-                self._pack(kernel, leaves, nbytes)
+                nbytes += array_nbytes(leaf.array)
+            if nbytes < PACK_MAX_BYTES * len(leaves):
+                self._pack(op.kernel(dtype), leaves, nbytes)
             else:
                 straight = _can_go_straight(self.leaves) if straight is None else straight
-                self._join(kernel, leaves, wanted, straight)
-        if others or not groups:
-            self.rest = value_partial(collective, collective.op, others, None)
+                self._join(op.kernel(dtype), leaves, wanted, straight)
+        if others or not self.parts:
+            # MINLOC would take a list of two leaves for one pair.
+            others = others if op.elementwise else dict(enumerate(others))
+            self.rest = value_partial(self.collective, op, others, None)
             self.parts.append(self.rest)
         return True
 
     def _flatten(self, value: Any, out: Any) -> Any:
         collective: Collective = self.collective
-        if not isinstance(value, (dict, list, tuple)):
-            leaf: Leaf = Leaf.__new__(Leaf)
-            leaf.value = value
-            leaf.is_array = _has_kernel(value)
-            leaf.out = view_for(out, value) if leaf.is_array and out is not None else out
-            collective.sign(_hash_of(value) if leaf.is_array else 0)
-            self.leaves.append(leaf)
-            return leaf
+        assert collective.op is not None
+        if collective.op.is_leaf(value):
+            return self._leaf(value, check_out(out, True))
         collective.sign(len(value) << 1 | isinstance(value, dict))
-        outs: Any = None if out is None else outs_of(out, value)
+        if out is not None:
+            check_structure(out, value)
         if not isinstance(value, dict):
             indices = range(len(value))
-            return rebuild(value, [self._flatten(value[i], outs and outs[i]) for i in indices])
+            return rebuild(value, [self._flatten(value[i], out and out[i]) for i in indices])
         keys, digest = _order_of(tuple(value))
         collective.sign(digest)
-        nest = value.copy() if type(value) is dict else copy.copy(value)
+        tree = value.copy() if type(value) is dict else copy.copy(value)
         for key in keys:
-            nest[key] = self._flatten(value[key], outs and outs[key])
-        return nest
+            tree[key] = self._flatten(value[key], out and out[key])
+        return tree
+
+    def _leaf(self, value: Any, out: Any) -> Leaf:
+        collective: Collective = self.collective
+        assert collective.op is not None
+        leaf: Leaf = Leaf.__new__(Leaf)
+        leaf.value, leaf.out = value, out
+        array = collective.op.elements(value)
+        if _has_kernel(array):
+            leaf.array, leaf.label = array, _label(value)
+            leaf.target = array if out is value else _target_in(out, array)
+            collective.sign(_hash_of(array))
+        else:
+            leaf.columns = _large_columns(collective.op, value)
+            collective.sign(0)
+            for column in leaf.columns or ():
+                collective.sign(_hash_of(column))
+        self.leaves.append(leaf)
+        return leaf
 
     def _pack(self, kernel: Kernel, leaves: list[Leaf], nbytes: cython.Py_ssize_t) -> cython.int:
+        op: Op | None = self.collective.op
+        assert op is not None
         packed: Payload = scratch(nbytes)
         offset: cython.Py_ssize_t = 0
         leaf: Leaf
         for leaf in leaves:
-            array = leaf.value if is_contiguous(leaf.value) else leaf.value.copy()
+            array = op.alone(leaf.array) if self.lone and op.logical else leaf.array
+            array = array if is_c_ordered(array) else array.copy()
             packed.write(offset, array_address(array), array_nbytes(array))
             leaf.home, leaf.offset, leaf.packed = packed, offset, True
             offset += array_nbytes(array)
@@ -148,149 +215,236 @@ class Bundle(Partial):
         self, kernel: Kernel, leaves: list[Leaf], wanted: cython.bint, straight: cython.bint
     ) -> cython.int:
         collective: Collective = self.collective
+        assert collective.op is not None
+        truths: cython.bint = self.lone and collective.op.logical
         owns: list[Payload] = []
         homes: list[Payload] = []
         leaf: Leaf
         for leaf in leaves:
-            owns.append(_own(collective, leaf.value))
-            if wanted:
-                leaf.home = _home(collective, leaf.value, owns[-1], leaf.out if straight else None)
-                homes.append(leaf.home)
-        own: Payload = of_parts(owns)
-        home: Payload | None = own if homes == owns else of_parts(homes) if wanted else None
+            owns.append(_own(leaf.array, truths))
+            if not wanted:
+                continue
+            if not straight or truths:
+                leaf.home = _new_home(leaf.label, leaf.array)
+            elif is_same_memory(leaf.array, leaf.target):
+                leaf.home = owns[-1]
+            else:
+                leaf.home = of_array(leaf.target, True)
+            homes.append(leaf.home)
+        own: Payload = collective.borrow(of_parts(owns))
+        home: Payload | None = None
+        if wanted:
+            home = own if homes == owns else collective.borrow(of_parts(homes))
         self.parts.append(array_partial(collective, kernel, own, home))
         return 0
 
-    def result(self) -> Any:
-        return self._rebuild(self.nest)
+    def _zip(self, leaf: Leaf, wanted: cython.bint) -> cython.int:
+        collective: Collective = self.collective
+        assert collective.op is not None and leaf.columns is not None
+        own: Payload = collective.borrow(_records(leaf.columns, True))
+        if wanted:
+            leaf.label = locations.labels_of(leaf.value)
+            pairs = zip(leaf.label, leaf.columns, strict=True)
+            leaf.columns = [empty(label, column.shape, column.dtype) for label, column in pairs]
+            leaf.home = _records(leaf.columns, False)
+        kernel: Kernel = collective.op.kernel(own.owner.dtype)
+        self.parts.append(array_partial(collective, kernel, own, leaf.home))
+        return 0
 
-    def _rebuild(self, nest: Any) -> Any:
-        if type(nest) is not Leaf:
-            entries = nest.values() if isinstance(nest, dict) else nest
-            return rebuild(nest, [self._rebuild(entry) for entry in entries])
-        leaf: Leaf = nest
+    def result(self, copies: list[Any] | None = None) -> Any:
+        return self._rebuild(self.tree, copies)
+
+    def _rebuild(self, tree: Any, copies: list[Any] | None) -> Any:
+        if type(tree) is not Leaf:
+            entries = tree.values() if isinstance(tree, dict) else tree
+            return rebuild(tree, [self._rebuild(entry, copies) for entry in entries])
+        leaf: Leaf = tree
         out = None if self.collective.released else leaf.out
         if leaf.home is None:
             assert self.rest is not None
-            return put_into(self.rest.value[leaf.offset], out)
-        if not leaf.packed:
-            return put_into(leaf.home.owner, out)
-        array = out if out is not None and is_contiguous(out) else empty_like(leaf.value)
-        copy_bytes(array_address(array), leaf.home.locate(leaf.offset), array_nbytes(array))
-        return put_into(array, out)
-
-
-class Leaf:
-    value: Any
-    out: Any
-    is_array: cython.bint
-    packed: cython.bint
-    home: Payload | None  # Of an array's result.
-    offset: cython.Py_ssize_t  # In a packed home, or among the leaves that are not arrays.
+            return fill(out, self.rest.value[leaf.offset], copies)
+        if leaf.columns is not None:
+            return fill(out, rebuild(leaf.value, [*map(restore, leaf.label, leaf.columns)]), copies)
+        array = leaf.home.owner
+        if leaf.packed:
+            direct = out is not None and leaf.target is not None and is_contiguous(leaf.target)
+            array = leaf.target if direct else empty_like(leaf.array)
+            copy_bytes(array_address(array), leaf.home.locate(leaf.offset), array_nbytes(array))
+        return restore(leaf.label, array) if out is None else fill(out, array, copies)
 
 
 class _Unordered(Exception):
     pass
 
 
-@lru_cache(256)
+@functools.lru_cache(256)
 def _order_of(keys: tuple[Any, ...]) -> tuple[list[Any], int]:
     """Return a dict's keys in the order that all ranks share, and a hash of them."""
-    if all(isinstance(key, str) for key in keys):
-        names: list[Any] = sorted(map(str.__str__, keys))
-    elif all(isinstance(key, int) for key in keys):
-        names = sorted(map(int, keys))
-    else:
+    by_name = {_name_of(key): key for key in keys}
+    if len(by_name) < len(keys):
         raise _Unordered
-    return sorted(keys), zlib.crc32(ascii(names).encode())
+    names = sorted(by_name)
+    return [by_name[name] for name in names], zlib.crc32(",".join(names).encode())
+
+
+def _name_of(key: Any) -> str:
+    """Return a text that is the same for equal keys, such as 1, 1.0 and `np.int64(1)`."""
+    if isinstance(key, str):
+        return ascii(str.__str__(key))
+    if isinstance(key, numbers.Integral | np.bool_):
+        return hex(int(key))
+    if isinstance(key, numbers.Real):
+        return hex(int(key)) if float(key).is_integer() else repr(float(key))  # type: ignore[call-overload]
+    if isinstance(key, tuple):
+        return f"({','.join(map(_name_of, key))})"
+    raise _Unordered
 
 
 def _can_go_straight(leaves: list[Leaf]) -> bool:
     """Say whether each array can be reduced in its `out`: all in place, or all apart."""
-    spans = []
+    arrays = []
     in_place = set()
     leaf: Leaf
     for leaf in leaves:
-        if not leaf.is_array:
+        if leaf.array is None:
+            arrays += leaf.columns or ()
             continue
-        if not (alike(leaf.value, leaf.out) and _stays(leaf.out)):
+        if leaf.target is None or not _stays(leaf.target):
             return False
-        in_place.add(leaf.value is leaf.out)
-        spans.append(bounds_of(leaf.out))
-        if leaf.value is not leaf.out and _stays(leaf.value):
-            spans.append(bounds_of(leaf.value))
-    spans.sort()
-    return len(in_place) < 2 and all(a[1] <= b[0] for a, b in pairwise(spans))
+        same = is_same_memory(leaf.array, leaf.target)
+        in_place.add(same)
+        arrays += [leaf.target] if same or not _stays(leaf.array) else [leaf.target, leaf.array]
+    return len(in_place) < 2 and are_apart(arrays)
 
 
+@cython.cfunc
 def _of_array(
-    collective: Collective, op: Op, array: Any, out: Any, wanted: cython.bint
+    collective: Collective,
+    op: Op,
+    data: Any,
+    array: Any,
+    out: Any,
+    wanted: cython.bint,
+    lone: cython.bint,
 ) -> ArrayPartial:
     kernel: Kernel = op.kernel(dtype_of(array))
+    label: str = _label(data)
     collective.sign(_hash_of(array))
-    if wanted and out is not array and _is_same_memory(array, out):
-        array = out
-    own: Payload = _own(collective, array)
-    if not wanted:
-        return array_partial(collective, kernel, own, None)
-    later = None
-    if out is not None and not _fits_straight(own.owner, out):
-        view = view_for(out, array)
-        straight: cython.bint = _stays(view) and not touches(view, own.owner)
-        later, out = view, view.reshape(array.shape) if straight else None
-    spare: cython.bint = out is None and not own.borrowed
-    home: Payload = own if spare else _home(collective, array, own, out)
+    target = array if out is data else _target_in(out, array)
+    if target is not None and is_same_memory(array, target):
+        array = target
+    own: Payload = _own(array, lone and op.logical)
+    if own.borrowed:
+        collective.borrow(own)
+    home: Payload | None = None
+    if target is own.owner:
+        home = own
+    elif target is not None and _stays(target) and not (own.borrowed and overlaps(target, array)):
+        home = collective.borrow(of_array(target, True))
+    elif wanted:
+        home = _new_home(label, array) if own.borrowed else own
     partial: ArrayPartial = array_partial(collective, kernel, own, home)
-    partial.out = later
+    partial.out, partial.label = out, label
     return partial
 
 
-def _is_same_memory(array: Any, out: Any) -> cython.bint:
-    if not is_writable_array(out) or array_address(out) != array_address(array):
-        return False
-    contiguous: cython.bint = is_contiguous(out) and is_contiguous(array)
-    return alike(array, out) and (contiguous or array.strides == out.strides)
+@cython.cfunc
+def _label(data: Any) -> str:
+    """Return the type of an array's result, having checked that it may be reduced."""
+    if type(data) is not _ndarray:
+        check_data(data, True)
+    return label_of(data)
 
 
-def _fits_straight(array: Any, out: Any) -> cython.bint:
-    if not (is_writable_array(out) and _stays(out) and alike(array, out)):
-        return False
-    return out is array or not touches(array, out)
+@cython.cfunc
+def _target_in(out: Any, array: Any) -> Any:
+    """Check that a result like `array` fits. Return its place, if `out` is plain memory."""
+    if out is None or (type(out) is _ndarray and alike(out, array)):
+        return out
+    memory = view_of(out)
+    if memory is not None:
+        return fit(memory, array.dtype, array.shape).reshape(array.shape)
+    if not isinstance(out, _ndarray):
+        cure = "Give out the same structure" if is_container(out) else "Pass an array"
+        raise ArgumentTypeError(
+            f"out is {describe(out)}, but the value is {describe(array)}. {cure}."
+        )
+    fit(np.asarray(out), array.dtype, array.shape)
+    return None
 
 
+@cython.cfunc
 def _stays(array: Any) -> cython.bint:
     """Say whether an array is worked on where it lies."""
-    return is_contiguous(array) or array_nbytes(array) > COPY_UP_TO
+    return is_contiguous(array) or array_nbytes(array) > STRIDED_COPY_MAX_BYTES
 
 
-def _own(collective: Collective, array: Any) -> Payload:
-    if _stays(array):
-        return collective.borrow(of_array(array, True))
-    return of_array(array.copy(), False)
+@cython.cfunc
+def _own(array: Any, truths: cython.bint) -> Payload:
+    """Return the payload of an operand, or with `truths` one that has 1 for each nonzero."""
+    if truths:
+        return of_function(functools.partial(_read_truths, array), array.dtype, array.shape, True)
+    return of_array(array, True) if _stays(array) else of_array(array.copy(), False)
 
 
-def _home(collective: Collective, array: Any, own: Payload, out: Any) -> Payload:
-    if out is None:
-        return of_array(empty_like(array), False)
-    return own if out is own.owner else collective.borrow(of_array(out, True))
+def _read_truths(array: Any, start: int, flat: Any, store: bool) -> None:
+    copy_range(np.atleast_1d(array), start, flat, store=False)
+    np.not_equal(flat, 0, out=flat)
 
 
-def _has_kernel(value: Any) -> cython.bint:
-    if dtype_code(value) >= 0:
+@cython.cfunc
+def _new_home(label: str, array: Any) -> Payload:
+    return of_array(empty(label, array.shape, array.dtype) if label else empty_like(array), False)
+
+
+@cython.cfunc
+def _large_columns(op: Op, value: Any) -> Any:
+    columns = op.columns(value)
+    if columns is None or array_nbytes(columns[0]) <= WHOLE_PAIR_MAX_BYTES:
+        return None
+    op.check(value)
+    return columns
+
+
+@cython.cfunc
+def _records(columns: list[Any], borrowed: cython.bint) -> Payload:
+    access = functools.partial(locations.copy_records, columns)
+    return of_function(access, locations.record_dtype(columns), columns[0].shape, borrowed)
+
+
+@cython.cfunc
+def _has_kernel(array: Any) -> cython.bint:
+    if dtype_code(array) >= 0:
         return True
-    return type(value) is _ndarray and value.itemsize > 0 and not value.dtype.hasobject
+    return type(array) is _ndarray and array.itemsize > 0 and not array.dtype.hasobject
 
 
+@cython.cfunc
 def _hash_of(array: Any) -> cython.size_t:
     """Return a number for an array's dtype and shape, the same in every process."""
     if dtype_code(array) >= 0:
         return fingerprint(array)
-    described: cython.size_t = zlib.crc32(str(array.dtype).encode())
+    described: cython.size_t = _hash_of_dtype(array.dtype, array.dtype.names)
     return fingerprint(array) + described
 
 
-def _captured(value: Any) -> Any:
-    """Return a copy of `value` that the caller can no longer change."""
+@functools.lru_cache(256)
+def _hash_of_dtype(dtype: Any, names: Any) -> int:
+    """`names` is for the cache's sake, since numpy takes `(int32, fields)` to equal int32."""
+    is_long = any(part.char in "gG" for part in dtypes_in(dtype))
+    layout = [(name, dtype.fields[name][1], str(dtype[name])) for name in names or ()]
+    return zlib.crc32(ascii((layout or str(dtype), is_long and LONG_DOUBLE_BITS)).encode())
+
+
+@cython.cfunc
+def _captured(op: Op, value: Any, lone: cython.bint) -> Any:
+    """Check an operand, and return a copy of it that the caller can no longer change."""
+    op.check(value)
+    return _copy_of(op.alone(value) if lone else value)
+
+
+@cython.cfunc
+def _copy_of(value: Any) -> Any:
     kind = type(value)
     if kind is float or kind is int or kind is str or kind is bool or kind is complex:
         return value
@@ -299,7 +453,7 @@ def _captured(value: Any) -> Any:
     if isinstance(value, _generic) and kind is not np.void:
         return value
     if kind is tuple and tuple not in map(type, value):
-        return tuple([_captured(entry) for entry in value])
+        return tuple([_copy_of(entry) for entry in value])
     payload: Payload = encode(value)
     own: Payload = allocate(payload.form, payload.meta, payload.nbytes)
     transcribe(payload, own)

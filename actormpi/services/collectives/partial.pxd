@@ -19,7 +19,7 @@ cdef class Partial:
     cdef Operation take(self, long source)
     cdef Operation adopt(self, long source)
     cdef Operation keep(self)
-    cdef object result(self)
+    cdef object result(self, list copies=*)
 
 @cython.final
 cdef class ValuePartial(Partial):
@@ -35,6 +35,7 @@ cdef class ArrayPartial(Partial):
     cdef Payload room
     cdef Payload home
     cdef object out
+    cdef str label
     cdef Operation reader
     cdef Py_ssize_t folded
     cdef bint busy

@@ -10,9 +10,10 @@ from copy import deepcopy
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.base.array_types import restore
 from cython.cimports.actormpi.base.codec import encode
 from cython.cimports.actormpi.base.operation import DONE
-from cython.cimports.actormpi.base.ops import put_into
+from cython.cimports.actormpi.base.out_buffers import fill
 from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.collective import INLINE, transcribe
 from cython.cimports.actormpi.services.collectives.scratch import scratch
@@ -42,18 +43,19 @@ class Partial:
         return self.collective.send(dest, NOTHING, synchronous)
 
     def take(self, source: cython.long) -> Operation:
-        """Fold in what a rank offers. Await it before anything else is done."""
+        """Fold in what a rank sends. Await it before anything else is done."""
         return self.collective.receive_into(source, NOTHING)
 
     def adopt(self, source: cython.long) -> Operation:
-        """Replace all by what a rank offers."""
+        """Replace all by what a rank sends."""
         return self.take(source)
 
     def keep(self) -> Operation:
         """Bring what has been folded to where `result` expects it."""
         return DONE
 
-    def result(self) -> Any:
+    def result(self, copies: list[Any] | None = None) -> Any:
+        """Return the result, in `out` if there is one. `copies` is as for `fill`."""
         return None
 
 
@@ -82,10 +84,8 @@ class ValuePartial(Partial):
         combine.replaces = True
         return self.collective.post(combine, source)
 
-    def result(self) -> Any:
-        if self.out is None or self.collective.released:
-            return self.value
-        return put_into(self.value, self.out)
+    def result(self, copies: list[Any] | None = None) -> Any:
+        return fill(None if self.collective.released else self.out, self.value, copies)
 
 
 class Combine(Piece):
@@ -118,7 +118,8 @@ class ArrayPartial(Partial):
     current: Payload  # The operand itself at first, and `room` after a fold.
     room: Payload | None  # Where the next fold goes.
     home: Payload | None  # Where the result belongs. It may be the operand.
-    out: Any  # Where it is copied at the very end, if `home` could not be there.
+    out: Any  # It is copied there at the very end, unless `home` is there.
+    label: str | None  # Its type, if there is no `out`.
     reader: Operation | None  # The last send of `room`.
     folded: cython.Py_ssize_t
     busy: cython.bint  # A message is being folded piece by piece.
@@ -135,7 +136,7 @@ class ArrayPartial(Partial):
         return self.take_turn(source, self.folded)
 
     def take_turn(self, source: cython.long, turn: cython.Py_ssize_t) -> Fold:
-        """Fold in what a rank offers, after `turn` others if the order can change the result."""
+        """Fold in what a rank sends, after `turn` others if the order can change the result."""
         self.clear_room()
         fold: Fold = Fold.__new__(Fold)
         fold.partial = self
@@ -159,11 +160,11 @@ class ArrayPartial(Partial):
         self.collective.send(self.collective.context.rank, self.current)
         return copy
 
-    def result(self) -> Any:
+    def result(self, copies: list[Any] | None = None) -> Any:
         assert self.home is not None
         if self.out is None or self.collective.released:
-            return self.home.owner
-        return put_into(self.home.owner, self.out)
+            return restore(self.label, self.home.owner)
+        return fill(self.out, self.home.owner, copies)
 
     def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> ArrayPartial:
         """Return the same reduction of at most `nbytes` from `start` on."""
@@ -176,7 +177,7 @@ class ArrayPartial(Partial):
         return array_partial(self.collective, self.kernel, own, home)
 
     def segment_size(self) -> cython.Py_ssize_t:
-        """Return the team's segment size in whole elements: the nearest, with halves down."""
+        """Return the segment size in whole elements: the nearest, with halves down."""
         itemsize: cython.Py_ssize_t = self.kernel.itemsize
         wanted: cython.Py_ssize_t = self.collective.coll.segment_size
         if wanted >= self.nbytes or wanted < itemsize:

@@ -9,27 +9,27 @@ from collections.abc import Iterator
 from typing import Any
 
 import cython
-from cython.cimports.actormpi.base.kernel import touches
+from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.services.collectives.context import EXSCAN, FAN_IN, SCAN
 from cython.cimports.actormpi.services.collectives.exchange import one_each
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 
-from actormpi.base.ops import put_into
+from actormpi.actor.filling import fill_in_steps
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.exchange import own_row
-from actormpi.services.collectives.operands import Bundle
+from actormpi.services.collectives.operands import Bundle, deliver
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.reduce import follow
 
 
 def scan(collective: Collective, data: Any, out: Any) -> Any:
-    return _scan(operand(collective, data, out, True), collective.coll.plan(SCAN, 0))
+    return _scan(operand(collective, data, out, True, True), collective.coll.plan(SCAN, 0))
 
 
 def exscan(collective: Collective, data: Any, out: Any) -> Any:
     plan: Plan = collective.coll.plan(EXSCAN, 0)
-    return _scan(operand(collective, data, out, plan.yields), plan)
+    return _scan(operand(collective, data, out, plan.yields, True), plan)
 
 
 async def _scan(whole: Partial, plan: Plan) -> Any:
@@ -41,7 +41,8 @@ async def _scan(whole: Partial, plan: Plan) -> Any:
         if collective.sends:  # A segment at a time keeps the scratch memory small.
             await collective.sends[-1]
     await collective.drain()
-    return whole.result() if plan.yields else None
+    if plan.yields:
+        return await deliver(whole)
 
 
 @cython.cfunc
@@ -70,8 +71,8 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
     later = None
     if out is items:
         out = own_row(items, rank)
-    elif out is not None and touches(items, out):
-        later, out = out, None
+    elif out is not None and overlaps(items, out):
+        later, out = check_out(out, True), None
     common: cython.uint = collective.signature
     operands = []
     step: cython.long
@@ -95,4 +96,7 @@ async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
         await follow(partial, collective.coll.plan(FAN_IN, 0).steps)
         await partial.keep()
     await collective.drain()
-    return whole.result() if collective.released else put_into(whole.result(), out)
+    result = await deliver(whole)
+    if out is None:
+        return result
+    return await fill_in_steps(collective, out, result)

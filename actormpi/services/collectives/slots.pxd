@@ -8,15 +8,21 @@ cdef class Slots(Driver):
     cdef list sources
     cdef Payload own
     cdef list local
+    cdef list[Payload] in_the_way
     cdef list entries
-    cdef Py_ssize_t over
-    cdef bint flat
-    cdef Py_ssize_t filled
+    cdef Py_ssize_t arrived
+    cdef bint end_to_end
+    cdef Py_ssize_t row_nbytes
+    cdef Py_ssize_t rows_filled
+    cdef object late_out
+    cdef Py_ssize_t late_from
 
+    cdef bint is_sequential(self) noexcept
     cdef object next_out(self)
     cdef int hold(self, Collective collective, Payload payload) except -1
     cdef Piece missing(self)
-    cdef Py_ssize_t _elements_of(self, object entry) except -1
-    cdef list results(self)
+    cdef int _count_rows(self, object entry) except -1
+    cdef list results(self, list copies)
 
-cdef Slots slots_in(Collective collective, object out, list sources)
+cdef Slots slots_in(Collective collective, object out, list sources, object own, bint same)
+cdef bint make_way(Collective collective, list[Payload] payloads) except -1

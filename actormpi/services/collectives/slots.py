@@ -1,21 +1,23 @@
 """Collect a list of values, one from each of some ranks, in the parts of an `out`.
 
-`out` is a list, one array of rows, or one flat array. In the last the values lie end to end,
-so a value's place is known only when the one before it has come.
+`out` is a list, an array with one row for each value, or an array along whose first axis the
+values lie end to end. In the last, a value's place is known only when the one before it has come.
 """
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.actormpi.base.arrays import array_ndim, item_at
-from cython.cimports.actormpi.base.codec import BYTES, PACKED, check_out
+from cython.cimports.actormpi.base.array_types import view_of
+from cython.cimports.actormpi.base.arrays import array_nbytes, array_ndim, item_at
+from cython.cimports.actormpi.base.codec import PACKED, PICKLED
+from cython.cimports.actormpi.base.out_buffers import check_out, fill
 from cython.cimports.actormpi.services.collectives.collective import copy_at_once
 
-from actormpi.base.errors import ArgumentTypeError, MPIError, TruncationError
+from actormpi.actor.filling import copy_in_steps
+from actormpi.base.errors import ArgumentTypeError, TruncationError
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
 from actormpi.services.collectives.collective import Collective, Driver, Piece
@@ -29,16 +31,24 @@ class Slots(Driver):
     sources: list[Any]  # A negative one gives `None`, or its untouched part of `out`.
     own: Payload | None  # For each source that is this rank,
     local: list[Any] | None  # or else a payload or None for each source.
-    entries: list[Any]  # The values so far, or the pieces that bring them.
-    over: cython.Py_ssize_t  # How many of those are known to have come.
-    flat: cython.bint
-    filled: cython.Py_ssize_t  # Elements of a flat `out`.
+    in_the_way: list[Payload]  # What is being sent from memory that `out` overlaps.
+    entries: list[Any]  # The values so far, or the receives that bring them.
+    arrived: cython.Py_ssize_t  # How many of those are known to have come.
+    end_to_end: cython.bint
+    row_nbytes: cython.Py_ssize_t
+    rows_filled: cython.Py_ssize_t
+    # To place a value in a subclass, or to learn the size of a pickled one, takes code of the
+    # user's. From that entry on, values arrive in private memory, and `results` places them.
+    late_out: Any
+    late_from: cython.Py_ssize_t
 
     def proceed(self, collective: Collective) -> cython.int:
+        if self.in_the_way and not make_way(collective, self.in_the_way):
+            return collective.pause().listen(collective)
         while True:
             index: cython.Py_ssize_t = len(self.entries)
             self.last = index == len(self.sources)
-            piece: Piece | None = self.missing() if self.last or self.flat else None
+            piece: Piece | None = self.missing() if self.last or self.is_sequential() else None
             if piece is not None:
                 return piece.listen(collective)
             if self.last:
@@ -51,19 +61,28 @@ class Slots(Driver):
             elif source >= 0:
                 self.entries.append(collective.receive(source, self.next_out()))
             else:
-                self.entries.append(
-                    self.out[:0] if self.flat and self.out is not None else self.next_out()
-                )
-        if collective.sends is None:
-            collective.settled = True
-            return collective.conclude(self.results())
-        collective.coroutine = _results_once_sent(collective, self)
+                self.entries.append(self.out[:0] if self.is_sequential() else self.next_out())
+        if collective.sends is not None:
+            collective.coroutine = results_once_sent(collective, self)
+            return 0
+        collective.settled = True
+        copies: list[Any] = []
+        results = self.results(copies)
+        if not copies:
+            return collective.conclude(results)
+        collective.coroutine = _once_copied(collective, self, results, copies)
         return 0
+
+    def is_sequential(self) -> cython.bint:
+        """Say whether each receive has to wait for the one before it, to learn its place."""
+        return self.end_to_end and self.out is not None
 
     def next_out(self) -> Any:
         if self.out is None:
             return None
-        return self.out[self.filled :] if self.flat else item_at(self.out, len(self.entries))
+        if self.end_to_end:
+            return self.out[self.rows_filled :]
+        return item_at(self.out, len(self.entries))
 
     def hold(self, collective: Collective, payload: Payload) -> cython.int:
         """Add a value that this rank holds."""
@@ -72,67 +91,131 @@ class Slots(Driver):
         return 0
 
     def missing(self) -> Piece | None:
-        """Return the first piece that has yet to come, if any. That of a failed one is raised."""
-        while self.over < len(self.entries):
-            entry = self.entries[self.over]
+        """Return the first receive that has yet to finish, or raise the error of a failed one."""
+        while self.arrived < len(self.entries):
+            entry = self.entries[self.arrived]
             if isinstance(entry, Piece):
                 piece: Piece = entry
                 if not piece.finished:
                     return piece
                 if piece.error is not None:
                     raise piece.error
-            if self.flat and self.out is not None:
-                self.filled += self._elements_of(entry)
-            self.over += 1
+            if self.is_sequential() and self.sources[self.arrived] >= 0:
+                self._count_rows(entry)
+            self.arrived += 1
         return None
 
-    def _elements_of(self, entry: Any) -> cython.Py_ssize_t:
+    def _count_rows(self, entry: Any) -> cython.int:
+        payload: Payload | None = None
         if isinstance(entry, Piece):
-            piece: Piece = entry
-            if piece.payload is not None and not PACKED <= piece.payload.form < BYTES:
-                count: cython.Py_ssize_t = piece.payload.nbytes // max(self.out.itemsize, 1)
-                return count
-            with suppress(MPIError):  # `results` raises it, when no rank waits any more.
-                entry = piece.outcome()
-        return entry.size if isinstance(entry, _ndarray) else 1
+            payload, entry = cython.cast(Piece, entry).payload, cython.cast(Piece, entry).value
+        if payload is None:
+            self.rows_filled += array_nbytes(entry) // self.row_nbytes
+        elif payload.form == PICKLED:
+            self.late_out, self.late_from, self.out = self.out, self.arrived, None
+        else:
+            self.rows_filled += 1 if payload.form == PACKED else payload.nbytes // self.row_nbytes
+        return 0
 
-    def results(self) -> list[Any]:
+    def results(self, copies: list[Any] | None) -> list[Any]:
+        """Return the values, in `out`. `copies` is as for `fill`."""
+        results: list[Any] = self.entries[:]
+        rows: cython.Py_ssize_t = self.rows_filled
         index: cython.Py_ssize_t
-        for index in range(len(self.entries)):
-            entry = self.entries[index]
-            if isinstance(entry, Piece):
-                self.entries[index] = cython.cast(Piece, entry).result()
-        return self.entries
+        for index in range(len(results)):
+            value, out = results[index], None
+            if isinstance(value, Piece):
+                piece: Piece = value
+                value, out = piece.outcome(), piece.out
+            if self.late_out is None or index < self.late_from:
+                results[index] = fill(out, value, copies)
+            elif self.sources[index] < 0:
+                results[index] = self.late_out[:0] if self.end_to_end else self.late_out[index]
+            elif self.end_to_end:
+                results[index] = fill(self.late_out[rows:], value, copies)
+                rows += len(results[index])
+            else:
+                results[index] = fill(self.late_out[index, ...], value, copies)
+        return results
 
     def abandon(self, plain: cython.bint) -> cython.bint:
-        if self.out is not None:
-            self.out = None
+        if self.out is not None or self.late_out is not None:
+            self.out = self.late_out = None
             self.entries = [e.copy() if type(e) is _ndarray else e for e in self.entries]
         return True
 
 
-def slots_in(collective: Collective, out: Any, sources: list[Any]) -> Slots:
-    """Check `out`, and return the collective's new driver."""
+def slots_in(
+    collective: Collective, out: Any, sources: list[Any], own: Any, same: cython.bint
+) -> Slots:
+    """Check `out`, and return the collective's new driver.
+
+    `own` is what this rank sends: with `same` one value, and else a sequence of them.
+    """
     slots: Slots = Slots.__new__(Slots)
     slots.finished = True  # It receives nothing itself.
     slots.sources = sources
     slots.entries = []
+    slots.in_the_way = []
     slots.out = out = check_out(out)
     collective.driver = slots
     if out is None:
         return slots
-    is_array: cython.bint = type(out) is _ndarray
-    slots.flat = is_array and array_ndim(out) == 1
-    if isinstance(out, dict) or (is_array and not array_ndim(out)):
+    memory = view_of(out)
+    if memory is None and isinstance(out, _ndarray):
+        memory, slots.late_out, slots.out = np.asarray(out), out, None
+    if isinstance(out, dict) or (memory is not None and not array_ndim(memory)):
         raise ArgumentTypeError(f"out is {describe(out)}. Pass a list of arrays, or one array.")
-    if not slots.flat and len(out) != len(sources):
-        raise TruncationError(
-            f"out is {describe(out)}, but {len(sources)} values will come. "
-            "Give it one entry or row for each, or pass a 1-D array."
-        )
+    if memory is not None and (array_ndim(memory) == 1 or _are_rows_of(memory, own, same)):
+        slots.end_to_end = True
+        slots.row_nbytes = max(array_nbytes(memory) // max(len(memory), 1), 1)
+    elif len(out) != len(sources):
+        raise TruncationError(_no_room(out, len(sources)))
     return slots
 
 
-async def _results_once_sent(collective: Collective, slots: Slots) -> Any:
+@cython.cfunc
+def _are_rows_of(memory: Any, own: Any, same: cython.bint) -> cython.bint:
+    """Say whether this rank's value is some rows of an `out`. The others' then must be, too."""
+    if type(own) is _ndarray and array_ndim(own) != array_ndim(memory) + (not same):
+        return False
+    shape = getattr(own if same or not len(own) else own[0], "shape", ())
+    return len(shape) == array_ndim(memory) and tuple(shape[1:]) == memory.shape[1:]
+
+
+def _no_room(out: Any, count: int) -> str:
+    text = f"out is {describe(out)}, but {count} values will come, one from each rank. "
+    if isinstance(out, list | tuple):
+        return f"{text}Give it {count} entries, or pass one array."
+    rows = ", ".join(map(str, out.shape[1:]))
+    return (
+        f"{text}For one row each, give it {count} rows. To lay them end to end, send arrays of "
+        f"shape (k, {rows}), where k may differ by rank, or pass out.reshape(-1)."
+    )
+
+
+def make_way(collective: Collective, payloads: list[Payload]) -> cython.bint:
+    """Move the payloads, a step at a time, to private memory. Say whether all have moved."""
+    while payloads and payloads[-1].privatize():
+        payloads.pop()
+        if payloads and collective.context.session.node.overdue():
+            break
+    return not payloads
+
+
+async def results_once_sent(collective: Collective, slots: Slots) -> Any:
     await collective.drain()
-    return slots.results()
+    copies: list[Any] = []
+    results = slots.results(copies)
+    if copies:
+        return await _once_copied(collective, slots, results, copies)
+    return results
+
+
+async def _once_copied(collective: Collective, slots: Slots, results: Any, copies: Any) -> Any:
+    if await copy_in_steps(collective, copies):
+        return results
+    for entry in slots.entries:
+        if isinstance(entry, Piece) and cython.cast(Piece, entry).payload is not None:
+            cython.cast(Piece, entry).decoded = False  # Its value may have been a view of `out`.
+    return slots.results(None)
