@@ -1,24 +1,34 @@
 cimport cython
 
+from actormpi.base.arena_file cimport ArenaFile
 from actormpi.base.frame cimport Frame
 from actormpi.base.native cimport Mapping
 from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Stream, Transfer
-from actormpi.transport.path_tuner cimport TimedTransfer, PathTuner
+from actormpi.transport.path_tuner cimport PathTuner
+from actormpi.transport.policy cimport PathPolicy
 from actormpi.transport.shm cimport ShmLink
 
 cdef class DirectLink
 
 @cython.final
-cdef class Copy(TimedTransfer):
+cdef class Timer(Transfer):
+    cdef PathTuner tuner
+    cdef Py_ssize_t nbytes
+    cdef long began
+
+@cython.final
+cdef class Copy(Transfer):
     cdef DirectLink link
+    cdef Timer timer
+    cdef Py_ssize_t nbytes
     cdef size_t slot
     cdef Py_ssize_t index
     cdef Py_ssize_t chunk
     cdef size_t total
     cdef Payload payload
     cdef Stream stream
-    cdef Frame offer
+    cdef Frame rts
     cdef size_t here
     cdef size_t there
     cdef size_t mapped
@@ -36,22 +46,21 @@ cdef class Copy(TimedTransfer):
 
 @cython.final
 cdef class DirectLink(ShmLink):
-    cdef Mapping memory
+    cdef PathPolicy policy
+    cdef readonly size_t[3] copied
     cdef bytes cookie
     cdef size_t mine
     cdef size_t theirs
     cdef bint lower
     cdef int pid
-    cdef readonly dict tuners
     cdef long verified
     cdef size_t generation
     cdef list outgoing
     cdef list[Copy] copies
-    cdef list shared
-    cdef list[Mapping] arenas
-    cdef list origins
+    cdef ArenaFile my_arenas
+    cdef ArenaFile their_arenas
 
-    cdef PathTuner _tuner_for(self, Py_ssize_t nbytes, bint stored)
-    cdef bint copy_by_kernel(self, size_t here, size_t there, Py_ssize_t nbytes, bint outward) except -1
+    cdef size_t try_mapped(self, size_t address, Py_ssize_t nbytes) except? 1
+    cdef bint _may_copy(self, Py_ssize_t nbytes) noexcept
     cdef int start(self, Copy transfer) except -1
     cdef Copy _new_copy(self, size_t board, long origin, unsigned int ticket, Py_ssize_t nbytes)

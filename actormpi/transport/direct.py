@@ -1,16 +1,17 @@
 """Copy a large message once, from the sender's memory straight into the receiver's.
 
 Both ends work on it, one claiming chunks from the front and one from the back. An end
-uses `memcpy` where it has the other's `alloc` arena mapped, and otherwise asks the kernel.
-Each end of a link has a board in shared memory, with a slot for each of its offers:
+uses `memcpy` where it has the other's `alloc` arena mapped, and CMA otherwise. Each end of
+a link has a board in shared memory, with a slot for each of its unanswered RTS frames:
 
     claims  generation (21 bits) | PUSHED | SHUT | ENGAGED | back (20 bits) | front (20 bits)
     done    how many claimed chunks have been copied
-    key     the offer's source and ticket
+    key     the message's source and ticket
     source  the address in the sender; target: that in the receiver, or 0 if it copies alone
+    array   the size of the sender's whole array
 
 Invariant: memory is touched only between a claim and its `done`, and nothing is claimed
-after SHUT. A cancel, an error or a refusal by the kernel sets SHUT; once the claimed chunks
+after SHUT. A cancel, an error or a failed CMA call sets SHUT; once the claimed chunks
 are done, the unclaimed middle travels through the ring like any other message.
 """
 
@@ -18,7 +19,6 @@ from __future__ import annotations
 
 import os
 import socket
-import struct
 from typing import Any
 
 import cython
@@ -35,19 +35,31 @@ from cython.cimports.actormpi.base.native import (
     now,
     store,
 )
+from cython.cimports.actormpi.transport.policy import (
+    CHUNK_MAX_BYTES,
+    CHUNK_MIN_BYTES,
+    CMA,
+    MAPPED,
+    RING,
+    SINGLE_COPY_MIN_BYTES,
+    TUNED,
+)
 
-from actormpi.base.arena import arena_of, arenas
+from actormpi.base.arena import own_file
+from actormpi.base.arena_file import ArenaFile
+from actormpi.base.credentials import peer_credentials
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Hub, Stream, Transfer
-from actormpi.transport.path_tuner import PathTuner, TimedTransfer
+from actormpi.transport.path_tuner import PathTuner
+from actormpi.transport.policy import PathPolicy
 from actormpi.transport.shm import ShmLink, rings_size
 
 # A board: five words about the process, then the slots, a cache line each.
 COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
 COOKIE = cython.declare(cython.size_t, 8)
-ARENAS_SHARED = cython.declare(cython.size_t, 16)
+ARENA_COUNT = cython.declare(cython.size_t, 16)
 SCRATCH = cython.declare(cython.size_t, 24)
 STALLED = cython.declare(cython.size_t, 32)  # When a spin last failed, and on which core.
 SLOTS = cython.declare(cython.Py_ssize_t, 63)
@@ -57,22 +69,18 @@ DONE = cython.declare(cython.size_t, 8)
 KEY = cython.declare(cython.size_t, 16)
 SOURCE = cython.declare(cython.size_t, 24)
 TARGET = cython.declare(cython.size_t, 32)
+ARRAY = cython.declare(cython.size_t, 40)
 # Its first word.
 COUNT = cython.declare(cython.size_t, 0xFFFFF)
 BACK = cython.declare(cython.size_t, 0x100000)
 ENGAGED = cython.declare(cython.size_t, 0x10000000000)
 SHUT = cython.declare(cython.size_t, 0x20000000000)
-PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender would rather copy alone.
+PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender asks to copy alone.
 
-SMALLEST = cython.declare(cython.Py_ssize_t, 32 << 10)  # Below it, the ring is always faster.
-# numpy gives an array of this size huge pages, which the kernel copies twice as fast.
-KERNEL_FROM = cython.declare(cython.Py_ssize_t, 4 << 20)
-UNCACHED = cython.declare(cython.Py_ssize_t, 32 << 20)  # From here on one copy beats two.
-SMALLEST_CHUNK = cython.declare(cython.Py_ssize_t, 128 << 10)
-LARGEST_CHUNK = cython.declare(cython.Py_ssize_t, 512 << 10)
-LARGEST = cython.declare(cython.Py_ssize_t, COUNT * SMALLEST_CHUNK)
-_bounce = np.empty(SMALLEST_CHUNK, np.uint8)  # For a receive that adds chunks up, or scatters them.
-_ARENA = struct.Struct("QQ")
+COPY_MAX_BYTES = cython.declare(cython.Py_ssize_t, COUNT * CHUNK_MIN_BYTES)
+SHUT_SPIN_NS = cython.declare(cython.long, 200_000)  # The peer's chunk seldom takes longer.
+PID_TRUSTED_NS = cython.declare(cython.long, 10_000_000)  # Too short for a pid to be reused.
+_bounce = np.empty(CHUNK_MIN_BYTES, np.uint8)  # For a receive that reduces or scatters chunks.
 
 
 def shared_size(capacity: int) -> int:
@@ -96,17 +104,35 @@ def _change(slot: cython.size_t, flags: cython.size_t, less: cython.size_t) -> c
     return (word | flags) - less
 
 
-class Copy(TimedTransfer):
+class Timer(Transfer):
+    """Times one message for a tuner. It is the whole transfer of one that takes the ring."""
+
+    tuner: PathTuner
+    nbytes: cython.Py_ssize_t
+    began: cython.long
+
+    def __init__(self, tuner: PathTuner, nbytes: cython.Py_ssize_t) -> None:
+        self.tuner, self.nbytes, self.began = tuner, nbytes, now()
+        self.direct = tuner.picks_cma()
+
+    def arrived(self) -> cython.int:
+        self.tuner.record(self.direct, self.nbytes, self.began, now())
+        return 0
+
+
+class Copy(Transfer):
     """One end's part in the direct copy of a message."""
 
     link: DirectLink
+    timer: Timer | None
+    nbytes: cython.Py_ssize_t
     slot: cython.size_t
     index: cython.Py_ssize_t
     chunk: cython.Py_ssize_t
     total: cython.size_t  # Chunks.
     payload: Payload | None  # This end's pinned memory. None: the other end does not touch it.
     stream: Stream | None  # At the sender.
-    offer: Frame | None  # At the receiver.
+    rts: Frame | None  # At the receiver.
     here: cython.size_t  # Its address, or 0.
     there: cython.size_t  # The other end's address; 0 if this end cannot reach it.
     mapped: cython.size_t  # The same memory in this process, or 0.
@@ -116,20 +142,24 @@ class Copy(TimedTransfer):
     delivered: cython.Py_ssize_t
 
     def cut(self, shared: cython.bint) -> None:
-        """Choose the chunks: half for each end, or what a receiver's cache holds while it adds."""
+        """Choose the chunks: half for each end, or what a receiver's cache holds to reduce."""
         half: cython.Py_ssize_t = ((self.nbytes >> 1) + 4095) & ~4095
-        self.chunk = min(max(half, SMALLEST_CHUNK), LARGEST_CHUNK) if shared else SMALLEST_CHUNK
+        self.chunk = min(max(half, CHUNK_MIN_BYTES), CHUNK_MAX_BYTES) if shared else CHUNK_MIN_BYTES
         self.total = (self.nbytes - 1) // self.chunk + 1
 
     def begin(self) -> cython.int:
         target: cython.size_t = load(self.slot + TARGET)
         self.cut(target != 0)
         if target:
-            self.mapped = self.link.mapped(target, self.nbytes)
+            if self.link.policy.pinned != CMA:
+                self.mapped = self.link.try_mapped(target, self.nbytes)
             self.there = target if self.mapped or self.link.reachable() else 0
         if not self.there and load(self.slot) & PUSHED and target:
             self.shut()  # The receiver may be waiting for this end to copy.
         return self.link.start(self)
+
+    def arrived(self) -> cython.int:
+        return 0 if self.timer is None else self.timer.arrived()
 
     def end(self) -> cython.int:
         if self.shut() and not self.active and not self.over:
@@ -145,7 +175,7 @@ class Copy(TimedTransfer):
         if word & ENGAGED:
             self.link.wake_sleeper()
             self.link.hub.schedule_poll()
-        deadline: cython.long = now() + 200_000  # A chunk seldom takes longer.
+        deadline: cython.long = now() + SHUT_SPIN_NS
         while not self._settled(load(self.slot)):
             if now() > deadline:
                 return False
@@ -187,12 +217,14 @@ class Copy(TimedTransfer):
             self._deliver(offset, self.mapped + offset, size)
         else:
             here: cython.size_t = self.here + offset if self.here else array_address(_bounce)
-            if not self.link.copy_by_kernel(here, self.there + offset, size, sending):
+            if not self.link.copy_cma(here, self.there + offset, size, sending):
                 _change(self.slot, SHUT, step)
                 self.link.wake_sleeper()
                 return False
             if not self.here:
                 self._deliver(offset, here, size)
+        if self.mapped:
+            self.link.copied[MAPPED] += size
         add(self.slot + DONE, 1)
         return True
 
@@ -200,9 +232,9 @@ class Copy(TimedTransfer):
         self, offset: cython.Py_ssize_t, body: cython.size_t, nbytes: cython.Py_ssize_t
     ) -> cython.int:
         """Pass bytes up as a DATA frame. One without a body tells of bytes already in place."""
-        assert self.offer is not None
-        frame: Frame = new_frame(DATA, self.offer.source, self.offer.dest)
-        frame.ticket = self.offer.ticket
+        assert self.rts is not None
+        frame: Frame = new_frame(DATA, self.rts.source, self.rts.dest)
+        frame.ticket = self.rts.ticket
         frame.tag = offset
         frame.body = body
         frame.nbytes = nbytes
@@ -231,90 +263,91 @@ class Copy(TimedTransfer):
 
 
 class DirectLink(ShmLink):
-    memory: Mapping
-    cookie: bytes  # Read back through the kernel, it proves that a pid is this process.
+    policy: PathPolicy
+    copied: Any  # Bytes, by path.
+    cookie: bytes  # Read back by CMA, it proves that a pid is this process.
     mine: cython.size_t  # The two boards.
     theirs: cython.size_t
     lower: cython.bint
-    pid: cython.int  # 0 once the kernel has refused.
-    tuners: dict[int, PathTuner]
+    pid: cython.int  # 0 if CMA is off, or has been refused.
     verified: cython.long
     generation: cython.size_t
     outgoing: list[Any]  # By slot.
     copies: list[Copy]  # Those under way, in either direction.
-    shared: list[Any]  # This process's arenas that the peer has been sent.
-    arenas: list[Mapping]  # The peer's arenas,
-    origins: list[int]  # and their addresses there.
+    my_arenas: ArenaFile
+    their_arenas: ArenaFile
 
     def __init__(
         self,
         hub: Hub,
         ranks: range,
-        bell: socket.socket,
-        fd: int,
+        connection: socket.socket,
+        memory: Mapping,
         capacity: int,
         lower: bool,
-        pid: int,
+        their_arenas: ArenaFile,
+        policy: PathPolicy,
     ) -> None:
-        self.memory = Mapping(fd, shared_size(capacity))
-        super().__init__(hub, ranks, bell, self.memory, capacity, lower)
-        boards: cython.size_t = self.memory.address + rings_size(capacity)
+        super().__init__(hub, ranks, connection, memory, capacity, lower)
+        boards: cython.size_t = memory.address + rings_size(capacity)
         self.mine, self.theirs = (boards, boards + BOARD) if lower else (boards + BOARD, boards)
         self.lower = lower
-        self.pid = pid
-        self.tuners = {}
+        self.policy = policy
+        self.pid = 0 if policy.pinned == RING else peer_credentials(connection).pid
+        self.my_arenas, self.their_arenas = own_file(), their_arenas
         self.outgoing = [None] * SLOTS
-        self.copies, self.shared, self.arenas, self.origins = [], [], [], []
+        self.copies = []
         self.cookie = os.urandom(8)
         store(self.mine + COOKIE, load(bytes_address(self.cookie)))
         store(self.mine + COOKIE_ADDRESS, bytes_address(self.cookie))
 
     def offer(self, stream: Stream) -> cython.int:
         payload: Payload = stream.payload
-        if self.dead or payload.nbytes < SMALLEST or payload.run(0) < payload.nbytes:
+        if not self._may_copy(payload.nbytes) or payload.run(0) < payload.nbytes:
             return 0
-        # A line that the peer has read must be fetched back before it is written again.
-        pushes: cython.bint = payload.fresh and not self.hub.oversubscribed
-        # In a crowd the ring is small and stays cached, and beats the kernel's walk of small pages.
-        staged: cython.bint = self.hub.oversubscribed and payload.nbytes > self.eager_limit
-        staged &= payload._holder(0).nbytes < KERNEL_FROM
-        if not self.share(payload.locate(0)) and (pushes or staged):
-            return 0
+        # Lines that the peer has read must be fetched back before this core writes them again.
+        # So the owner of a running sum copies it out itself: between far cores, 1.5 times as fast.
+        pushes: cython.bint = self.share(payload.locate(0)) and payload.fresh
+        pushes &= not self.policy.oversubscribed
         transfer: Copy = self._new_copy(self.mine, stream.origin, stream.ticket, payload.nbytes)
         taken = self.outgoing[transfer.index] is not None or load(transfer.slot) & ENGAGED
-        if taken or payload.nbytes > LARGEST or payload.pin(0, transfer) is None:
+        if taken or payload.pin(0, transfer) is None:
             return 0
         transfer.payload, transfer.stream, transfer.here = payload, stream, payload.locate(0)
         self.outgoing[transfer.index] = stream.transfer = transfer
         self.generation += 1
         store(transfer.slot + KEY, cython.cast(cython.size_t, stream.origin) << 32 | stream.ticket)
         store(transfer.slot + SOURCE, transfer.here)
+        store(transfer.slot + ARRAY, payload._holder(0).nbytes)
         store(transfer.slot + DONE, 0)
         store(transfer.slot, self.generation << 43 | (PUSHED if pushes else 0))
         return 0
 
-    def fetch(self, offer: Frame, target: Payload | None) -> Transfer | None:
-        if self.dead or offer.nbytes < SMALLEST:
+    def fetch(self, rts: Frame, target: Payload | None) -> Transfer | None:
+        if not self._may_copy(rts.nbytes):
             return None
-        transfer: Copy = self._new_copy(self.theirs, offer.source, offer.ticket, offer.nbytes)
+        transfer: Copy = self._new_copy(self.theirs, rts.source, rts.ticket, rts.nbytes)
         word: cython.size_t = load(transfer.slot)
-        key: cython.size_t = cython.cast(cython.size_t, offer.source) << 32 | offer.ticket
-        if word & (SHUT | ENGAGED) or load(transfer.slot + KEY) != key or offer.nbytes > LARGEST:
+        key: cython.size_t = cython.cast(cython.size_t, rts.source) << 32 | rts.ticket
+        if word & (SHUT | ENGAGED) or load(transfer.slot + KEY) != key:
             return None
-        transfer.offer = offer
+        transfer.rts = rts
         transfer.there = load(transfer.slot + SOURCE)
-        transfer.mapped = self.mapped(transfer.there, offer.nbytes)
-        if target is not None and target.run(0) < offer.nbytes:
+        transfer.mapped = self.try_mapped(transfer.there, rts.nbytes)
+        if target is not None and target.run(0) < rts.nbytes:
             target = None
-        if not transfer.mapped:
-            if not self.reachable():
-                return None
-            tuner: PathTuner | None = self._tuner_for(offer.nbytes, target is not None)
-            if tuner is not None and not tuner.picks_kernel():
-                timed: TimedTransfer = TimedTransfer.__new__(TimedTransfer)
-                timed.nbytes = offer.nbytes
-                return timed.enter(tuner)
-            transfer.enter(tuner)
+        path: cython.int = self.policy.choose_path(
+            rts.nbytes, load(transfer.slot + ARRAY), transfer.mapped != 0, target is not None
+        )
+        if path == RING or (path != MAPPED and not self.reachable()):
+            return None
+        if path == CMA:
+            transfer.mapped = 0
+        elif path == TUNED:
+            tuner: PathTuner = self.policy.tuner_for(rts.nbytes, target is not None)
+            transfer.timer = Timer(tuner, rts.nbytes)
+            if not transfer.timer.direct:
+                return transfer.timer
         if target is not None and target.pin(0, transfer) is not None:
             transfer.payload, transfer.here = target, target.locate(0)
             if self.share(transfer.here) and word & PUSHED:
@@ -330,6 +363,16 @@ class DirectLink(ShmLink):
         store(transfer.slot + TARGET, transfer.here)
         self.start(transfer)
         return transfer
+
+    def _may_copy(self, nbytes: cython.Py_ssize_t) -> cython.bint:
+        in_range: cython.bint = SINGLE_COPY_MIN_BYTES <= nbytes <= COPY_MAX_BYTES
+        return in_range and not self.dead and self.policy.pinned != RING
+
+    def put_chunk(self, frame: Frame, stream: Stream) -> cython.bint:
+        if not self.put(frame):
+            return False
+        self.copied[RING] += frame.nbytes
+        return True
 
     def start(self, transfer: Copy) -> cython.int:
         transfer.active = self.pending = self.copying = True
@@ -351,48 +394,44 @@ class DirectLink(ShmLink):
         return moved
 
     def shares_core(self, core: cython.int, time: cython.long) -> cython.bint:
-        stamp: cython.size_t = cython.cast(cython.size_t, time >> 20) << 16 | core & 0xFFFF
-        if load(self.mine + STALLED) != stamp:
-            store(self.mine + STALLED, stamp)
-        return load(self.theirs + STALLED) == stamp  # Within the same millisecond.
+        moment: cython.size_t = cython.cast(cython.size_t, time >> 20) << 16 | core & 0xFFFF
+        if load(self.mine + STALLED) != moment:
+            store(self.mine + STALLED, moment)
+        return load(self.theirs + STALLED) == moment  # Within the same millisecond.
 
     def close(self) -> None:
         self.copies = []
         self.outgoing = [None] * SLOTS
+        self.their_arenas.close()
         super().close()
 
     def share(self, address: cython.size_t) -> cython.bint:
         """If this is `alloc` memory, see that the peer can map it, and say so."""
-        arena = arena_of(address) if arenas else None
-        if arena is not None and arena not in self.shared:
-            try:
-                place = _ARENA.pack(arena.address, arena.nbytes)
-                socket.send_fds(self.socket, [place], [arena.fd], socket.MSG_NOSIGNAL)
-            except ConnectionError:
-                return False
-            self.shared.append(arena)
-            store(self.mine + ARENAS_SHARED, len(self.shared))
-        return arena is not None
-
-    def take_descriptor(self, note: bytes, fd: int) -> None:
-        address, nbytes = _ARENA.unpack(note)
-        self.arenas.append(Mapping(fd, min(nbytes, os.fstat(fd).st_size)))
-        self.origins.append(address)
+        if self.my_arenas.find(address, 1) is None:
+            return False
+        count: cython.size_t = len(self.my_arenas.extents)
+        if load(self.mine + ARENA_COUNT) != count:
+            store(self.mine + ARENA_COUNT, count)
+        return True
 
     def mapped(self, address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
-        """Return where a range of the peer's `alloc` memory lies in this process, or 0."""
-        if load(self.theirs + ARENAS_SHARED) > cython.cast(cython.size_t, len(self.arenas)):
-            self.read_socket()
-        index: cython.Py_ssize_t
-        for index in range(len(self.arenas)):
-            offset: cython.Py_ssize_t = address - cython.cast(cython.size_t, self.origins[index])
-            if 0 <= offset <= self.arenas[index].nbytes - nbytes:
-                return self.arenas[index].address + offset
-        return 0
+        """Return where a range of the peer's `alloc` memory lies in this process, or 0.
+
+        An `OSError` names the resource limit that keeps it from being mapped.
+        """
+        self.their_arenas.read_headers(load(self.theirs + ARENA_COUNT))
+        return self.their_arenas.translate(address, nbytes)
+
+    def try_mapped(self, address: cython.size_t, nbytes: cython.Py_ssize_t) -> cython.size_t:
+        """As `mapped`, but also 0 if there is no room to map it: other paths need none."""
+        try:
+            return self.mapped(address, nbytes)
+        except OSError:
+            return 0
 
     def reachable(self) -> cython.bint:
-        """Say whether the kernel copies to and from the peer, and the pid is still the peer's."""
-        if self.pid and now() > self.verified + 10_000_000:
+        """Say whether CMA works with the peer, and the pid is still the peer's."""
+        if self.pid and now() > self.verified + PID_TRUSTED_NS:
             cookie_address: cython.size_t = load(self.theirs + COOKIE_ADDRESS)
             if not cookie_address:  # The peer is still starting.
                 return False
@@ -405,26 +444,17 @@ class DirectLink(ShmLink):
                 self.pid = 0
         return self.pid != 0
 
-    def _tuner_for(self, nbytes: cython.Py_ssize_t, stored: cython.bint) -> PathTuner | None:
-        """None: take the kernel. In a crowd, the receiver then need not wait for a turn."""
-        if self.hub.oversubscribed or (stored and nbytes >= UNCACHED):
-            return None
-        kind: cython.long = stored
-        rest: cython.Py_ssize_t = nbytes // SMALLEST
-        while rest > 1:
-            kind, rest = kind + 2, rest >> 1
-        if kind not in self.tuners:
-            self.tuners[kind] = PathTuner(stored and nbytes >= KERNEL_FROM)
-        return self.tuners[kind]
-
-    def copy_by_kernel(
+    def copy_cma(
         self,
         here: cython.size_t,
         there: cython.size_t,
         nbytes: cython.Py_ssize_t,
         outward: cython.bint,
     ) -> cython.bint:
-        return self.reachable() and copy_across(self.pid, here, there, nbytes, outward)
+        if not self.reachable() or not copy_across(self.pid, here, there, nbytes, outward):
+            return False
+        self.copied[CMA] += nbytes
+        return True
 
     def _new_copy(
         self,

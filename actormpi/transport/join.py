@@ -25,9 +25,9 @@ async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
     sockets: Sockets | None = None
     with closing(ShmListener()) as listener, ExitStack() as unused:
 
-        def make_card(address: str | None) -> dict[str, Any]:
+        def make_endpoints(address: str | None) -> dict[str, Any]:
             nonlocal sockets
-            card = {
+            endpoints = {
                 "socket": listener.name,
                 "token": listener.token,
                 "cores": sorted(usable_cores()),
@@ -39,26 +39,26 @@ async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
                 from actormpi.transport.zmq_sockets import Sockets
 
                 sockets = unused.enter_context(closing(Sockets(job, address or "127.0.0.1")))
-                return card | {"zmq": sockets.address}
-            return card
+                return endpoints | {"zmq": sockets.address}
+            return endpoints
 
-        index, cards = await meet(job, make_card)
-        mine, others = cards[index], cards[:index] + cards[index + 1 :]
-        placement = place(cards, mine, job.transport != "zmq", cpu_quota())
-        near = [card for card in others if card.host == mine.host and job.transport != "zmq"]
-        far = [card for card in others if card.host != mine.host or job.transport == "zmq"]
+        index, peers = await meet(job, make_endpoints)
+        mine, others = peers[index], peers[:index] + peers[index + 1 :]
+        placement = place(peers, mine, job.transport != "zmq", cpu_quota())
+        near = [peer for peer in others if peer.host == mine.host and job.transport != "zmq"]
+        far = [peer for peer in others if peer.host != mine.host or job.transport == "zmq"]
         if far and sockets is None:
             raise JoinError(
                 f"{name_ranks(mine.ranks)} cannot share memory with {name_ranks(far[0].ranks)}, "
                 "which has another host, network namespace or user. Use the transport auto."
             )
         neighbours = [Neighbour(c.ranks, c.endpoints["socket"], c.endpoints["token"]) for c in near]
+        links: list[Link] = []
         try:
             async with asyncio.timeout(job.join_timeout):
-                oversubscribed = placement.hosts[mine.ranks.start] in placement.oversubscribed_hosts
-                links: list[Link] = [
-                    *await listener.link(hub, mine.ranks, neighbours, oversubscribed)
-                ]
+                links += await listener.link(
+                    hub, mine.ranks, neighbours, placement, settings.shm_copy
+                )
         except TimeoutError:
             raise JoinError(
                 f"a process on the host of {name_ranks(mine.ranks)} ended or stopped while the job "
@@ -75,14 +75,14 @@ async def _link_far(hub: Hub, sockets: Sockets, mine: PeerInfo, far: list[PeerIn
     from actormpi.transport.zmq_sockets import Address
 
     # ZeroMQ would look a name up in its I/O thread, and tell nobody of a failure.
-    names = {card.endpoints["zmq"][0] for card in far}
+    names = {peer.endpoints["zmq"][0] for peer in far}
     seconds = sockets.job.join_timeout
     numbers = {name: name if is_numeric(name) else await resolve(name, seconds) for name in names}
     receiver = ZmqReceiver(hub, mine.ranks.start, sockets)
     links: list[Link] = []
     # Each starts with the process after itself, so that not all call on rank 0 at once.
-    for card in sorted(far, key=lambda card: card.ranks.start < mine.ranks.start):
-        host, port, salt = card.endpoints["zmq"]
-        links.append(receiver.add(card.ranks, Address(numbers[host], port, salt)))
+    for peer in sorted(far, key=lambda peer: peer.ranks.start < mine.ranks.start):
+        host, port, salt = peer.endpoints["zmq"]
+        links.append(receiver.add(peer.ranks, Address(numbers[host], port, salt)))
     hub.batching = True
     return links

@@ -1,82 +1,66 @@
-"""Find out, as messages arrive, whether the ring or the kernel moves them faster.
+"""Find out, as messages arrive, whether the ring or CMA moves them faster.
 
 That depends on how far apart the two cores are, on the size of the arrays' pages and on who
-has touched them last. All of these change while a job runs, so the slower way is tried again
-now and then: the more rarely, the more it has lost by. Trials cost about 1% of the time.
+has touched them last. All of these change while a job runs, so the slower path is tried again
+now and then: the more rarely, the more it has lost by.
 """
 
 from __future__ import annotations
 
 import cython
-from cython.cimports.actormpi.base.native import now
 
-from actormpi.transport.link import Transfer
-
-TRIAL = cython.declare(cython.long, 2)  # Messages in a trial. The first finds the caches cold.
-SOONEST = cython.declare(cython.long, 32)  # Messages between two trials.
-LATEST = cython.declare(cython.long, 256)
+TRIAL_MESSAGES = cython.declare(cython.long, 2)  # The first of them finds the caches cold.
+MIN_MESSAGES_BETWEEN_TRIALS = cython.declare(cython.long, 32)
+MAX_MESSAGES_BETWEEN_TRIALS = cython.declare(cython.long, 256)
+TIME_PER_TIME_LOST = cython.declare(cython.long, 96)  # So trials cost about 1% of the time.
 
 
 class PathTuner:
-    """The two ways' costs for one kind of message, in nanoseconds for 64 KiB."""
+    """The two paths' costs for one kind of message, in nanoseconds for 64 KiB."""
 
-    kernel_leads: cython.bint
-    cost: cython.long  # The leader's.
-    rival: cython.long  # The other's, at its last trial.
-    countdown: cython.long  # Messages until the next trial.
+    cma_leads: cython.bint
+    cost: cython.long  # Of the leading path.
+    rival: cython.long  # Of the other, at its last trial.
+    countdown: cython.long  # Messages until the next trial; negative during it.
     tried: cython.long
-    free_at: cython.long  # When the last message had come.
+    last_arrival: cython.long
 
-    def __init__(self, kernel_leads: bool) -> None:
-        self.kernel_leads = kernel_leads
-        self.countdown = TRIAL + 1
+    def __init__(self, cma_leads: bool) -> None:
+        self.cma_leads = cma_leads
+        self.countdown = TRIAL_MESSAGES + 1
 
-    def picks_kernel(self) -> cython.bint:
+    def picks_cma(self) -> cython.bint:
         self.countdown -= 1
-        return self.kernel_leads == (self.countdown >= 0)
+        return self.cma_leads == (self.countdown >= 0)
 
-    def record(self, kernel: cython.bint, cost: cython.long) -> None:
-        if kernel == self.kernel_leads:
+    def record(
+        self, cma: cython.bint, nbytes: cython.Py_ssize_t, began: cython.long, ended: cython.long
+    ) -> None:
+        """Take the times of a message, in nanoseconds."""
+        # The time that it spent queued behind the last message is not its own.
+        spent: cython.long = ended - max(began, self.last_arrival)
+        cost: cython.long = spent * 64 // (nbytes >> 10) + 1
+        self.last_arrival = ended
+        if cma == self.cma_leads:
             # One message that was held up can raise the cost only a little.
             known: cython.bint = 0 < self.cost < cost
             self.cost = (7 * self.cost + min(cost, 2 * self.cost)) >> 3 if known else cost
             if self.cost > self.rival > 0:
-                self.countdown = min(self.countdown, TRIAL)
+                self.countdown = min(self.countdown, TRIAL_MESSAGES)
         elif self.countdown < 0:
             self.rival = min(self.rival, cost) if self.tried else cost
             self.tried += 1
-            if self.tried == TRIAL:
-                self._judge()
+            if self.tried == TRIAL_MESSAGES:
+                self._end_trial()
 
-    def _judge(self) -> None:
+    def _end_trial(self) -> None:
         self.tried = 0
-        self.countdown = SOONEST
+        self.countdown = MIN_MESSAGES_BETWEEN_TRIALS
         if self.rival < self.cost:
-            self.countdown = 2 * TRIAL  # The old leader may only have been unlucky.
-            self.kernel_leads = not self.kernel_leads
+            self.countdown = 2 * TRIAL_MESSAGES  # The old leader may only have been unlucky.
+            self.cma_leads = not self.cma_leads
             self.cost, self.rival = self.rival, self.cost
         elif self.cost:
-            lost: cython.long = 96 * TRIAL * (self.rival - self.cost) // self.cost
-            self.countdown = min(SOONEST + lost, LATEST)
-
-
-class TimedTransfer(Transfer):
-    """Times the body of one message for a race, if it has one."""
-
-    tuner: PathTuner | None
-    nbytes: cython.Py_ssize_t
-    began: cython.long
-
-    def enter(self, tuner: PathTuner | None) -> TimedTransfer:
-        self.tuner = tuner
-        self.began = now()
-        return self
-
-    def arrived(self) -> cython.int:
-        tuner: PathTuner | None = self.tuner
-        if tuner is not None:
-            time: cython.long = now()
-            spent: cython.long = time - max(self.began, tuner.free_at)  # Not the wait in line.
-            tuner.free_at = time
-            tuner.record(self.direct, spent * 64 // (self.nbytes >> 10) + 1)
-        return 0
+            lost: cython.long = TRIAL_MESSAGES * (self.rival - self.cost)
+            self.countdown += TIME_PER_TIME_LOST * lost // self.cost
+            self.countdown = min(self.countdown, MAX_MESSAGES_BETWEEN_TRIALS)

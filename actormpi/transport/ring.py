@@ -5,8 +5,8 @@
 The three words lie two cache lines apart. A record is a frame, padded to whole cache
 lines. It is never split: one that starts near the end runs on into the overhang.
 
-A record is ready when its first word holds the stamp of its position. The reader polls
-that word, so a small message costs one cache miss, and the reader writes nothing back
+A record is ready when its first word holds the sequence number of its position. The reader
+polls that word, so a small message costs one cache miss, and the reader writes nothing back
 but, now and then, how much it has consumed.
 """
 
@@ -29,8 +29,9 @@ from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
 
 LINE = cython.declare(cython.size_t, 64)
-PREPARED = cython.declare(cython.size_t, 4096)
-ANTICIPATED = cython.declare(cython.size_t, 256)
+WRITE_PREFETCH_MAX_BYTES = cython.declare(cython.size_t, 4096)
+READ_PREFETCH_MAX_BYTES = cython.declare(cython.size_t, 256)
+# Offsets in a ring.
 CONSUMED = cython.declare(cython.size_t, 0)
 READER_ASLEEP = cython.declare(cython.size_t, 128)
 WRITER_ASLEEP = cython.declare(cython.size_t, 256)
@@ -56,7 +57,7 @@ def _record_size(frame: Frame) -> cython.size_t:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _stamp(position: cython.size_t) -> cython.uint:
+def _sequence(position: cython.size_t) -> cython.uint:
     return (position >> 6) + 1
 
 
@@ -68,7 +69,7 @@ class Ring:
     records: cython.size_t
     capacity: cython.size_t  # A power of two, 64 KiB or more.
     position: cython.size_t  # Bytes written, or consumed, so far.
-    cleared: cython.size_t
+    cleared: cython.size_t  # The last position that `_clear` has made safe.
     latest: cython.size_t  # The size of the record that was written, or consumed, last.
     published: cython.size_t  # The last known value of the `consumed` word.
 
@@ -91,11 +92,14 @@ class Ring:
             self._clear(end)
         record: cython.size_t = self._at(self.position)
         frame.write(record)
-        # Release: pairs with the load in `ready`, so a reader who sees the stamp sees the frame.
-        store32(record, _stamp(self.position))
+        # Release: pairs with the load in `ready`, so the frame is visible with its number.
+        store32(record, _sequence(self.position))
         self.position, self.latest = end, size
-        # While this frame travels, get ready for another of its size.
-        if size <= PREPARED and end + 2 * size + 4 * LINE <= self.published + self.capacity:
+        # While this frame travels, prefetch the lines for the next but one, if of the same size.
+        if (
+            size <= WRITE_PREFETCH_MAX_BYTES
+            and end + 2 * size + 4 * LINE <= self.published + self.capacity
+        ):
             self._clear(end + size)
             line: cython.size_t
             for line in range(end + size + 3 * LINE, end + 2 * size + 3 * LINE, 64):
@@ -106,9 +110,9 @@ class Ring:
         return self.records + (position & (self.capacity - 1))
 
     def _clear(self, position: cython.size_t) -> None:
-        """See that the bytes of an old body do not look like the stamp of a coming record."""
-        if load32(self._at(position)) == _stamp(position):
-            store32(self._at(position), ~_stamp(position))
+        """See that the bytes of an old body do not look like a coming record's sequence number."""
+        if load32(self._at(position)) == _sequence(position):
+            store32(self._at(position), ~_sequence(position))
         self.cleared = position
 
     def next_line(self) -> cython.size_t:
@@ -116,14 +120,14 @@ class Ring:
         return self._at(self.position) if self.latest == LINE else 0
 
     def anticipate(self) -> None:
-        """Fetch the rest of a short record while its stamp is awaited, and not after it."""
+        """Fetch the rest of a short record while its first word is polled, and not after it."""
         line: cython.size_t
-        if self.latest <= ANTICIPATED:
+        if self.latest <= READ_PREFETCH_MAX_BYTES:
             for line in range(LINE, self.latest, 64):
                 preload(self._at(self.position) + line)
 
     def ready(self) -> cython.bint:
-        return load32(self._at(self.position)) == _stamp(self.position)
+        return load32(self._at(self.position)) == _sequence(self.position)
 
     def peek(self) -> Frame | None:
         """Return the frame that is `ready`, valid until `consume`; None if it is malformed."""

@@ -7,6 +7,7 @@ cdef class ShmLink(Link):
     cdef Ring inbound
     cdef Ring outbound
     cdef object socket
+    cdef int fd
 
     cdef int wake_peer(self) except -1
     cdef int wake_sleeper(self) except -1

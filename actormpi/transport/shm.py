@@ -1,17 +1,18 @@
 """The link to a process on this host: a ring each way, and a Unix socket.
 
-The socket is the doorbell that wakes a sleeping peer, and its end is the peer's death.
+A byte on the socket wakes a sleeping peer, and the end of the stream is the peer's death.
+It is used through libc, because Python's methods let go of the GIL: beside a thread that
+computes, each call would cost the progress thread a switch interval.
 """
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
-from socket import MSG_NOSIGNAL, recv_fds
 from socket import socket as Socket
 
 import cython
+from cython.cimports.actormpi.transport import shm_api as api  # type: ignore[attr-defined]
 from cython.cimports.actormpi.transport.ring import footprint
+from cython.cimports.libc import errno  # type: ignore[import-untyped]
 
 from actormpi.base.frame import Frame
 from actormpi.base.native import Mapping
@@ -29,15 +30,16 @@ class ShmLink(Link):
     inbound: Ring
     outbound: Ring
     socket: Socket
+    fd: cython.int  # The socket's; -1 once closed.
 
     def __init__(
-        self, hub: Hub, ranks: range, bell: Socket, memory: Mapping, capacity: int, lower: bool
+        self, hub: Hub, ranks: range, socket: Socket, memory: Mapping, capacity: int, lower: bool
     ) -> None:
         """`lower` says whether this end is the process with the lower ranks."""
         super().__init__(hub, ranks)
         rings = Ring(memory, 0, capacity), Ring(memory, footprint(capacity), capacity)
         self.outbound, self.inbound = rings if lower else rings[::-1]
-        self.socket = bell
+        self.socket, self.fd = socket, socket.fileno()
         self.chunk_limit = min(self.chunk_limit, capacity // 8)
         self.whole_limit = min(self.whole_limit, self.chunk_limit)
 
@@ -74,8 +76,8 @@ class ShmLink(Link):
 
     def wake_peer(self) -> cython.int:
         # A full socket will wake the peer anyway, and `check` deals with a closed one.
-        with suppress(OSError):
-            self.socket.send(b"!", MSG_NOSIGNAL)
+        byte: cython.char = 0
+        api.send(self.fd, cython.address(byte), 1, api.MSG_NOSIGNAL)
         return 0
 
     def check(self) -> cython.int:
@@ -87,32 +89,26 @@ class ShmLink(Link):
 
     def read_socket(self) -> cython.bint:
         """Empty the socket, and say whether its other end is still open."""
+        byte: cython.char = 0
         while not self.dead:
-            try:
-                note, fds, _, _ = recv_fds(self.socket, 64, 1)
-            except BlockingIOError:
-                return True
-            except ConnectionError:  # Raised once, ahead of what is still queued.
-                continue
-            for fd in fds:
-                self.take_descriptor(note, fd)
-                os.close(fd)
-            if not note:
+            count: cython.Py_ssize_t = api.recv(self.fd, cython.address(byte), 1, 0)
+            if count == 0:
                 break
+            # A reset is reported once, ahead of what is still queued.
+            if count < 0 and errno.errno != errno.ECONNRESET:
+                return True
         return False
 
-    def take_descriptor(self, note: bytes, fd: int) -> None:
-        """Use a descriptor that the peer has sent."""
-
     def attach(self, reactor: Reactor) -> None:
-        reactor.add_reader(self.socket.fileno(), self.check)
+        reactor.add_reader(self.fd, self.check)
 
     def detach(self, reactor: Reactor) -> None:
         if not self.dead:
-            reactor.remove_reader(self.socket.fileno())
+            reactor.remove_reader(self.fd)
 
     def close(self) -> None:
         super().close()
+        self.fd = -1
         self.socket.close()
 
     def disown(self) -> None:

@@ -2,43 +2,49 @@
 
 Neither has a name in the file system, so nothing outlives the processes. The pages of a
 ring are only touched, and so only exist, once the pair talks.
+
+    caller    its first rank, the rings' capacity, the listener's token; the rings, its arenas
+    listener  one byte; its arenas
+
+Without root's capabilities, all of a user's descriptors in flight count against the sender's
+`ulimit -n`. So a process makes one call at a time, and answers others meanwhile.
 """
 
 import asyncio
+import errno
 import os
+import resource
 import secrets
 import socket
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+from actormpi.base.arena import own_file
+from actormpi.base.arena_file import ArenaFile
 from actormpi.base.credentials import peer_credentials
-from actormpi.base.descriptors import sealed_memory
+from actormpi.base.descriptors import limits_named, sealed_memory
 from actormpi.base.errors import RankFailedError, name_ranks
+from actormpi.base.native import Mapping
 from actormpi.transport.direct import DirectLink, shared_size
+from actormpi.transport.environment import allow_descriptors
 from actormpi.transport.link import Hub
+from actormpi.transport.placement import Placement
+from actormpi.transport.policy import RING_MIN_BYTES, PathPolicy, ring_capacity
 
-# A ring larger than a core's own cache moves bulk data twice as fast: by the time a line is
-# written again it has left the reader's cache, and need not be taken from there.
-LARGEST_RING = 2 << 20
-CROWDED_RING = 256 << 10  # Processes that take turns on a core do best if it all stays cached.
-SMALLEST_RING = 64 << 10
-RING_BUDGET = 128 << 20  # For all rings of a host, as far as the smallest size allows.
-_GREETING = struct.Struct("Q16s")
+GREETING_TIMEOUT_S = 10
+# Between calls, while the user's other programs have too many descriptors in flight.
+RETRY_PAUSES_S = [0.002 * 2**attempt for attempt in range(12)]
+_GREETING = struct.Struct("QQ16s")
+T = TypeVar("T")
 
 
 class Neighbour(NamedTuple):
     ranks: range
     name: str  # The socket that the process listens on.
-    token: bytes  # Known only to the job, through the rendezvous.
-
-
-def ring_capacity(processes: int, oversubscribed: bool) -> int:
-    share = RING_BUDGET // processes**2
-    return min(
-        max(1 << share.bit_length() >> 1, SMALLEST_RING),
-        CROWDED_RING if oversubscribed else LARGEST_RING,
-    )
+    token: bytes  # Known only to the job, through the bootstrap.
 
 
 class ShmListener:
@@ -55,56 +61,126 @@ class ShmListener:
         self._listener.close()
 
     async def link(
-        self, hub: Hub, mine: range, others: Sequence[Neighbour], oversubscribed: bool
+        self, hub: Hub, mine: range, others: Sequence[Neighbour], placement: Placement, copy: str
     ) -> list[DirectLink]:
-        """Call on each process with lower ranks, and let in those with higher ones."""
-        capacity = ring_capacity(len(others) + 1, oversubscribed)
-        links = [_call(hub, mine, n, capacity) for n in others if n.ranks.start < mine.start]
-        expected = {n.ranks.start: n.ranks for n in others if n.ranks.start > mine.start}
+        """Call each process with lower ranks, and answer those with higher ones."""
+        self._hub, self._mine = hub, mine
+        self._policy = copy, placement.oversubscribed
+        self._links: list[DirectLink] = []
+        capacity = ring_capacity(
+            len(others) + 1, placement.hosts[mine.start] in placement.oversubscribed_hosts
+        )
+        file_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        while 0 <= file_limit < shared_size(capacity) and capacity > RING_MIN_BYTES:
+            capacity //= 2
+        allow_descriptors(2 * len(others))
+        lower = [other for other in reversed(others) if other.ranks.start < mine.start]
+        higher = {o.ranks.start: o.ranks for o in others if o.ranks.start > mine.start}
+        tasks = [
+            asyncio.ensure_future(work)
+            for work in (self._call_all(lower, capacity), self._answer_all(higher))
+        ]
+        try:
+            with limits_named(f"link the {len(others) + 1} processes of this host"):
+                await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        return sorted(self._links, key=lambda link: link.first)
+
+    async def _call_all(self, others: list[Neighbour], capacity: int) -> None:
+        for other in others:
+            for pause in RETRY_PAUSES_S:
+                try:
+                    if await self._call(other, capacity):
+                        break
+                except ConnectionError as error:
+                    message = f"{name_ranks(other.ranks)} ended while the job was starting: {error}"
+                    raise RankFailedError(message, other.ranks) from error
+                await asyncio.sleep(pause)
+            else:
+                raise OSError(errno.ETOOMANYREFS, os.strerror(errno.ETOOMANYREFS))
+
+    async def _call(self, other: Neighbour, capacity: int) -> bool:
+        """Link to a process. False: one end could not send its descriptors just now."""
+        with ExitStack() as cleanup:
+            connection = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            connection.connect(f"\0{other.name}")
+            connection.setblocking(False)
+            if not peer_credentials(connection).ours:
+                raise ConnectionRefusedError("its socket now belongs to another user")
+            rings = sealed_memory(shared_size(capacity))
+            cleanup.callback(os.close, rings)
+            greeting = _GREETING.pack(self._mine.start, capacity, other.token)
+            if not _send(connection, greeting, [rings, own_file().fd]):
+                return False
+            _, fds = await _receive(connection, cleanup)
+            if fds:
+                self._add_link(other.ranks, connection, rings, capacity, fds[0])
+            return bool(fds)
+
+    async def _answer_all(self, expected: dict[int, range]) -> None:
         while expected:
-            connection, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-            first, fds = await self._greeting(connection)
-            if first in expected and len(fds) == 1:
-                ranks, pid = expected.pop(first), peer_credentials(connection).pid
-                links.append(DirectLink(hub, ranks, connection, fds[0], capacity, True, pid))
-            else:
-                connection.close()
-            for fd in fds:
-                os.close(fd)
-        return links
+            connection, _ = await _when_ready(self._listener, self._listener.accept)
+            with ExitStack() as cleanup, suppress(ConnectionError, TimeoutError):
+                cleanup.enter_context(connection)
+                connection.setblocking(False)
+                if not peer_credentials(connection).ours:
+                    continue
+                async with asyncio.timeout(GREETING_TIMEOUT_S):
+                    greeting, fds = await _receive(connection, cleanup)
+                first, capacity, token = _GREETING.unpack(greeting.ljust(_GREETING.size))
+                known = secrets.compare_digest(token, self.token) and first in expected
+                if known and len(fds) == 2 and _send(connection, b"!", [own_file().fd]):
+                    self._add_link(expected.pop(first), connection, fds[0], capacity, fds[1])
 
-    async def _greeting(self, connection: socket.socket) -> tuple[int | None, list[int]]:
-        """Return the caller's first rank, None for a stranger, and the descriptors it sent."""
-        connection.setblocking(False)
-        deadline = asyncio.get_running_loop().time() + 10
-        while peer_credentials(connection).ours:
-            try:
-                data, fds, _, _ = socket.recv_fds(connection, _GREETING.size, 1)
-            except BlockingIOError:
-                if asyncio.get_running_loop().time() > deadline:
-                    break
-                await asyncio.sleep(0.001)
-            else:
-                first, token = _GREETING.unpack(data.ljust(_GREETING.size))
-                return first if secrets.compare_digest(token, self.token) else None, fds
-        return None, []
+    def _add_link(
+        self, ranks: range, connection: socket.socket, rings: int, capacity: int, arenas: int
+    ) -> None:
+        memory = Mapping(rings, shared_size(capacity))
+        lower = self._mine.start < ranks.start
+        theirs, policy = ArenaFile(os.dup(arenas)), PathPolicy(*self._policy)
+        kept = socket.socket(fileno=connection.detach())
+        kept.setblocking(False)
+        link = DirectLink(self._hub, ranks, kept, memory, capacity, lower, theirs, policy)
+        self._links.append(link)
 
 
-def _call(hub: Hub, mine: range, other: Neighbour, capacity: int) -> DirectLink:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    fd = sealed_memory(shared_size(capacity))
+def _send(connection: socket.socket, message: bytes, fds: list[int]) -> bool:
+    """Send descriptors. If too many are in flight, send the message bare and return False."""
     try:
-        connection.connect(f"\0{other.name}")
-        peer = peer_credentials(connection)
-        if not peer.ours:
-            raise ConnectionRefusedError("its socket now belongs to another user")
-        socket.send_fds(connection, [_GREETING.pack(mine.start, other.token)], [fd])
-        connection.setblocking(False)
-        return DirectLink(hub, other.ranks, connection, fd, capacity, False, peer.pid)
-    except ConnectionError as error:
-        connection.close()
-        raise RankFailedError(
-            f"{name_ranks(other.ranks)} ended while the job was starting: {error}", other.ranks
-        ) from error
-    finally:
-        os.close(fd)
+        socket.send_fds(connection, [message], fds)
+    except OSError as error:
+        if error.errno != errno.ETOOMANYREFS:
+            raise
+        connection.send(message)
+        return False
+    return True
+
+
+async def _receive(connection: socket.socket, cleanup: ExitStack) -> tuple[bytes, list[int]]:
+    """Return the next message and its descriptors, which `cleanup` closes."""
+    read = partial(socket.recv_fds, connection, _GREETING.size, 2)
+    message, fds, flags, _ = await _when_ready(connection, read)
+    for fd in fds:
+        cleanup.callback(os.close, fd)
+    if flags & socket.MSG_CTRUNC and len(fds) < 2:  # The kernel had no room for one of them.
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    if not message:
+        raise ConnectionResetError("it has hung up")
+    return message, fds
+
+
+async def _when_ready(source: socket.socket, read: Callable[[], T]) -> T:
+    loop, fd = asyncio.get_running_loop(), source.fileno()
+    while True:
+        try:
+            return read()
+        except BlockingIOError:
+            readable = asyncio.Event()
+        loop.add_reader(fd, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(fd)

@@ -1,41 +1,26 @@
-"""Single-copy transfers: through `alloc` memory, through the kernel, and where it refuses."""
+"""Single-copy transfers: through `alloc` memory, by CMA, and where CMA is refused."""
 
 import asyncio
-import ctypes
 import errno
 import itertools
 import os
-import platform
 import random
 import signal
-import struct
+from collections import Counter
 
 import numpy as np
 import pytest
+from restricting import refuse_calls
 
 import actormpi as mpi
 from actormpi.launcher import launch
+from actormpi.transport.sharing import bytes_by_path
 
 MIB = 1 << 20
-KERNEL_COPY_CALLS = {"x86_64": (310, 311), "aarch64": (270, 271)}
 
 
-def forbid_kernel_copies():
-    """Install a seccomp filter under which `process_vm_readv` and `writev` give EPERM."""
-    load_number, jump_if_equal, give, allow, refuse = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
-    read, write = KERNEL_COPY_CALLS[platform.machine()]
-    steps = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 2, 0, read),
-        (jump_if_equal, 1, 0, write),
-        (give, 0, 0, allow),
-        (give, 0, 0, refuse | errno.EPERM),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
-    assert prctl(38, word(1), word(0), word(0), word(0)) == 0  # PR_SET_NO_NEW_PRIVS
-    assert prctl(22, word(2), program, word(0), word(0)) == 0  # PR_SET_SECCOMP, a filter
+def moved(comm):
+    return bytes_by_path(comm._actor.node.routes)
 
 
 def make(kind, count):
@@ -66,21 +51,64 @@ async def test_any_kind_of_memory_reaches_any_other(run):
     assert await run(every_pairing, 2) == [48, 48]
 
 
+@pytest.mark.parametrize("oversubscribed", ["yes", "no"])
+@pytest.mark.parametrize("path", ["ring", "cma"])
+async def test_a_pinned_path_carries_every_kind_of_memory(monkeypatch, path, oversubscribed):
+    async def main(comm):
+        return await every_pairing(comm), moved(comm)
+
+    monkeypatch.setenv("ACTORMPI_SHM_COPY", path)
+    monkeypatch.setenv("ACTORMPI_OVERSUBSCRIBED", oversubscribed)
+    (checked, ours), (_, theirs) = await launch(main, 2, transport="shm")
+    total = Counter(ours) + Counter(theirs)
+    each_source = 8 * (6 * MIB + 16)
+    assert checked == 48
+    if path == "ring":
+        assert total == {"ring": 3 * each_source}
+    else:  # CMA does not gather a strided array.
+        assert total == {"cma": 2 * each_source, "ring": each_source}
+
+
+@pytest.mark.parametrize(
+    ("oversubscribed", "kind", "nbytes", "paths"),
+    [
+        ("no", "plain", MIB, {"ring", "cma"}),  # The tuner tries both.
+        ("no", "plain", 32 * MIB, {"cma"}),
+        ("no", "alloc", MIB, {"mapped"}),
+        ("yes", "plain", MIB, {"ring"}),
+        ("yes", "plain", 4 * MIB, {"cma"}),
+        ("yes", "alloc", MIB, {"mapped"}),
+    ],
+)
+async def test_the_path_follows_the_policy(monkeypatch, oversubscribed, kind, nbytes, paths):
+    async def main(comm):
+        array = make(kind, nbytes // 4)
+        for turn in range(6):
+            if comm.rank == 0:
+                array[:] = turn
+                await comm.ssend(array, 1)
+            else:
+                assert (await comm.recv(0, out=array) == turn).all()
+        return moved(comm)
+
+    monkeypatch.setenv("ACTORMPI_OVERSUBSCRIBED", oversubscribed)
+    total = sum(map(Counter, await launch(main, 2, transport="shm")), Counter())
+    assert set(total) == paths and total.total() == 6 * nbytes
+
+
 @pytest.mark.parametrize("refused", [(0,), (0, 1)])
-async def test_messages_arrive_where_the_kernel_refuses_to_copy(refused):
+async def test_messages_arrive_where_cma_is_refused(monkeypatch, refused):
     async def main(comm):
         if comm.rank in refused:
-            forbid_kernel_copies()
-        checked = await every_pairing(comm)
-        return checked, comm._actor.node.routes[1 - comm.rank].reachable()
+            refuse_calls(errno.EPERM, "process_vm_readv", "process_vm_writev")
+        return await every_pairing(comm), moved(comm)["cma"] > 0
 
-    results = await launch(main, 2, transport="shm")
-    assert [checked for checked, _ in results] == [48, 48]
-    assert not any(results[rank][1] for rank in refused)
+    monkeypatch.setenv("ACTORMPI_SHM_COPY", "cma")
+    assert await launch(main, 2, transport="shm") == [(48, False), (48, 1 not in refused)]
 
 
 @pytest.mark.parametrize("kind", ["plain", "alloc"])
-async def test_cancelling_either_end_mid_copy_loses_nothing_and_frees_the_array(kind):
+async def test_cancelling_either_end_mid_copy_loses_nothing_and_frees_the_array(monkeypatch, kind):
     async def cancel_soon(call, rng):
         task = asyncio.ensure_future(call)
         for _ in range(rng.randrange(6)):
@@ -105,12 +133,16 @@ async def test_cancelling_either_end_mid_copy_loses_nothing_and_frees_the_array(
                 assert (array == -2).all()
             else:
                 assert (array == turn).all()
-        return cancelled
+        return cancelled, moved(comm)
 
-    assert all(await launch(main, 2, transport="shm"))
+    # A cancel shuts the copy, and the ring takes the rest. So both paths must have run.
+    path = "mapped" if kind == "alloc" else "cma"
+    monkeypatch.setenv("ACTORMPI_SHM_COPY", "auto" if kind == "alloc" else "cma")
+    cancelled, counts = zip(*await launch(main, 2, transport="shm"), strict=True)
+    assert all(cancelled) and set(sum(map(Counter, counts), Counter())) >= {path, "ring"}
 
 
-async def test_more_offers_than_slots_arrive_in_any_order():
+async def test_more_pending_sends_than_slots_arrive_in_any_order():
     async def main(comm):
         arrays = [mpi.alloc(70000, np.int32) for _ in range(150)]
         if comm.rank == 0:
@@ -141,7 +173,7 @@ async def test_a_receiver_fetches_alloc_memory_while_the_senders_loop_is_blocked
     assert (await launch(main, 2, tmp_path / "fifo", transport="shm"))[0] == str(7 * MIB)
 
 
-async def test_a_receivers_death_mid_copy_fails_the_send():
+async def test_a_receivers_death_mid_copy_fails_the_send(monkeypatch):
     async def main(comm):
         array = np.ones(64 * MIB, np.uint8)
         if comm.rank == 1:
@@ -153,5 +185,6 @@ async def test_a_receivers_death_mid_copy_fails_the_send():
             await comm.recv(1)
         return comm.rank
 
+    monkeypatch.setenv("ACTORMPI_SHM_COPY", "cma")
     survivor, victim = await launch(main, 2, transport="shm", survive=True)
     assert survivor == 0 and isinstance(victim, mpi.RankFailedError)

@@ -1,6 +1,5 @@
 """The ring alone, and under two real processes."""
 
-import asyncio
 import os
 import random
 import struct
@@ -13,10 +12,11 @@ from actormpi.base.descriptors import sealed_memory
 from actormpi.base.frame import new_frame
 from actormpi.base.native import Mapping, bytes_address, bytes_at, copy
 from actormpi.launcher import launch
+from actormpi.transport.link import Poller
+from actormpi.transport.policy import RING_MAX_BYTES, RING_MIN_BYTES, ring_capacity
 from actormpi.transport.ring import Ring, footprint
-from actormpi.transport.shm_listener import LARGEST_RING, SMALLEST_RING, ring_capacity
 
-CAPACITY = SMALLEST_RING
+CAPACITY = RING_MIN_BYTES
 EAGER = 0
 
 
@@ -62,7 +62,7 @@ def test_frames_of_any_size_keep_their_order_over_many_laps(ends, seed):
 def test_an_old_body_is_never_taken_for_a_frame(ends):
     writer, reader, _ = ends
     lines = CAPACITY // 64
-    # Each cache line of this body begins with the stamp that the line will need on the next lap.
+    # Each cache line of this body begins with the sequence number of that line's next lap.
     forged = b"".join(struct.pack("I60x", lines + line + 1) for line in range(1, 100))
     assert write(writer, bytes(16) + forged)
     read(reader)
@@ -95,32 +95,63 @@ def test_a_sleeper_is_woken_once_and_a_blocked_writer_when_room_frees(ends):
 
 
 def test_the_rings_of_a_host_shrink_as_processes_multiply():
-    assert ring_capacity(2, False) == LARGEST_RING > ring_capacity(2, True)
-    assert ring_capacity(64, False) == ring_capacity(1000, True) == SMALLEST_RING
+    assert ring_capacity(2, False) == RING_MAX_BYTES > ring_capacity(2, True)
+    assert ring_capacity(64, False) == ring_capacity(1000, True) == RING_MIN_BYTES
     assert all(ring_capacity(n, False).bit_count() == 1 for n in range(1, 100))
 
 
-async def test_no_wake_up_is_lost_when_a_message_races_the_fall_asleep():
+async def test_no_wake_up_is_lost_when_a_message_races_the_fall_asleep(monkeypatch):
+    """Once a send has returned, the receiver is awake until it has the message."""
+    rounds = 400
+
     async def main(comm):
-        rng, other = random.Random(comm.rank), 1 - comm.rank
-        total = 0
-        for turn in range(1500):
-            if turn % 2 == comm.rank:
-                # About as long as the peer spins and polls before it sleeps.
-                until = time.perf_counter() + rng.uniform(200e-6, 450e-6)
-                while time.perf_counter() < until:
-                    pass
-                await comm.send(turn, other)
-            else:
-                total += await comm.recv(other)
-        return total
+        class Dawdler(Poller):
+            """Runs after each poll of the ring, and so widens the gap between that and `arm`."""
 
-    # A lost wake-up would cost a quarter of a second, until the next tick.
-    async with asyncio.timeout(60):
-        assert sum(await launch(main, 2, transport="shm")) == sum(range(1500))
+            def poll(self):
+                spin(30e-6)
+                return False
+
+        def spin(seconds):
+            until = time.perf_counter() + seconds
+            while time.perf_counter() < until:
+                pass
+
+        def asleep():
+            return os.pread(stat, 200, 0).rpartition(b") ")[2].startswith(b"S")
+
+        pids, win = await comm.allgather(os.getpid()), await comm.win_allocate(1, np.int64)
+        received, cores = win.shared_query(1), sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[comm.rank % len(cores)]])
+        if comm.rank == 1:
+            comm._actor.engine.add_poller(Dawdler())
+            for _ in range(rounds):
+                received[0] = await comm.recv(0)
+            return await win.free()
+        stat, delay, found_asleep = os.open(f"/proc/{pids[1]}/stat", os.O_RDONLY), 0.001, 0
+        for turn in range(1, rounds + 1):
+            spin(delay)
+            while turn % 100 == 0 and not asleep():
+                os.sched_yield()
+            was_asleep = asleep()
+            await comm.send(turn, 1)
+            # Home in on the moment at which the receiver stops polling.
+            delay = min(delay * (0.98 if was_asleep else 1.02), 0.004)
+            found_asleep += was_asleep
+            sightings = 0
+            while received[0] != turn:
+                # On its way out of a sleep it may be seen once, but not 1000 times in a row.
+                sightings = sightings + 1 if asleep() else 0
+                assert sightings < 1000 or received[0] == turn, f"it sleeps on message {turn}"
+        await win.free()
+        return found_asleep
+
+    monkeypatch.setenv("ACTORMPI_OVERSUBSCRIBED", "yes")  # Its spins are short.
+    monkeypatch.setenv("ACTORMPI_PROGRESS_THREAD", "0")  # It would do the receiver's waking.
+    assert 0 < (await launch(main, 2, transport="shm"))[0] < rounds
 
 
-async def test_two_floods_cross_through_full_rings():
+async def test_two_streams_cross_through_full_rings():
     async def main(comm):
         other = 1 - comm.rank
         sizes = np.random.default_rng(0).choice([1, 3, 500, 2047, 2049, 20000, 70000], 3000)
