@@ -30,8 +30,8 @@ class Actor(Endpoint):
     on_sweep: list[
         Callable[[], object]
     ]  # Called after a rank has left, or `node.schedule_failure_sweep()`.
-    on_tick: list[Callable[[], object]]  # Called four times a second or more while a task waits.
-    opened: cython.long
+    on_tick: list[Callable[[], object]]  # Called four times a second or more during a wait.
+    opened: cython.long  # How many sessions, ever.
     context_count: cython.long
 
     def __init__(self, node: Node, rank: int, settings: Settings) -> None:
@@ -39,7 +39,7 @@ class Actor(Endpoint):
         self.engine = node.engine
         self.rank = rank
         self.settings = settings
-        # A quarter of the budget is shared out among senders; the rest takes in their offers.
+        # A quarter of the budget is the senders' eager credits; the rest is the inbox's reserve.
         eager = settings.memory_budget // 4
         accounts = Accounts(eager // node.size)
         self.inbox = Inbox(node, rank, accounts, settings.memory_budget - eager)
@@ -55,9 +55,9 @@ class Actor(Endpoint):
         return session
 
     def new_context_id(self) -> int:
-        """Return an even context that no other call, on any rank, returns.
+        """Return an even context id that no other call, on any rank, returns.
 
-        A communicator's collectives use the odd one after it. Contexts below 2**40 are
+        A communicator's collectives use the odd one after it. Ids below 2**40 are
         left for the communicators of sessions, which are numbered without talking.
         """
         self.context_count += 2
@@ -91,7 +91,7 @@ class Actor(Endpoint):
 
     def _hear_acknowledgement(self, source: int, index: int) -> None:
         if index in self.sessions:
-            self.sessions[index].farewell.heard(self.node.routes[source])
+            self.sessions[index].acknowledge_close(self.node.routes[source])
 
     def deliver(self, frame: Frame) -> cython.int:
         if frame.kind == DATA:
@@ -108,6 +108,10 @@ class Actor(Endpoint):
     def sweep(self) -> cython.int:
         self.inbox.sweep()
         self.outbox.sweep()
+        for session in self.sessions.values():
+            # A process whose ranks have all left may never acknowledge a close, and need not.
+            for link in [link for link in session.unacknowledged if session.has_left(link)]:
+                session.acknowledge_close(link)
         for callback in tuple(self.on_sweep):
             callback()
         return 0
@@ -122,11 +126,11 @@ class Actor(Endpoint):
         # We are blocked in a send with no receive posted, and the peer probably is too.
         # Buffer its pending messages to break the deadlock.
         if self.outbox.sends and not self.inbox.posted.count:
-            self.inbox.pull_offers(True)
+            self.inbox.pull_unmatched(True)
         return 0
 
     def tick(self) -> cython.int:
-        self.inbox.pull_offers(False)
+        self.inbox.pull_unmatched(False)
         for callback in tuple(self.on_tick):
             callback()
         return 0

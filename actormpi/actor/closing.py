@@ -7,46 +7,27 @@ from actormpi.actor.actor import Actor
 from actormpi.actor.context import SessionState
 from actormpi.base.errors import CollectiveMismatchError, name_ranks, report
 from actormpi.base.operation import Operation
-from actormpi.transport.link import Link
 
 FIRST_NEW_CONTEXT = 1 << 40
 
 
-class Farewell(Operation):
+class CloseNotice(Operation):
     """Tells every process that this rank has closed, and finishes when each one knows.
 
     From then on nothing more arrives: what is in the mailbox is all that nobody received.
     """
 
     def __init__(self, actor: Actor, session: SessionState) -> None:
-        self.actor = actor
         self.session = session
-        self.unheard = set(actor.engine.links)
-        session.farewell = self
-        actor.on_sweep.append(self.review)
+        session.close_notice = self
+        session.unacknowledged.update(actor.engine.links)
         announce(actor, session, None)
-
-    def heard(self, link: Link) -> None:
-        self.unheard.discard(link)
-        if not self.unheard and not self.finished:
-            self.actor.on_sweep.remove(self.review)
-            self.finish()
-
-    def review(self) -> None:
-        """A process whose ranks have all left may never answer, and need not."""
-        for link in list(self.unheard):
-            if has_left(link, self.session):
-                self.heard(link)
 
     def describe(self) -> str:
         return f"close, which {name_ranks(self.needs())} must acknowledge"
 
     def needs(self) -> list[int]:
-        return [rank for link in self.unheard for rank in link.ranks]
-
-
-def has_left(link: Link, session: SessionState) -> bool:
-    return link.dead or all(rank in session.departed for rank in link.ranks)
+        return [rank for link in self.session.unacknowledged for rank in link.ranks]
 
 
 def announce(actor: Actor, session: SessionState, failure: str | None) -> None:

@@ -19,7 +19,8 @@ cdef class SessionState:
     cdef readonly dict unseen
     cdef readonly list routines
     cdef readonly Py_ssize_t busy
-    cdef public object farewell
+    cdef public object close_notice
+    cdef readonly set unacknowledged
     cdef readonly set agreed_dead
     cdef readonly set shrunk
     cdef public bint closed

@@ -1,8 +1,8 @@
 """The spaces in which one actor's messages match, and who can still be reached in them.
 
-A `SessionState` is the actor's side of a session; the k-th session of each rank belong together.
-A `Context` is a numbered group of ranks within one. Messages on different contexts never
-match. A context's context is never used again.
+A `SessionState` is the actor's side of a session; the k-th sessions of all ranks belong together.
+A `Context` is a numbered group of ranks within one. Messages in different contexts never match,
+and a context id is never used again.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from actormpi.actor.node import Node
 from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, RevokedError, name_ranks
 from actormpi.base.lock import Lock
 from actormpi.base.operation import Operation
+from actormpi.transport.link import Link
 from actormpi.transport.progress import ProgressEngine
 
 ANY = -1  # A wildcard source or tag, inside the library.
@@ -35,12 +36,13 @@ class SessionState:
     rank: cython.long  # The actor's, in the world.
     index: cython.long
     departed: dict[int, str | None]
-    contexts: dict[int, Context]  # By context.
+    contexts: dict[int, Context]  # By id.
     unseen: dict[Operation, None]  # Failed, and nobody has been told.
     # Routines that closing waits for. The list never shrinks, which would cost a `realloc`.
     routines: list[Any]
     busy: cython.Py_ssize_t  # How many there are.
-    farewell: Any
+    close_notice: Operation | None  # Finishes when all processes know that it has closed.
+    unacknowledged: set[Link]  # The processes that have yet to say so.
     agreed_dead: set[int]  # World ranks that an agreement has declared dead.
     shrunk: set[int]  # The context ids of the communicators that have been shrunk.
     closed: cython.bint
@@ -57,9 +59,18 @@ class SessionState:
         self.routines = []
         self.agreed_dead = set()
         self.shrunk = set()
+        self.unacknowledged = set()
 
     def running(self) -> list[Operation]:
         return self.routines[: self.busy]
+
+    def has_left(self, link: Link) -> bool:
+        return link.dead or all(rank in self.departed for rank in link.ranks)
+
+    def acknowledge_close(self, link: Link) -> None:
+        self.unacknowledged.discard(link)
+        if not self.unacknowledged and self.close_notice is not None:
+            self.close_notice.finish()
 
     def enlist(self, routine: Operation) -> cython.int:
         if self.busy == len(self.routines):
@@ -91,7 +102,7 @@ class Context:
     acknowledged: set[int]  # The failed ranks that a wildcard receive has already raised.
     identity: cython.bint
     positions: dict[int, int] | None
-    failure_generation: cython.long  # That of the node, when the next two were computed.
+    failure_generation: cython.long  # The node's, when the next two were computed.
     failures: tuple[int, ...]
     deserted: cython.bint
 

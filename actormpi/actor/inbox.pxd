@@ -19,10 +19,10 @@ cdef class Inbox:
     cdef readonly Unexpected unexpected
     cdef readonly dict unfinished
     cdef readonly dict claimed
-    cdef object offers
+    cdef object pullable
     cdef bint flowing
-    cdef readonly Py_ssize_t pool
-    cdef readonly Py_ssize_t pooled
+    cdef readonly Py_ssize_t reserve
+    cdef readonly Py_ssize_t reserved
     cdef long released_at
     cdef bint reported_full
 
@@ -35,7 +35,7 @@ cdef class Inbox:
     cdef int retract(self, Frame frame) except -1
     cpdef int withdraw(self, Receive receive, object error) except -1
     cpdef int discard(self, Arrival arrival) except -1
-    cdef int pull_offers(self, bint stuck) except -1
+    cdef int pull_unmatched(self, bint stuck) except -1
     cdef int _report_if_stuck(self, Arrival blocked) except -1
     cdef int sweep(self) except -1
     cdef Receive _find_receive(self, Frame frame)

@@ -1,12 +1,12 @@
 """The receiving side of an actor: pair arriving messages with posted receives.
 
 Invariant: no waiting message matches any waiting receive. A newcomer takes the oldest
-match from the opposite tray, or joins its own. Links keep each sender's order, so
+match from the opposite queue, or joins its own. Links keep each sender's order, so
 messages never overtake.
 
-Unmatched bodies are bounded. They are held in the actor's pool while it has room, and then
-on their sender's allowance, which runs out. An offer that has waited a moment is pulled into
-the pool, so that two ranks which both send before they receive do not hang at some size.
+Unmatched bodies are bounded. They are charged to the actor's reserve while that has room, and
+then to their sender's eager credits, which run out. An RTS that has waited a moment gets its CTS
+and is pulled into the reserve, so two ranks that both send before they receive do not hang.
 """
 
 from __future__ import annotations
@@ -41,12 +41,13 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.transport.link import Link
 
-# A larger offer is pulled only while this process waits: it may be just about to post an `out`.
+# A larger message is pulled only while this process waits: it may be about to post an `out`.
 PULL_MAX_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
-INLINE_HOLD_BYTES = cython.declare(
-    cython.Py_ssize_t, 2048
-)  # Cheaper to copy twice than to give its own array.
-STEP = cython.declare(cython.Py_ssize_t, 1 << 20)  # Of a held body, copied between two polls.
+# Up to this size, copying a body twice costs less than giving it an array of its own.
+INLINE_HOLD_BYTES = cython.declare(cython.Py_ssize_t, 2048)
+COPY_STEP_BYTES = cython.declare(cython.Py_ssize_t, 1 << 20)  # Between two polls.
+# Of the reserve, what one message must leave over for small ones.
+RESERVE_MARGIN_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)
 FULL_REPORT_NS = cython.declare(cython.long, 2_000_000_000)
 
 
@@ -77,16 +78,16 @@ class Inbox:
     accounts: Accounts
     posted: Posted
     unexpected: Unexpected
-    unfinished: dict[int, Arrival]  # Those of which the sender has more to say or to hear.
+    unfinished: dict[int, Arrival]  # Their body, or their CTS, has yet to travel.
     claimed: dict[Arrival, None]  # Taken by a matching probe, and not yet opened.
-    offers: OrderedDict[Arrival, None]  # Those that may be pulled.
+    pullable: OrderedDict[Arrival, None]  # Each unmatched RTS that fits the reserve.
     flowing: cython.bint  # A large receive has moved since the last tick.
-    pool: cython.Py_ssize_t
-    pooled: cython.Py_ssize_t
+    reserve: cython.Py_ssize_t
+    reserved: cython.Py_ssize_t
     released_at: cython.long  # When a receive last made room for a waiting RTS.
     reported_full: cython.bint
 
-    def __init__(self, node: Node, rank: int, accounts: Accounts, pool: int) -> None:
+    def __init__(self, node: Node, rank: int, accounts: Accounts, reserve: int) -> None:
         self.node = node
         self.rank = rank
         self.accounts = accounts
@@ -94,10 +95,10 @@ class Inbox:
         self.unexpected = Unexpected()
         self.unfinished = {}
         self.claimed = {}
-        self.offers = OrderedDict()
-        self.pool = pool
+        self.pullable = OrderedDict()
+        self.reserve = reserve
 
-    # Calls from above.
+    # What the API and the services call.
 
     def post(self, receive: Receive) -> cython.int:
         if self.unexpected.count and not receive.context.revoked and self.try_match(receive):
@@ -212,7 +213,7 @@ class Inbox:
         arrival.unacknowledged = False
         self.discard(arrival)
 
-    # Frames from below.
+    # Frames that arrive.
 
     def arrive(self, frame: Frame) -> cython.int:
         receive: Receive | None = self._find_receive(frame) if self.posted.count else None
@@ -247,15 +248,15 @@ class Inbox:
             return 0
         arrival.queued = True
         self.unexpected.add(arrival)
-        if arrival.credit and self.pooled + arrival.credit <= self.pool:
-            self.pooled += arrival.credit
+        if arrival.credit and self.reserved + arrival.credit <= self.reserve:
+            self.reserved += arrival.credit
             arrival.pooled, arrival.credit = arrival.credit, 0
             return self._refund(frame, arrival.pooled)
-        if frame.kind == RTS and frame.nbytes <= self.pool - 65536:
-            if frame.nbytes <= link.eager_limit and self.pooled + cost_of(frame) <= self.pool:
+        if frame.kind == RTS and frame.nbytes <= self.reserve - RESERVE_MARGIN_BYTES:
+            if frame.nbytes <= link.eager_limit and self.reserved + cost_of(frame) <= self.reserve:
                 return self._pull(arrival)
             arrival.since = now()
-            self.offers[arrival] = None
+            self.pullable[arrival] = None
             self.node.unmatched_rts = True
             self.node.engine.schedule_tick(TICK_DELAY_NS)
         return 0
@@ -300,21 +301,21 @@ class Inbox:
     def retract(self, frame: Frame) -> cython.int:
         arrival: Arrival | None = self.unfinished.get(_key(frame))
         if arrival is None or not arrival.queued or not arrival.unacknowledged:
-            return 0  # Too late: a CTS tells the sender so.
+            return 0  # It has been matched, as the CTS will tell its sender.
         self.forget(arrival)
         return self._reply(WITHDRAWN, frame, 0, False)
 
     # Ticks.
 
-    def pull_offers(self, stuck: cython.bint) -> cython.int:
-        """Take in offers that no receive is about to take. `stuck`: our own sends wait too."""
-        if self.offers and self.flowing and not stuck:
+    def pull_unmatched(self, stuck: cython.bint) -> cython.int:
+        """Send a CTS for each RTS that no receive is about to match. `stuck`: our sends wait too."""
+        if self.pullable and self.flowing and not stuck:
             self.flowing = False
             return self.node.engine.schedule_tick(TICK_DELAY_NS)
-        while self.offers:
-            arrival: Arrival = next(iter(self.offers))
+        while self.pullable:
+            arrival: Arrival = next(iter(self.pullable))
             large: cython.bint = arrival.frame.nbytes > PULL_MAX_BYTES
-            if self.pooled + cost_of(arrival.frame) > self.pool:
+            if self.reserved + cost_of(arrival.frame) > self.reserve:
                 return self._report_if_stuck(arrival)
             if large and not self.node.engine.is_waiting():
                 return 0
@@ -323,16 +324,16 @@ class Inbox:
                 (large or not stuck) and now() < arrival.since + TICK_DELAY_NS // 2
             ):
                 return self.node.engine.schedule_tick(TICK_DELAY_NS)
-            del self.offers[arrival]
+            del self.pullable[arrival]
             self._pull(arrival)
         return 0
 
     def describe_full_budget(self) -> str | None:
         """If a sender waits for room in the memory budget, say whose messages fill it."""
-        if not self.offers:
+        if not self.pullable:
             return None
-        blocked: Arrival = next(iter(self.offers))
-        if self.pooled + cost_of(blocked.frame) <= self.pool:
+        blocked: Arrival = next(iter(self.pullable))
+        if self.reserved + cost_of(blocked.frame) <= self.reserve:
             return None
         counts: Counter[int] = Counter()
         sizes: Counter[int] = Counter()
@@ -384,7 +385,7 @@ class Inbox:
             if receive is None and not arrival.finished and arrival.source in self.node.lost:
                 self._release_budget(arrival)  # The rest of its body will never come.
                 arrival.payload = None
-                self.offers.pop(arrival, None)
+                self.pullable.pop(arrival, None)
             if receive is None or arrival.finished or not receive.context.has_failures():
                 continue
             error = receive.context.error_for(arrival.source, receive)
@@ -425,7 +426,7 @@ class Inbox:
             arrival.queued = False
             self.unexpected.remove(arrival)
             if not arrival.asked:
-                self.offers.pop(arrival, None)
+                self.pullable.pop(arrival, None)
         return 0
 
     def _hold(self, arrival: Arrival) -> cython.int:
@@ -438,11 +439,11 @@ class Inbox:
 
     def _pull(self, arrival: Arrival) -> cython.int:
         arrival.pooled = cost_of(arrival.frame)
-        self.pooled += arrival.pooled
+        self.reserved += arrival.pooled
         return self._accept(arrival, True)
 
     def _accept(self, arrival: Arrival, wanted: cython.bint) -> cython.int:
-        """Answer the sender, if it waits: ask for the body, or tell it that it is done."""
+        """If the sender waits for a CTS, send it: for the body, or to say that none is wanted."""
         if not arrival.unacknowledged:
             return 0
         arrival.unacknowledged = False
@@ -474,7 +475,7 @@ class Inbox:
         try:
             stop: cython.Py_ssize_t = 0 if held is None or held is receive.payload else held.nbytes
             if held is not None and arrival.copied < stop:
-                size: cython.Py_ssize_t = min(held.run(arrival.copied), STEP)
+                size: cython.Py_ssize_t = min(held.run(arrival.copied), COPY_STEP_BYTES)
                 receive.absorb(arrival.copied, held.locate(arrival.copied), size)
                 arrival.copied += size
             if arrival.copied < stop:
@@ -489,10 +490,10 @@ class Inbox:
             return receive.refuse(error)
 
     def _release_budget(self, arrival: Arrival) -> cython.int:
-        if arrival.pooled and self.offers:
+        if arrival.pooled and self.pullable:
             self.released_at = now()
             self.node.engine.schedule_tick(TICK_DELAY_NS)
-        self.pooled -= arrival.pooled
+        self.reserved -= arrival.pooled
         credit: cython.Py_ssize_t = arrival.credit
         arrival.credit = arrival.pooled = 0
         return self._refund(arrival.frame, credit)

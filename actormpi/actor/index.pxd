@@ -8,7 +8,7 @@ cdef class Entry:
     cdef long source
     cdef long tag
     cdef size_t order
-    cdef Operation entry
+    cdef Operation operation
     cdef Entry earlier
     cdef Entry later
     cdef Entry chain
@@ -17,11 +17,11 @@ cdef class Entry:
 cdef class Index:
     cdef list[Entry] table
     cdef Py_ssize_t queues
-    cdef dict cards
+    cdef dict entries
 
     cdef Entry oldest(self, size_t context_id, long source, long tag)
-    cdef int file(self, Operation entry, long source, long tag, size_t order) except -1
-    cdef int remove(self, Operation entry) except -1
+    cdef int file(self, Operation operation, long source, long tag, size_t order) except -1
+    cdef int remove(self, Operation operation) except -1
     cdef Py_ssize_t _place(self, size_t context_id, long source, long tag) noexcept
     cdef Entry _head(self, size_t context_id, long source, long tag)
     cdef int _link(self, Entry head) except -1

@@ -1,7 +1,7 @@
 # cython: boundscheck=False, wraparound=False
 """Queues of operations, found by context, source and tag in constant time.
 
-Each queue is a circular list of cards, in `order`, around a head card that holds its key.
+Each queue is a circular list of entries, in `order`, around a head entry that holds its key.
 A dict would need a tuple built for every search, and would give the garbage collector
 several objects to walk for each waiting message.
 """
@@ -15,7 +15,7 @@ import cython
 from actormpi.base.operation import Operation
 
 MIX = cython.declare(cython.size_t, 0x1E3779B97F4A7C15)
-SMALLEST = cython.declare(cython.Py_ssize_t, 64)
+TABLE_MIN_SIZE = cython.declare(cython.Py_ssize_t, 64)
 
 
 @cython.no_gc
@@ -25,20 +25,22 @@ class Entry:
     source: cython.long
     tag: cython.long
     order: cython.size_t
-    entry: Operation | None  # None in a head.
+    operation: Operation | None  # None in a head.
     earlier: Entry
     later: Entry
-    chain: Entry | None  # The next head in the same place; or the entry's card in another queue.
+    chain: (
+        Entry | None
+    )  # The next head in the same place; or the operation's entry in another queue.
 
 
 class Index:
     table: list[Entry]  # Heads, or None. Empty until needed; then its length is a power of two.
     queues: cython.Py_ssize_t
-    cards: dict[Operation, Entry]
+    entries: dict[Operation, Entry]
 
     def __init__(self) -> None:
         self.table = []
-        self.cards = {}
+        self.entries = {}
 
     def oldest(
         self, context_id: cython.size_t, source: cython.long, tag: cython.long
@@ -47,35 +49,35 @@ class Index:
         return None if head is None else head.later
 
     def file(
-        self, entry: Operation, source: cython.long, tag: cython.long, order: cython.size_t
+        self, operation: Operation, source: cython.long, tag: cython.long, order: cython.size_t
     ) -> cython.int:
-        """Append the entry to one queue of its context. It may stand in several."""
-        head: Entry | None = self._head(entry.context_id, source, tag)
+        """Append the operation to one queue of its context. It may stand in several."""
+        head: Entry | None = self._head(operation.context_id, source, tag)
         if head is None:
             head = Entry.__new__(Entry)
-            head.context_id, head.source, head.tag = entry.context_id, source, tag
+            head.context_id, head.source, head.tag = operation.context_id, source, tag
             head.earlier = head.later = head
             self._link(head)
         before: Entry = head.earlier
-        card: Entry = Entry.__new__(Entry)
-        card.entry, card.order, card.chain = entry, order, self.cards.get(entry)
-        card.earlier, card.later = before, before.later
-        before.later.earlier = card
-        before.later = card
-        self.cards[entry] = card
+        entry: Entry = Entry.__new__(Entry)
+        entry.operation, entry.order, entry.chain = operation, order, self.entries.get(operation)
+        entry.earlier, entry.later = before, before.later
+        before.later.earlier = entry
+        before.later = entry
+        self.entries[operation] = entry
         return 0
 
-    def remove(self, entry: Operation) -> cython.int:
-        """Take the entry out of all its queues."""
-        card: Entry | None = self.cards.pop(entry)
-        while card is not None:
-            card.earlier.later = card.later
-            card.later.earlier = card.earlier
-            if card.earlier is card.later:
-                self._unlink(card.later)
-            card = card.chain
-        if not self.queues and len(self.table) > SMALLEST:
-            self.table, self.cards = [], {}
+    def remove(self, operation: Operation) -> cython.int:
+        """Take the operation out of all its queues."""
+        entry: Entry | None = self.entries.pop(operation)
+        while entry is not None:
+            entry.earlier.later = entry.later
+            entry.later.earlier = entry.earlier
+            if entry.earlier is entry.later:
+                self._unlink(entry.later)
+            entry = entry.chain
+        if not self.queues and len(self.table) > TABLE_MIN_SIZE:
+            self.table, self.entries = [], {}
         return 0
 
     def _place(
@@ -100,7 +102,7 @@ class Index:
     def _link(self, head: Entry) -> cython.int:
         if 2 * self.queues >= len(self.table):
             old: list[Entry] = self.table
-            blank: list[Any] = [None] * max(4 * len(old), SMALLEST)
+            blank: list[Any] = [None] * max(4 * len(old), TABLE_MIN_SIZE)
             self.table, self.queues = blank, 0
             moving: Entry | None
             for moving in old:
@@ -123,6 +125,6 @@ class Index:
             while previous.chain is not head:
                 previous = cython.cast(Entry, previous.chain)
             previous.chain = head.chain
-        head.earlier = head.later = None  # type: ignore[assignment]  # Frees it: it is a cycle.
+        head.earlier = head.later = None  # type: ignore[assignment]  # Breaks its cycle.
         self.queues -= 1
         return 0

@@ -19,7 +19,7 @@ from actormpi.actor.index import Entry, Index
 from actormpi.actor.receive import Arrival
 from actormpi.base.operation import Operation
 
-REACH = cython.declare(cython.Py_ssize_t, 16)  # How far down the list a search goes.
+SCAN_MAX_ENTRIES = cython.declare(cython.Py_ssize_t, 16)
 FILED = cython.declare(cython.Py_ssize_t, -1)
 RETURNED = cython.declare(cython.Py_ssize_t, -2)
 
@@ -39,7 +39,7 @@ class MatchQueue:
         self.index = Index()
 
     def entries(self) -> list[Operation]:
-        return [*self.index.cards, *filter(None, self.recent)]
+        return [*self.index.entries, *filter(None, self.recent)]
 
     def add(self, entry: Operation) -> cython.int:
         if self.stop == len(self.recent):  # Close up the holes, and make room.
@@ -79,7 +79,7 @@ class MatchQueue:
             if entry is not None:
                 return entry
         slot: cython.Py_ssize_t
-        for slot in range(self.start, min(self.start + REACH, self.stop)):
+        for slot in range(self.start, min(self.start + SCAN_MAX_ENTRIES, self.stop)):
             entry = self.recent[slot]
             if (
                 entry is not None
@@ -88,7 +88,7 @@ class MatchQueue:
                 and (entry.tag == tag or entry.tag == ANY or tag == ANY)
             ):
                 return entry
-        if self.stop <= self.start + REACH:
+        if self.stop <= self.start + SCAN_MAX_ENTRIES:
             return None
         self._file_recent()
         return self._look_up(context_id, source, tag)
@@ -96,8 +96,8 @@ class MatchQueue:
     def _look_up(
         self, context_id: cython.size_t, source: cython.long, tag: cython.long
     ) -> Operation | None:
-        card: Entry | None = self.index.oldest(context_id, source, tag)
-        return None if card is None else card.entry
+        filed: Entry | None = self.index.oldest(context_id, source, tag)
+        return None if filed is None else filed.operation
 
     def _file(self, entry: Operation) -> cython.int:
         self.serial += 1
@@ -124,12 +124,12 @@ class Posted(MatchQueue):
         oldest: Entry | None = None
         pattern: cython.int
         for pattern in range(4):
-            card: Entry | None = self.index.oldest(
+            filed: Entry | None = self.index.oldest(
                 context_id, ANY if pattern & 1 else source, ANY if pattern & 2 else tag
             )
-            if card is not None and (oldest is None or card.order < oldest.order):
-                oldest = card
-        return None if oldest is None else oldest.entry
+            if filed is not None and (oldest is None or filed.order < oldest.order):
+                oldest = filed
+        return None if oldest is None else oldest.operation
 
 
 class Unexpected(MatchQueue):

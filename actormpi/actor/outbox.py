@@ -1,9 +1,9 @@
 # cython: boundscheck=False, wraparound=False
 """The sending side of an actor: the choice of protocol, and credits.
 
-A message goes eagerly while the receiver's allowance for this sender lasts and the link
-calls it small. Otherwise only its envelope travels, as an offer, and the body follows
-when the receiver accepts it. Either way the envelope leaves in call order.
+A small message goes eagerly while this sender has credits at the receiver. Any other takes the
+rendezvous protocol: its envelope travels as an RTS, and its body follows the receiver's CTS.
+Either way the envelope leaves in call order.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Account:
 
 
 class Accounts:
-    allowance: cython.Py_ssize_t  # What each sender may spend.
+    allowance: cython.Py_ssize_t  # Each sender's eager credits, in bytes.
     accounts: dict[int, Account]
     latest: Account
 
@@ -79,7 +79,7 @@ class Send(Stream):
     registry: dict[int, Send]
     unmatched: cython.bint  # It waits for a CTS.
     has_body: cython.bint  # The body has yet to leave.
-    starved: cython.bint  # With credit and room, it would have finished at once.
+    starved: cython.bint  # It is small, and lacks only credits or room in the link.
 
     def finish(self) -> cython.int:
         self.registry.pop(self.ticket, None)
@@ -116,7 +116,7 @@ class Outbox:
     accounts: Accounts
     sends: dict[int, Send]  # The unfinished, by ticket.
     last_ticket: cython.uint
-    blank: Frame | None  # A EAGER frame that a link has copied, to be used again.
+    blank: Frame | None  # An EAGER frame that a link has copied. The next send reuses it.
 
     def __init__(self, node: Node, rank: int, accounts: Accounts) -> None:
         self.node = node
@@ -246,7 +246,8 @@ def _refuse(send: Send, eager: bool) -> bool:
     context: Context = send.context
     error = context.error_for(send.dest, send)
     if eager and isinstance(error, DeadlockError) and context.purpose == "messages":
-        # A moment earlier this send would have finished, so it does not fail now.
+        # Had the receiver closed a moment later, this send would have succeeded. Timing
+        # should not decide between success and an error, so it is only reported.
         report(f"nobody received rank {context.rank}'s {send.describe()}: that rank has closed.")
     elif error is not None:
         send.fail(error)

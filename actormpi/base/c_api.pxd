@@ -56,7 +56,7 @@ cdef extern from "Python.h":
     void retain_reference "Py_INCREF"(RawObject *)
 
 cdef packed struct Header:
-    uint32_t stamp
+    uint32_t sequence
     uint8_t kind
     uint8_t form
     uint16_t meta_size

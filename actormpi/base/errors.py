@@ -112,7 +112,7 @@ def report(message: str) -> None:
     try:
         warnings.warn(message, MPIWarning, stacklevel=1)
     except MPIWarning as error:
-        # With warnings as errors, raising here would tear the progress loop or a finalizer.
+        # With warnings as errors, raising here would break off a delivery or a finalizer.
         warnings.showwarning(error, MPIWarning, __file__, 0)
 
 

@@ -5,16 +5,16 @@
 The header's first word belongs to the transport; a ring keeps its ready flag there. A
 header and 16 bytes of body share one cache line.
 
-    EAGER         a message with all of its body; a ticket asks for a CTS at the match
-    DATA          `nbytes` of a body, at the offset in `tag`
-    EAGER_FIRST          a message whose DATA follows unasked
-    RTS         a message whose DATA follows a CTS
-    RTS_SYNC  the same, but only a matching receive may accept it
-    CTS        the message was taken; `nbytes` is nonzero if its body is wanted, and
-                  `tag` if the receiver has taken up a direct transfer
-    CREDIT        `nbytes` of eager messages were consumed
-    WITHDRAW      take an unmatched message back; WITHDRAWN confirms it
-    CONTROL       a topic and a value, as msgpack in `meta`
+    EAGER        a message with all of its body; a ticket asks for a CTS at the match
+    DATA         `nbytes` of a body, at the offset in `tag`
+    EAGER_FIRST  a message whose DATA follows at once
+    RTS          request to send: a message whose DATA follows a CTS
+    RTS_SYNC     the same, but only a matching receive may answer it
+    CTS          clear to send; `nbytes` is nonzero if the body is wanted, and `tag` if the
+                 receiver has begun a direct transfer
+    CREDIT       `nbytes` of eager messages were consumed
+    WITHDRAW     take an unmatched message back; WITHDRAWN confirms it
+    CONTROL      a topic and a value, as msgpack in `meta`
 """
 
 from __future__ import annotations

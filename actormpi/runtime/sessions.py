@@ -57,18 +57,15 @@ class Close(Routine):
         while session.busy:
             await _ended(session.routines[session.busy - 1])
         self.rank.windows.release_locks(session)
-        await closing.Farewell(actor, session)
+        await closing.CloseNotice(actor, session)
         await ServeUntilPeersClose(self.rank.windows, actor, session)
         while operations := closing.transfers(actor, session):
             for operation in operations:
                 await _ended(operation)
         closing.stop_everything(actor, session)
         # Answers that are still queued, such as a CTS, must leave before the engine may stop.
-        await self._until(
-            lambda: all(
-                not ln.backlog or closing.has_left(ln, session) for ln in actor.engine.links
-            )
-        )
+        links = actor.engine.links
+        await self._until(lambda: all(not ln.backlog or session.has_left(ln) for ln in links))
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

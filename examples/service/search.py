@@ -33,7 +33,7 @@ async def answer_queries(comm: mpi.Comm) -> None:
         await comm.send(found | {"rank": comm.rank}, 0, tag)
 
 
-async def serve_http(comm: mpi.Comm, port: int) -> None:
+async def serve_http(comm: mpi.Comm, port: int, timeout: float) -> None:
     serials, stopped = itertools.count(), asyncio.Event()
 
     async def nearest(request: web.Request) -> web.Response:
@@ -44,12 +44,16 @@ async def serve_http(comm: mpi.Comm, port: int) -> None:
         if not all(map(math.isfinite, target)):
             raise web.HTTPBadRequest(text="x and y must be numbers, as in /nearest?x=0.3&y=0.7")
         tag = 1 + next(serials) % mpi.TAG_UB
-        answers = await asyncio.gather(
-            *(
-                comm.sendrecv((target, tag), rank, source=rank, sendtag=QUERY, recvtag=tag)
-                for rank in range(comm.size)
-            )
-        )
+        replies = [comm.irecv(rank, tag=tag) for rank in range(comm.size)]
+        for rank in range(comm.size):
+            comm.isend((target, tag), rank, QUERY)
+        try:
+            async with asyncio.timeout(timeout):
+                answers = await mpi.waitall(replies)
+        except TimeoutError:
+            # Cancelling `waitall` cancels no request, so each late reply is still received, and
+            # is dropped with its request. Unreceived, it would stay in this rank's memory budget.
+            raise web.HTTPGatewayTimeout from None
         return web.json_response(min(answers, key=lambda answer: answer["distance"]))
 
     async def stop(request: web.Request) -> web.Response:
@@ -70,15 +74,17 @@ async def serve_http(comm: mpi.Comm, port: int) -> None:
         await comm.send(None, rank, QUERY)
 
 
-async def main(port: int) -> None:
+async def main(port: int, timeout: float) -> None:
     # A Session joins the job from inside whatever loop the application already runs.
     async with mpi.Session() as session, asyncio.TaskGroup() as tasks:
         tasks.create_task(answer_queries(session.world))
         if session.world.rank == 0:
-            tasks.create_task(serve_http(session.world, port))
+            tasks.create_task(serve_http(session.world, port, timeout))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Find the nearest point, over HTTP.")
     parser.add_argument("--port", type=int, default=8080, help="0 picks a free one")
-    asyncio.run(main(parser.parse_args().port))
+    parser.add_argument("--timeout", type=float, default=30, help="seconds for a query")
+    options = parser.parse_args()
+    asyncio.run(main(options.port, options.timeout))

@@ -44,10 +44,21 @@ async def meet(comm, peer=None):
     await comm.sendrecv(None, peer, source=peer, sendtag=SIGNAL, recvtag=SIGNAL)
 
 
-async def linger(comm):
-    """Meet, and give anything that could finish by itself the time to."""
+async def wait_until_idle(comm):
+    """Wait until a tick has come and gone in which no frame arrived, and nothing is queued."""
+    engine, ticks = comm._actor.engine, []
+    comm._actor.on_tick.append(note := lambda: ticks.append(engine.frames))
+    while len(ticks) < 3 or len(set(ticks[-3:])) > 1 or engine.has_backlog():
+        with engine.lock:
+            engine.schedule_tick(2_000_000)  # Longer than an RTS waits until it is pulled.
+        await asyncio.sleep(0.001)
+    comm._actor.on_tick.remove(note)
+
+
+async def settle(comm):
+    """Meet, and return once all that could finish by itself on either rank has finished."""
     await meet(comm)
-    await asyncio.sleep(0.02)
+    await wait_until_idle(comm)
     await meet(comm)
 
 

@@ -1,13 +1,14 @@
 """A cancelled wait loses no message, and leaves the caller's arrays alone from then on."""
 
 import asyncio
+import random
 
 import numpy as np
 import pytest
 
 import actormpi as mpi
 
-from .support import SIZES, intact, interrupt, linger, meet, pattern, rule
+from .support import SIZES, intact, interrupt, meet, pattern, rule, settle
 
 LONG = 24_000_000  # Bytes that take many turns of the loop.
 
@@ -84,7 +85,7 @@ async def test_a_message_that_is_put_back_goes_to_a_waiting_receive(comm):
 
 @rule(2)
 async def test_a_receive_cancelled_in_mid_transfer_lets_go_of_out_and_loses_nothing(comm):
-    data = pattern(LONG)
+    data, midway = pattern(LONG), 0
     for plain, stride, turns in [(p, s, t) for p in (True, False) for s in (1, 2) for t in (0, 3)]:
         if comm.rank == 0:
             await comm.ssend(data, 1)
@@ -98,9 +99,11 @@ async def test_a_receive_cancelled_in_mid_transfer_lets_go_of_out_and_loses_noth
             continue
         untouched = plain or not request.done()
         if untouched:
+            midway += 1
             out[:] = 7
         assert np.array_equal(await (comm.recv() if plain else request), data)
         assert not untouched or (out == 7).all()
+    assert comm.rank == 0 or midway >= 2
 
 
 @rule(2)
@@ -132,7 +135,7 @@ async def test_a_cancelled_sendrecv_still_sends_and_receives_nothing(comm):
     data, out = pattern(SIZES[-1]), np.zeros(SIZES[-1], np.uint8)
     assert (await interrupt(comm.sendrecv(data, 1 - comm.rank, recvtag=1, out=out))).cancelled()
     data[:] = 0
-    await linger(comm)
+    await settle(comm)
     assert intact(await comm.sendrecv("x", 1 - comm.rank, sendtag=1, recvtag=0), len(data))
     assert await comm.recv(tag=1) == "x" and not out.any()
 
@@ -144,7 +147,7 @@ async def test_a_reader_that_keeps_timing_out_gets_every_message_once_and_in_ord
             await comm.send(np.full((1, 3000, 90_000)[number % 3], number), 1)
             await asyncio.sleep(number % 2 / 1000)
         return
-    stream, out, seen, attempts = comm.messages(0), np.empty(90_000, int), [], 0
+    stream, out, seen, attempts, timeouts = comm.messages(0), np.empty(90_000, int), [], 0, 0
     while len(seen) < 120:
         attempts += 1
         try:
@@ -152,7 +155,26 @@ async def test_a_reader_that_keeps_timing_out_gets_every_message_once_and_in_ord
                 data = await comm.recv(0, out=out) if attempts % 2 else (await anext(stream))[0]
         except TimeoutError:
             out[:] = -1
+            timeouts += 1
             continue
         assert (data == data[0]).all()
         seen.append(data[0])
-    assert seen == list(range(120))
+    assert seen == list(range(120)) and timeouts
+
+
+@pytest.mark.ranks(1, transport="inprocess")
+@pytest.mark.parametrize("seed", range(5))
+async def test_messages_put_back_in_any_order_match_as_they_arrived(comm, seed):
+    choose = random.Random(seed)
+    tags = [choose.randrange(3) for _ in range(300)]
+    await mpi.waitall([comm.isend(number, 0, tag) for number, tag in enumerate(tags)])
+    queued = list(range(len(tags)))
+    while queued:
+        receives = [comm.recv() for _ in range(choose.randint(1, len(queued)))]
+        for receive in choose.sample(receives, len(receives)):
+            receive.close()
+        for _ in range(min(len(queued), 20)):
+            tag = choose.choice([tags[choose.choice(queued)], mpi.ANY_TAG])
+            expected = next(number for number in queued if tag in (tags[number], mpi.ANY_TAG))
+            assert await comm.recv(choose.choice([0, mpi.ANY_SOURCE]), tag=tag) == expected
+            queued.remove(expected)

@@ -28,8 +28,9 @@ async def test_closing_delivers_sends_that_were_never_awaited(comm):
             for nbytes in SIZES:
                 inner.isend(pattern(nbytes), 1)
                 inner.issend(pattern(nbytes, 1), 1)
+            comm.isend(None, 1, 1)
         else:
-            await asyncio.sleep(0.03)
+            await comm.recv(0, tag=1)  # Rank 0 is closing.
             for nbytes in SIZES:
                 assert intact(await inner.recv(0), nbytes)
                 assert intact(await inner.recv(0), nbytes, 1)

@@ -7,7 +7,7 @@ import pytest
 
 import actormpi as mpi
 
-from .support import SIZES, intact, linger, meet, pattern, raises, rule, starters
+from .support import SIZES, intact, meet, pattern, raises, rule, settle, starters
 
 
 @rule(2)
@@ -15,12 +15,12 @@ async def test_a_synchronous_send_waits_for_its_receive_in_every_form(comm):
     plan = list(enumerate((start, n) for start in starters(comm, True) for n in SIZES))
     if comm.rank == 0:
         sends = [asyncio.create_task(start(pattern(n), 1, tag)) for tag, (start, n) in plan]
-        await linger(comm)
+        await settle(comm)
         assert not any(send.done() for send in sends)
         await meet(comm)
         await asyncio.gather(*sends)
     else:
-        await linger(comm)
+        await settle(comm)
         await meet(comm)
         for tag, (_, nbytes) in plan:
             assert intact(await comm.recv(0, tag=tag), nbytes)
@@ -62,14 +62,14 @@ async def test_each_round_of_a_persistent_synchronous_send_needs_its_own_receive
         if comm.rank == 0:
             data[:] = number
             request = persistent.start()
-            await linger(comm)
+            await settle(comm)
             assert not request.done()
             with raises("ERR_REQUEST", match="previous round"):
                 persistent.start()
             await meet(comm)
             await request
         else:
-            await linger(comm)
+            await settle(comm)
             await meet(comm)
             assert await persistent.start() is data and (data == number).all()
 
@@ -90,14 +90,14 @@ async def test_a_synchronous_send_to_oneself_needs_a_receive_before_or_after(com
 async def test_probes_do_not_complete_a_synchronous_send(comm):
     if comm.rank == 0:
         sends = [comm.issend(pattern(nbytes), 1) for nbytes in SIZES]
-        await linger(comm)
+        await settle(comm)
         assert not any(send.done() for send in sends)
         await meet(comm)
         await mpi.waitall(sends)
     else:
         await comm.probe(tag=0)
         messages = [await comm.mprobe(tag=0) for _ in SIZES]
-        await linger(comm)
+        await settle(comm)
         await meet(comm)
         for message, nbytes in zip(messages, SIZES, strict=True):
             assert intact(await message.recv(), nbytes)
