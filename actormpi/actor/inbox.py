@@ -308,7 +308,7 @@ class Inbox:
     # Ticks.
 
     def pull_unmatched(self, stuck: cython.bint) -> cython.int:
-        """Send a CTS for each RTS that no receive is about to match. `stuck`: our sends wait too."""
+        """Answer each RTS that no receive is about to match. `stuck`: our own sends wait too."""
         if self.pullable and self.flowing and not stuck:
             self.flowing = False
             return self.node.engine.schedule_tick(TICK_DELAY_NS)

@@ -28,9 +28,7 @@ class Entry:
     operation: Operation | None  # None in a head.
     earlier: Entry
     later: Entry
-    chain: (
-        Entry | None
-    )  # The next head in the same place; or the operation's entry in another queue.
+    chain: Entry | None  # The next head in its place; or the operation's next entry.
 
 
 class Index:

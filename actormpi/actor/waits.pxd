@@ -4,7 +4,7 @@ cdef class Wait(Operation):
     cdef list[Operation] operations
     cdef Py_ssize_t missing
 
-    cdef int begin(self, list operations, bint every) except -1
+    cdef int begin(self, list[Operation] operations, bint every) except -1
     cdef int _stop_listening(self) except -1
 
 cdef class WaitAll(Wait):

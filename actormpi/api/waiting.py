@@ -48,7 +48,7 @@ def settled(session: SessionState, operation: Operation, call: str) -> Call[Any]
 @cython.cfunc
 def _begin(wait: Wait, requests: Any, every: cython.bint, call: str) -> Call[Any]:
     session: SessionState | None = None
-    operations: list[Any] = []
+    operations: list[Operation] = []
     for request in requests:
         if type(request) is not Handle:
             raise ArgumentTypeError(

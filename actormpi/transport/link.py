@@ -11,6 +11,7 @@ from collections import deque
 
 import cython
 from cython.cimports.actormpi.base.frame import DATA, new_frame
+from cython.cimports.actormpi.transport.policy import EAGER_MAX_BYTES
 
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
@@ -126,7 +127,7 @@ class Link(Poller):
         self.first = ranks.start
         self.stop = ranks.stop
         self.whole_limit = 16 << 10
-        self.eager_limit = 256 << 10
+        self.eager_limit = EAGER_MAX_BYTES
         self.chunk_limit = 64 << 10
         self.backlog = deque()
         self.streams = deque()
