@@ -9,8 +9,9 @@ import time
 
 from benchmarks import report
 from benchmarks.jobs import CORES, OURS, ROOT, install_peers
-from benchmarks.measure import Bench, sides
+from benchmarks.measure import VARIANTS, Bench, Side, sides, usual_variants
 from benchmarks.plan import ROWS
+from benchmarks.rows import Row
 from benchmarks.source import source
 
 
@@ -30,9 +31,15 @@ def parse() -> argparse.Namespace:
     add("--turn", type=float, default=0.02, help="seconds for one side's turn (default: 0.02)")
     add("--timeout", type=float, default=20, help="seconds until a turn counts as hung")
     add("--only", choices=["ours", "rivals"], help="leave the other side out")
+    add(
+        "--variants",
+        nargs="*",
+        choices=VARIANTS,
+        help="time these other ways to run on actormpi on every row, in place of the usual few",
+    )
     add("--list", action="store_true", help="name the rows and stop")
     add("--show", action="store_true", help="print the rows' timed code and stop")
-    add("--write", action="store_true", help="update these rows in docs/performance.md")
+    add("--write", action="store_true", help="record these rows, and update docs/performance.md")
     options = parser.parse_args()
     options.rows = [
         row
@@ -49,12 +56,22 @@ def parse() -> argparse.Namespace:
     return options
 
 
+def _sides(row: Row, options: argparse.Namespace) -> list[Side]:
+    found = sides(row, usual_variants(row) if options.variants is None else options.variants)
+    return [
+        side
+        for side in found
+        if options.only != ("rivals" if side.library in (OURS, *VARIANTS) else "ours")
+        if not (options.only and side.form.startswith("floor"))
+    ]
+
+
 def main() -> int:
     options = parse()
     if options.list or options.show:
         for row in options.rows:
             print(row.name)
-            for form in dict.fromkeys(side.form for side in sides(row) if options.show):
+            for form in dict.fromkeys(side.form for side in _sides(row, options) if options.show):
                 print(f"# {form}{source(row, form)}")
         return 0
     if options.only != "ours":
@@ -69,13 +86,7 @@ def main() -> int:
     try:
         # Small before large: a large array can leave huge pages in the heap, for later rows.
         for row in sorted(options.rows, key=lambda row: (row.layout.words(), row.amount, row.kind)):
-            entrants = [
-                side
-                for side in sides(row)
-                if options.only != ("rivals" if side.library == OURS else "ours")
-                if not (options.only and side.form.startswith("floor"))
-            ]
-            results[row] = result = bench.measure(row, entrants)
+            results[row] = result = bench.measure(row, _sides(row, options))
             print(report.line(row, result), file=sys.stderr)
             for label, error in result.errors.items():
                 print(f"{label}: {error}", file=sys.stderr)
@@ -90,7 +101,7 @@ def main() -> int:
         from benchmarks import page
 
         page.update(results)
-    failed = any(OURS in result.errors for result in results.values())
+    failed = any(result.errors.keys() & {OURS, *VARIANTS} for result in results.values())
     return failed or len(results) < len(options.rows)
 
 

@@ -1,5 +1,6 @@
 """The values that benchmarks move, and the means to check them. Every side imports this."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,22 @@ def wipe(value: Any) -> None:
     elif isinstance(value, dict):
         for leaf in value.values():
             wipe(leaf)
+
+
+def draw_stalls(rank: int, steps: int) -> list[float]:
+    """Return the seconds for which a rank stalls at each step: up to 10 ms, one time in five."""
+    draws = np.random.default_rng(rank).random((steps, 2)).tolist()
+    return [0.01 * length * (chance < 0.2) for chance, length in draws]
+
+
+def compute(seconds: float, in_numpy: bool) -> None:
+    """Keep a core busy: in numpy, which lets go of the GIL, or in Python, which holds it."""
+    work, end = np.ones(1 << 16), time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        if in_numpy:
+            np.sin(work)
+        else:
+            sum(k * k for k in range(1000))
 
 
 def peak_memory(reset: bool = False) -> int:

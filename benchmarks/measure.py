@@ -3,15 +3,34 @@
 import itertools
 import mmap
 import os
+import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from benchmarks.jobs import ADAPT, CORES, MPICH, OPEN_MPI, OURS, Job, JobError, Workers, command
+from benchmarks.jobs import (
+    ADAPT,
+    COLL_SM,
+    COMPAT,
+    CORES,
+    MPICH,
+    NO_THREAD,
+    OPEN_MPI,
+    OURS,
+    Job,
+    JobError,
+    Workers,
+    command,
+)
 from benchmarks.rows import KIB, MIB, Layout, Row
-from benchmarks.source import OPERATIONS, forms, source
+from benchmarks.source import OPERATIONS, can_block, forms, source
+
+WAIT = "wait"
+VARIANTS = (WAIT, NO_THREAD, COMPAT)  # Other ways to run on actormpi. They are nobody's rivals.
+# The calls that Open MPI's coll/sm implements.
+_COLL_SM_CALL = re.compile(r"\b(Barrier|Bcast|Reduce|Allreduce|bcast)\(")
 
 
 @dataclass
@@ -22,6 +41,8 @@ class Result:
     rival: str = ""
     ratio: float | None = None
     floor: float | None = None  # The ratio that the fastest floor has in our place.
+    # The ratio that each of the `VARIANTS` has in our place.
+    variants: dict[str, float] = field(default_factory=dict)
     line_ns: float = 0
     errors: dict[str, str] = field(default_factory=dict)
 
@@ -36,8 +57,8 @@ class Side:
     row: Row
 
 
-def sides(row: Row) -> list[Side]:
-    """Return our side, then the rivals."""
+def sides(row: Row, variants: Collection[str] = ()) -> list[Side]:
+    """Return our side, then the rivals, the floors and those of the `variants` that apply."""
     found = [Side(OURS, OURS, "ours", row)]
     if row.smaller:
         return [*found, Side("smaller", OURS, "ours", replace(row, amount=row.smaller))]
@@ -45,15 +66,34 @@ def sides(row: Row) -> list[Side]:
         return found
     libraries = [OPEN_MPI]
     libraries += [ADAPT] * ("bcast" in row.operation or "ireduce" in row.operation)
-    # MPICH spins without yielding when crowded, and takes whole time slices for a message.
-    libraries += [MPICH] * (row.layout.transport == "shm" and row.layout.ranks <= CORES)
+    # When oversubscribed, these two spin without yielding, and take whole time slices for a call.
+    if row.layout.transport == "shm" and row.layout.ranks <= CORES:
+        step = OPERATIONS[row.operation].get("step", {}).get("mpi4py", "")
+        libraries += [MPICH] + [COLL_SM] * bool(_COLL_SM_CALL.search(step))
     for form in forms(row.operation):
         family, _, variant = form.partition("_")
         if form.startswith(row.against) and family == "mpi4py":
             found += [Side(f"{name} {variant}".strip(), name, form, row) for name in libraries]
         elif form.startswith(row.against):
             found.append(Side(form.removeprefix("ours_"), OURS, form, row))
-    return found + _floors(row)
+    return found + _floors(row) + [side for side in _variants(row, found) if side.label in variants]
+
+
+def usual_variants(row: Row) -> list[str]:
+    """Return the variants of a full run. All of them on every row would double its time."""
+    if row.layout == Layout() and row.measure == "time":
+        return [WAIT, NO_THREAD] * bool(row.goal)
+    return []
+
+
+def _variants(row: Row, found: list[Side]) -> list[Side]:
+    variants = [Side(NO_THREAD, NO_THREAD, "ours", row)]
+    # An actor that blocks would keep its siblings in the process from running.
+    if row.layout.per_process == 1:
+        variants += [Side(WAIT, OURS, WAIT, row)] * can_block(row.operation)
+        programs = [side.form for side in found if side.library == OPEN_MPI]
+        variants += [Side(COMPAT, COMPAT, form, row) for form in programs[:1]]
+    return variants
 
 
 def _floors(row: Row) -> list[Side]:
@@ -99,6 +139,7 @@ class Bench:
         result.figures = {label: median(figures) for label, figures in samples.items()}
         ours = samples.pop(OURS, None)
         floors = [samples.pop(label) for label in list(samples) if label.startswith("floor")]
+        variants = {label: samples.pop(label) for label in VARIANTS if label in samples}
         if row.limit:
             samples["limit"] = [row.limit] * self.rounds
             result.figures["limit"] = row.limit
@@ -107,6 +148,10 @@ class Bench:
         if samples and ours and row.measure != "share":
             result.ratio = _ratio(samples[result.rival], ours)
             result.floor = max((_ratio(samples[result.rival], f) for f in floors), default=None)
+            result.variants = {
+                label: _ratio(samples[_rival_of(label, entrants, result)], figures)
+                for label, figures in variants.items()
+            }
         return result
 
     def _turns(self, side: Side, entrants: list[Side]) -> Iterator[float]:
@@ -145,6 +190,14 @@ class Bench:
     def close(self) -> None:
         while self.jobs:
             self.jobs.popitem()[1].close()
+
+
+def _rival_of(label: str, entrants: list[Side], result: Result) -> str:
+    """An mpi4py program on actormpi meets the same program on the fastest MPI."""
+    form = next(side.form for side in entrants if side.label == label)
+    same = [s.label for s in entrants if s.form == form and s.label in result.figures]
+    peers = [other for other in same if other not in (OURS, *VARIANTS)]
+    return min(peers, key=result.figures.__getitem__, default=result.rival)
 
 
 def _ratio(theirs: list[float], ours: list[float]) -> float:

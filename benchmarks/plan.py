@@ -1,6 +1,7 @@
 """Every row of the table. The matrix is sparse: each axis is varied around a few operations."""
 
 from benchmarks.rows import KIB, MIB, Layout, Measure, Row
+from benchmarks.source import OPERATIONS
 
 PAIR, TCP, PLAINTEXT = Layout(), Layout(transport="tcp"), Layout(transport="plaintext")
 ONE, ACTORS, STOCK = Layout(ranks=1), Layout(per_process=2), Layout(loop="asyncio")
@@ -42,12 +43,16 @@ TARGETS = [
     ]
 ]
 
-CROWDED = [
+OVERSUBSCRIBED = [
     *(Row("allreduce", n, layout=EIGHT, gate=1, goal=2) for n in (8, MIB, 16 * MIB)),
     *(Row("allreduce", n, layout=PACKED, gate=2, goal=3) for n in (8, MIB, 16 * MIB)),
-    Row("start", layout=Layout(ranks=16), gate=3, goal=5),
+    Row("start", layout=Layout(ranks=16), gate=1.5, goal=3),
     *(Row(name, NOISY_SIZE, layout=EIGHT) for name in ("ibcast", "ireduce")),
     *(Row(name, NOISY_SIZE, layout=EIGHT, goal=1) for name in ("noisy_ibcast", "noisy_ireduce")),
+    *(
+        Row(name, NOISY_SIZE, layout=EIGHT, goal=1)
+        for name in ("stalled_ibcast", "stalled_ireduce")
+    ),
 ]
 
 NETWORK = [
@@ -166,7 +171,12 @@ SURFACE = [
     ),
 ]
 
+DECLARED = [
+    Row(name, **(fields | {"layout": Layout(**fields.get("layout", {}))}))
+    for name, operation in OPERATIONS.items()
+    for fields in operation.get("rows", ())
+]
+
 # Where two groups name the same row, the later one's targets count.
-ROWS = list(
-    {row.name: row for row in SURFACE + PROGRAMS + BOUNDS + NETWORK + CROWDED + TARGETS}.values()
-)
+GROUPS = SURFACE + PROGRAMS + BOUNDS + NETWORK + OVERSUBSCRIBED + TARGETS + DECLARED
+ROWS = list({row.name: row for row in GROUPS}.values())

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from benchmarks.jobs import CORES, OURS
-from benchmarks.measure import Result
+from benchmarks.measure import VARIANTS, Result
 from benchmarks.rows import KIB, MIB, Row
 from benchmarks.source import OPERATIONS
 
@@ -38,7 +38,7 @@ def figure(row: Row, value: float | None) -> str:
     return f"{value * scale:.3g} {unit}"
 
 
-def verdict(row: Row, result: Result) -> str:
+def outcome(row: Row, result: Result) -> str:
     if OURS in result.errors:
         return result.errors[OURS].partition("\n")[0].upper()
     if result.ratio is None:
@@ -58,11 +58,16 @@ def cells(row: Row, result: Result) -> list[str]:
         "-" if result.ratio is None else f"{min(result.ratio, 999):.2f}",
         " / ".join(f"{target:.3g}" if target else "-" for target in (row.gate, row.goal)),
         "-" if result.floor is None else f"{result.floor:.2f}",
-        verdict(row, result),
+        outcome(row, result),
         "far" if result.line_ns > FAR_NS else "near",
     ]
 
 
 def line(row: Row, result: Result) -> str:
     layout = "{:<46} {:>9} vs {:>9} {:<15} {:>6}x  {:<10} {:<5} {:<10} {}"
-    return f"{layout.format(*cells(row, result))} {result.line_ns:.0f} ns"
+    shown = {
+        label: figure(row, result.figures[label]) for label in VARIANTS if label in result.figures
+    }
+    shown |= {label: f"{ratio:.2f}x" for label, ratio in result.variants.items()}
+    variants = "".join(f"; {label} {text}" for label, text in shown.items())
+    return f"{layout.format(*cells(row, result))} {result.line_ns:.0f} ns{variants}"

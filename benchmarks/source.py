@@ -13,13 +13,16 @@ a table in `operations/*.toml`, with one *form* for each way to write it:
     module        in place of all these: a program to time from its launch to its end
     floor         the operation in `floors.toml` that moves the same bytes with no library
     pickles       true to try the `mpi4py` form through `mpi4py.util.pkl5` as well
+    rows          rows to add to those in `plan.py`: the fields of `Row`, with `layout` as a table
 
 The forms are `ours`, `mpi4py`, and variants such as `mpi4py_packed`, which fall back on the
 statements of the name before the underscore. All see `comm`, `rank`, `size`, `other` (the next
 rank), `left` (the one before), the row's `amount`, the source `a`, a buffer `b` like it,
-`value(r)` for rank r's source, and the names in `data.py`.
+`value(r)` for rank r's source, and the names in `data.py`. The form `wait` is `ours` with
+each `await` turned into `.wait()`.
 """
 
+import ast
 import re
 import textwrap
 import tomllib
@@ -79,7 +82,7 @@ def forms(operation: str) -> list[str]:
 def source(row: Row, form: str) -> str:
     """Return the text of an async generator that times `form` each time it is resumed."""
     table = OPERATIONS[row.operation]
-    family = form.partition("_")[0]
+    family = "ours" if form == "wait" else form.partition("_")[0]
 
     def part(key: str) -> str:
         choices: dict[str, str] = table.get(key, {})
@@ -96,13 +99,14 @@ def source(row: Row, form: str) -> str:
         table.get("setup", {}).get("all", ""),
         part("setup"),
     ]
+    loop = part("loop") or _repeat(step)
     return TEMPLATE.format(
         amount=row.amount,
         kind=row.kind,
         pause="" if row.collects else "gc.collect(); gc.disable()",
         setup=_indent(setup, 1),
         barrier="comm.Barrier()" if family == "mpi4py" else "await comm.barrier()",
-        loop=_indent([part("loop") or _repeat(step)], 2),
+        loop=_indent([_blocking(loop) if form == "wait" else loop], 2),
         alone=_indent([_repeat([part("alone")])] if row.measure == "share" else [], 2),
         per=table.get("per", 1),
         memory_per=table["per"] if row.smaller else 1,
@@ -110,6 +114,25 @@ def source(row: Row, form: str) -> str:
         check=form in ("floor_signal", "floor_msgpack") or table.get("check", True),
         cleanup=_indent([part("cleanup")], 1),
     )
+
+
+def can_block(operation: str) -> bool:
+    """Say whether the form `wait` exists: `ours` awaits, and only the library's own calls."""
+    step = OPERATIONS[operation].get("step", {}).get("ours", "")
+    awaited = re.findall(r"await \(*(\w+)(.)", step)
+    return bool(awaited) and all(name != "asyncio" and after == "." for name, after in awaited)
+
+
+class _Blocking(ast.NodeTransformer):
+    def visit_Await(self, node: ast.Await) -> ast.AST:
+        return ast.Call(ast.Attribute(self.visit(node.value), "wait"), [], [])
+
+    def visit_AsyncWith(self, node: ast.AsyncWith) -> ast.AST:
+        return ast.With(node.items, [self.visit(line) for line in node.body], lineno=0)
+
+
+def _blocking(code: str) -> str:
+    return ast.unparse(_Blocking().visit(ast.parse(code)))
 
 
 def _repeat(step: list[str]) -> str:

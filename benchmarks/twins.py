@@ -1,6 +1,7 @@
-"""The examples as a practised mpi4py user would write them: typed buffers, allocated once.
+"""The examples and `uneven.py`, as a practised mpi4py user would write them.
 
-The arithmetic repeats the examples' own, which cannot be imported where actormpi is absent.
+Buffers are typed, and allocated once. The examples' arithmetic is repeated here, because they
+cannot be imported where actormpi is absent.
 """
 
 import math
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+
+from benchmarks.uneven import Network, Strip, load
 
 
 def heat(comm: Any, rows: int, columns: int, steps: int) -> float:
@@ -82,3 +85,34 @@ def farm(comm: Any, tasks: list[int]) -> int | None:
     for worker in range(1, comm.size):
         comm.send(None, worker)
     return primes
+
+
+def stencil(comm: Any, strip: Strip, steps: int, polling: bool) -> None:
+    """With `polling` it tests between planes, and lets a step's sends finish during the next step."""
+    below, above = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+    earlier: list[Any] = []
+    for step in range(steps):
+        receives = [comm.Irecv(strip.old[0], below, 0), comm.Irecv(strip.old[-1], above, 1)]
+        sends = [comm.Isend(strip.old[-2], above, 0), comm.Isend(strip.old[1], below, 1)]
+        for plane in strip.interior(load(step, comm.rank, comm.size)):
+            strip.relax(plane)
+            if polling:
+                MPI.Request.Testall(receives + sends)
+        # The planes that the last step sent are about to be overwritten.
+        MPI.Request.Waitall(receives + (earlier if polling else sends))
+        earlier = sends
+        strip.finish_step()
+    MPI.Request.Waitall(earlier)
+
+
+def layered_sgd(comm: Any, network: Network, steps: int, polling: bool) -> None:
+    """With `polling` it tests after each layer: MPI moves a collective only inside a call."""
+    for step in range(steps):
+        sums = {}
+        for layer in network.backward(step, comm.rank, comm.size):
+            sums[layer] = comm.Iallreduce(MPI.IN_PLACE, network.slopes[layer])
+            if polling:
+                MPI.Request.Testall(list(sums.values()))
+        for layer, request in sums.items():
+            request.Wait()
+            network.update(layer)

@@ -63,4 +63,4 @@ def run_mpi4py(address: str, loop: str) -> None:
 
 if __name__ == "__main__":
     library, *arguments = sys.argv[1:]
-    (run_actormpi if library == "actormpi" else run_mpi4py)(*arguments)
+    (run_actormpi if library in ("actormpi", "no thread") else run_mpi4py)(*arguments)

@@ -41,7 +41,6 @@ async def train(comm: mpi.Comm, hidden: int, steps: int) -> dict[str, Array]:
     for step in range(steps):
         slopes = gradients(model, x, y)
         summing = comm.iallreduce(slopes, out=slopes)
-        # Longer work belongs in `asyncio.to_thread`, so that large sums advance meanwhile.
         x, y = batch(step + 1, comm.rank)
         for name, slope in (await summing).items():
             model[name] -= RATE / comm.size * slope

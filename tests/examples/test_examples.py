@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 RUN = [Path(sys.executable).with_name("actormpi"), "run", "--timeout", "60"]
 LAST_WORDS = {
     "buffered_producer": "3 consumers received all 60 frames",
+    "conjugate_gradient": "4 ranks solved for 3600 unknowns",
     "heat": "matches the serial solve",
     "hello": "Rank 0 of 4 was greeted by rank 3",
     "histogram": "Counted all 20000 samples",
@@ -24,6 +25,7 @@ LAST_WORDS = {
     "task_farm": "9592 primes",
     "work_counter": "Each of 200 tasks was done once",
 }
+BLOCKING = {"conjugate_gradient"}
 LAYOUTS = {
     "inprocess": ["--ranks-per-process", "4"],
     "shm": [],
@@ -39,6 +41,8 @@ def output(*command):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
 def test_an_example_finishes_on_four_ranks_with_no_arguments(name, transport):
+    if name in BLOCKING and transport == "inprocess":
+        pytest.skip("a script that opens its own Session is one rank in each process")
     assert LAST_WORDS[name] in output(*RUN, "-n", "4", *LAYOUTS[transport], EXAMPLES / f"{name}.py")
 
 
