@@ -5,7 +5,7 @@ import pickle
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from actormpi.base import shipped
 from actormpi.base.descriptors import memory_file
@@ -16,6 +16,9 @@ from .job import Job, new_secret
 from .outcome import Failure, Process
 from .output import Stream
 
+if TYPE_CHECKING:
+    from actormpi.api.request import Call
+
 T = TypeVar("T")
 
 
@@ -23,14 +26,14 @@ class RankTraceback(Exception):
     """The traceback of an exception as the rank's own process saw it."""
 
 
-async def launch(
+def launch(
     main: Callable[..., Awaitable[T]],
     n: int,
     *args: object,
     transport: str = "auto",
     ranks_per_process: int = 1,
     survive: bool = False,
-) -> list[T]:
+) -> "Call[list[T]]":
     """Run `main(comm, *args)` on `n` ranks in new processes, and return their results by rank.
 
     `main`, `args` and the results travel by cloudpickle. What ranks print appears on
@@ -41,6 +44,19 @@ async def launch(
     and that error is its result. Cancelling stops all ranks.
     """
     # Host agents import this package too, and must not load numpy before thread counts are set.
+    from actormpi.api.waitable import waitable
+
+    return waitable(_launch)(main, n, args, transport, ranks_per_process, survive)
+
+
+async def _launch(
+    main: Callable[..., Awaitable[T]],
+    n: int,
+    args: tuple[object, ...],
+    transport: str,
+    ranks_per_process: int,
+    survive: bool,
+) -> list[T]:
     from actormpi.api.running import check_main, rank_count
 
     from .pickle_main import ship

@@ -19,6 +19,8 @@ cdef class TimerFd(Descriptor):
 cdef class Epoll(Descriptor):
     cdef int add(self, int fd) except -1
     cdef void remove(self, int fd) noexcept
+    cpdef int select(self, int fd, bint reading, bint writing) except -1
     cdef list ready(self)
+    cdef int next_ready(self) noexcept
 
 cdef bint wait_readable(int first, int second, long timeout_ns) noexcept nogil

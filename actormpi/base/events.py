@@ -77,6 +77,21 @@ class Epoll(Descriptor):
     def remove(self, fd: cython.int) -> None:
         api.epoll_ctl(self.fd, api.EPOLL_CTL_DEL, fd, cython.NULL)
 
+    def select(self, fd: cython.int, reading: cython.bint, writing: cython.bint) -> cython.int:
+        """Say when `fd` counts as ready, whether it is in the set or not. Never: it leaves."""
+        event = cython.declare(api.epoll_event)
+        event.events, event.data.fd = api.EPOLLIN * reading | api.EPOLLOUT * writing, fd
+        if not event.events:
+            self.remove(fd)
+        elif api.epoll_ctl(self.fd, api.EPOLL_CTL_MOD, fd, cython.address(event)) < 0:
+            _check(api.epoll_ctl(self.fd, api.EPOLL_CTL_ADD, fd, cython.address(event)))
+        return 0
+
+    def next_ready(self) -> cython.int:
+        """Return one ready descriptor, or -1, without waiting. Several take turns."""
+        event = cython.declare(api.epoll_event)
+        return event.data.fd if api.epoll_wait(self.fd, cython.address(event), 1, 0) > 0 else -1
+
     def ready(self) -> list[int]:
         """Return readable descriptors, without waiting. Where there are many, they take turns."""
         events = cython.declare(api.epoll_event[256])

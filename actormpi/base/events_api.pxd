@@ -3,7 +3,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from posix.time cimport itimerspec
 
 cdef extern from "<sys/epoll.h>":
-    enum: EPOLLIN, EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL
+    enum: EPOLLIN, EPOLLOUT, EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD
     union epoll_data:
         int fd
     struct epoll_event:

@@ -1,5 +1,6 @@
 cimport cython
 
+from actormpi.base.events cimport Epoll
 from actormpi.base.frame cimport Frame
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
@@ -46,8 +47,7 @@ cdef class ZmqReceiver:
     cdef ZmqLink poller
     cdef readonly long messages
     cdef bint drained
-    cdef object signalled
-    cdef long rest_until
+    cdef Epoll epoll
     cdef object buffer
     cdef ZmqLink sender
     cdef size_t cursor
@@ -56,7 +56,7 @@ cdef class ZmqReceiver:
 
     cdef int remove(self, ZmqLink link) except -1
     cdef bint poll(self) except -1
-    cdef int rest(self, Py_ssize_t nbytes) except -1
+    cdef int leave_core_to_io_thread(self, Py_ssize_t nbytes) except -1
     cdef bint _has_message(self) except -1
     cdef int _take_message(self) except -1
     cdef int _deliver(self) except -1

@@ -15,8 +15,6 @@ ZeroMQ's queues at both ends. An acknowledgement needs no room, so it is never b
 
 from __future__ import annotations
 
-import select
-from asyncio import AbstractEventLoop
 from collections import deque
 from typing import Any
 from weakref import ref
@@ -30,6 +28,7 @@ from cython.cimports.actormpi.base.frame import DATA, EAGER_FIRST, META_LIMIT, r
 from cython.cimports.actormpi.base.native import bytes_at, load, now, store
 
 from actormpi.base.errors import ProtocolError, report
+from actormpi.base.events import Epoll
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload, Pin
 from actormpi.transport.link import Hub, Link, Stream
@@ -41,9 +40,7 @@ BODY = cython.declare(cython.size_t, 2)
 ACK_NOW = cython.declare(cython.size_t, 4)
 PREFIX_BYTES = cython.declare(cython.Py_ssize_t, 32)
 DATA_HEADER_BYTES = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
-BATCH_MAX_BYTES = cython.declare(
-    cython.Py_ssize_t, 64 << 10
-)  # The largest message, its prefix included.
+BATCH_MAX_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)  # With the prefix.
 UNACKED_MAX_BYTES = cython.declare(cython.size_t, 8 << 20)
 # Up to here a copy costs less than the round trips of an RTS and of a zero-copy send.
 EAGER_MAX_BYTES = cython.declare(cython.Py_ssize_t, 2 << 20)
@@ -83,9 +80,7 @@ class ZmqLink(Link):
     received: cython.size_t
     reported: cython.size_t  # What the peer has been told of `received`.
     starting: cython.bint  # The stream being put was started by this very call.
-    awaiting_ack: deque[
-        tuple[int, ZeroCopyPin | Stream]
-    ]  # What ends once a position is acknowledged.
+    awaiting_ack: deque[tuple[int, ZeroCopyPin | Stream]]  # Each with the position that ends it.
     last_message: cython.long  # The receiver's count of messages when this link last had one.
     draining: cython.bint  # Lost as soon as all that it sent has been delivered.
 
@@ -139,7 +134,7 @@ class ZmqLink(Link):
             owner = stream.payload.pin(stream.offset, pin)
         body = array_at(frame.body, frame.nbytes, _BYTE, stream if owner is None else owner)
         frame.write_head(self._reserve(DATA_HEADER_BYTES))
-        self.receiver.rest(frame.nbytes)
+        self.receiver.leave_core_to_io_thread(frame.nbytes)
         self._transmit(BODY | ACK_NOW if urgent else BODY, body, owner is None)
         if owner is not None:
             pin.payload = stream.payload
@@ -168,17 +163,6 @@ class ZmqLink(Link):
     def poll(self) -> cython.bint:
         return self is self.receiver.poller and self.receiver.poll()
 
-    def check(self) -> cython.int:
-        if self is self.receiver.poller:
-            self.receiver.monitor.look()
-        return 0
-
-    def attach(self, loop: AbstractEventLoop) -> None:
-        self.receiver.monitor.attach(self.peer, loop)
-
-    def detach(self, loop: AbstractEventLoop) -> None:
-        self.receiver.monitor.detach(self.peer)
-
     def close(self) -> None:
         if self.dead:
             return
@@ -191,6 +175,7 @@ class ZmqLink(Link):
     def disown(self) -> None:
         if self is self.receiver.poller:
             self.receiver.monitor.sockets.disown()
+            self.receiver.epoll.close()
             self.receiver.poller = None
         Link.close(self)
 
@@ -266,8 +251,7 @@ class ZmqReceiver:
     poller: ZmqLink | None  # The one link whose `poll` serves all.
     messages: cython.long
     drained: cython.bint
-    signalled: Any  # Polls the listener's descriptor.
-    rest_until: cython.long
+    epoll: Epoll  # Holds the listener's descriptor.
     buffer: Any
     # The message in hand: its sender, the frames not yet delivered, and a separate body.
     sender: ZmqLink | None
@@ -281,9 +265,9 @@ class ZmqReceiver:
         self.monitor = PeerMonitor(sockets, rank, hub)
         self.ending = self.monitor.ending
         self.listener = sockets.listener
-        descriptors = select.poll()
-        descriptors.register(sockets.listener.fileno(), select.POLLIN)
-        self.signalled = descriptors.poll
+        self.epoll = Epoll()
+        self.epoll.add(sockets.listener.fileno())
+        hub.reactor.add_reader(self.epoll.fd, hub.schedule_poll)
         self.links = {}
         self.buffer = np.empty(BATCH_MAX_BYTES + META_LIMIT, _BYTE)
 
@@ -298,11 +282,14 @@ class ZmqReceiver:
         del self.links[link.first]
         if link is self.poller:
             self.poller = next(iter(self.links.values()), None)
+        if not self.links:
+            self.hub.reactor.remove_reader(self.epoll.fd)
+            self.epoll.close()
         self.monitor.remove(link.peer)
         return 0
 
     def poll(self) -> cython.bint:
-        """Deliver one frame, or give up one link. Say whether anything happened."""
+        """Deliver one frame, or lose one link. Say whether anything happened."""
         try:
             if self.cursor >= self.end:
                 waiting: cython.bint = self._has_message()
@@ -321,23 +308,15 @@ class ZmqReceiver:
                 self.hub.lose(self.sender, f"it sent a malformed frame: {error}")
         return True
 
-    def rest(self, nbytes: cython.Py_ssize_t) -> cython.int:
-        """While bulk is moving and cores are few, make waits sleep: I/O threads need the cores."""
-        progress: Any = self.hub
-        if nbytes >= SLEEP_MIN_BYTES and (
-            self.rest_until or (progress.oversubscribed and not progress.throttled)
-        ):
-            progress.throttled = True
-            self.rest_until = now() + SLEEP_NS
+    def leave_core_to_io_thread(self, nbytes: cython.Py_ssize_t) -> cython.int:
+        """While large chunks move and cores are few, have waits sleep instead of polling."""
+        if nbytes >= SLEEP_MIN_BYTES and self.hub.oversubscribed:
+            self.hub.sleep_until(now() + SLEEP_NS)
         return 0
 
     def _has_message(self) -> cython.bint:
-        if self.rest_until and now() > self.rest_until:
-            progress: Any = self.hub
-            progress.throttled = False
-            self.rest_until = 0
         # Once ZeroMQ has found nothing, its descriptor tells of any change, at a lower cost.
-        if self.drained and not self.signalled(0):
+        if self.drained and self.epoll.next_ready() < 0:
             return False
         self.drained = not self.listener.get(_EVENTS)
         return not self.drained
@@ -354,7 +333,7 @@ class ZmqReceiver:
         if flags & (FIRST | BODY) and self.listener.get(_RCVMORE):
             part = self.listener.recv(0, False)
         link: ZmqLink | None = self.links.get(load(address))
-        if link is None:  # It has been given up.
+        if link is None:  # It has been lost.
             return 0
         self.sender = link
         link.last_message = self.messages
@@ -364,7 +343,7 @@ class ZmqReceiver:
             self.monitor.arrive(link.peer, part.get(zmq.SRCFD))
         elif flags & BODY:
             self.body = np.frombuffer(part, _BYTE)
-            self.rest(len(part))
+            self.leave_core_to_io_thread(len(part))
         self.cursor = address + PREFIX_BYTES
         self.end = address + size
         return link._take_prefix(address, size - PREFIX_BYTES + (0 if part is None else len(part)))

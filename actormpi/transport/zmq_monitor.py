@@ -11,7 +11,6 @@ Invariant: silence counts only while this process runs. A job that is stopped as
 import math
 import socket
 import struct
-from asyncio import AbstractEventLoop, TimerHandle
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from typing import NamedTuple
 import zmq
 
 from actormpi.transport.link import Hub
+from actormpi.transport.reactor import Timer
 from actormpi.transport.zmq_sockets import Address, Monitor, Sockets, borrowed_socket
 
 TICK_SECONDS = 0.1  # While a peer is yet to be connected to, or is ending.
@@ -74,7 +74,7 @@ class Peer:
 
 
 class PeerMonitor:
-    """Reads events while any peer is attached, and closes the sockets after the last."""
+    """Follows all peers, and closes the sockets when the last is removed."""
 
     def __init__(self, sockets: Sockets, rank: int, hub: Hub) -> None:
         self.sockets = sockets
@@ -83,11 +83,11 @@ class PeerMonitor:
         self._schedule_poll = hub.schedule_poll
         self._peers: deque[Peer] = deque()  # The next to be checked comes first.
         self._undialed: dict[Peer, Callable[[], None]] = {}
-        self._attached: set[Peer] = set()
         self._inbound: dict[int, Peer | None] = {}  # The listener's connections, by descriptor.
-        self._loop: AbstractEventLoop | None = None
-        self._timer: TimerHandle | None = None
-        self._next_look = monotonic() + TICK_SECONDS
+        self._reactor = hub.reactor
+        self._timer: Timer = self._reactor.call_later(TICK_SECONDS, self._tick)
+        self._reactor.add_reader(sockets.monitor.fd, self._read_inbound)
+        self._read_inbound()  # The descriptor signals only after a read has found nothing.
 
     def add(self, peer: Peer, dial: Callable[[], None]) -> None:
         """Follow `peer`. `dial` is called if nothing else has connected to it for a while."""
@@ -96,8 +96,8 @@ class PeerMonitor:
 
     def remove(self, peer: Peer) -> None:
         """Stop following `peer`, and close the connection to it."""
-        self.detach(peer)
         if peer.monitor is not None:
+            self._reactor.remove_reader(peer.monitor.fd)
             # A socket would linger even if it is then refused, so learn the outcome first.
             self._read_outbound(peer)
             while peer.connecting and peer not in self.ending:
@@ -112,30 +112,9 @@ class PeerMonitor:
             self._inbound[peer.inbound] = None
         self.ending.pop(peer, None)
         if not self._peers:
+            self._timer.cancel()
+            self._reactor.remove_reader(self.sockets.monitor.fd)
             self.sockets.close()
-
-    def attach(self, peer: Peer, loop: AbstractEventLoop) -> None:
-        if self._loop is None:
-            self._loop = loop
-            loop.add_reader(self.sockets.listener.fileno(), self._schedule_poll)
-            loop.add_reader(self.sockets.monitor.fd, self._read_inbound)
-            self._read_inbound()
-            self._keep_ticking()
-        self._attached.add(peer)
-        self._follow(peer)
-
-    def detach(self, peer: Peer) -> None:
-        if self._loop is None or peer not in self._attached:
-            return
-        self._attached.remove(peer)
-        if peer.monitor is not None:
-            self._loop.remove_reader(peer.monitor.fd)
-        if not self._attached:
-            self._loop.remove_reader(self.sockets.listener.fileno())
-            self._loop.remove_reader(self.sockets.monitor.fd)
-            if self._timer is not None:
-                self._timer.cancel()
-            self._loop = self._timer = None
 
     def dial(self, peer: Peer) -> zmq.Socket[bytes]:
         """Return a socket that is connecting to `peer`."""
@@ -143,7 +122,8 @@ class PeerMonitor:
         peer.dialed_at = peer.checked_at = monotonic()
         peer.connecting = True
         del self._undialed[peer]
-        self._follow(peer)
+        self._reactor.add_reader(peer.monitor.fd, self._read_outbound, peer)
+        self._read_outbound(peer)
         return caller
 
     def arrive(self, peer: Peer, fd: int) -> None:
@@ -162,27 +142,18 @@ class PeerMonitor:
         now = monotonic()
         return [peer for peer, time in self.ending.items() if time <= now]
 
-    def look(self) -> None:
-        """Do what the loop's callbacks would, unless that was done a moment ago."""
-        if monotonic() < self._next_look:
-            return
-        self._next_look = monotonic() + TICK_SECONDS
-        self._read_inbound()
-        self._check_some()
-
     def _tick(self) -> None:
-        self._timer = None
         self._check_some()
         if self.ending:
             self._schedule_poll()
-        self._keep_ticking()
+        self._restart_timer()
 
-    def _keep_ticking(self) -> None:
-        if self._timer is None and self._loop is not None and self._peers:
-            seconds = self.sockets.heartbeat_seconds / math.ceil(len(self._peers) / PEERS_PER_TICK)
-            if self._undialed or self.ending:
-                seconds = min(seconds, TICK_SECONDS)
-            self._timer = self._loop.call_later(seconds, self._tick)
+    def _restart_timer(self) -> None:
+        seconds = self.sockets.heartbeat_seconds / math.ceil(len(self._peers) / PEERS_PER_TICK)
+        if self._undialed or self.ending:
+            seconds = min(seconds, TICK_SECONDS)
+        self._timer.cancel()
+        self._timer = self._reactor.call_later(seconds, self._tick)
 
     def _check_some(self) -> None:
         for _ in range(min(len(self._peers), PEERS_PER_TICK)):
@@ -215,11 +186,6 @@ class PeerMonitor:
         ):
             self._end(peer, 0)
 
-    def _follow(self, peer: Peer) -> None:
-        if self._loop is not None and peer in self._attached and peer.monitor is not None:
-            self._loop.add_reader(peer.monitor.fd, self._read_outbound, peer)
-            self._read_outbound(peer)  # The descriptor signals only after a read has found nothing.
-
     def _read_inbound(self) -> None:
         for event, fd in self.sockets.monitor.events():
             if event == zmq.EVENT_ACCEPTED:
@@ -242,8 +208,6 @@ class PeerMonitor:
 
     def _end(self, peer: Peer, time: float) -> None:
         self.ending[peer] = time
-        if time and self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        self._keep_ticking()
+        if time:
+            self._restart_timer()
         self._schedule_poll()

@@ -38,6 +38,10 @@ def test_it_works_from_another_thread_on_uvloop():
     assert results == [2, 2]
 
 
+def test_it_can_be_waited_for_without_a_loop():
+    assert launch(lambda comm: comm.allreduce(1), 2).wait() == [2, 2]
+
+
 async def test_code_from_a_module_that_cannot_be_imported_travels_by_value(tmp_path, monkeypatch):
     path = tmp_path / "hidden.py"
     path.write_text("class Point: pass\nasync def main(comm): return Point()")

@@ -34,11 +34,11 @@ def load_only_own(data, **options):
 
 pickle.loads = load_only_own
 
-from actormpi.api.session import current_rank  # noqa: E402
 from actormpi.base import codec  # noqa: E402
 from actormpi.base.errors import ProtocolError  # noqa: E402
 from actormpi.base.frame import read_frame  # noqa: E402
 from actormpi.launcher.hosts import parse_hostfile, place  # noqa: E402
+from actormpi.runtime.joining import current_rank  # noqa: E402
 from actormpi.runtime.rank import Process  # noqa: E402
 from actormpi.transport import zmq_link  # noqa: E402
 from actormpi.transport.link import Link  # noqa: E402
@@ -82,8 +82,8 @@ def joined(pieces):
 class Recorder(Link):
     """A link on which messages of a few bytes already take every protocol."""
 
-    def __init__(self, node, ranks):
-        super().__init__(node, ranks)
+    def __init__(self, engine, ranks):
+        super().__init__(engine, ranks)
         self.whole_limit, self.eager_limit, self.chunk_limit = 48, 96, 64
         self.written = []
 
@@ -125,17 +125,17 @@ class Abandon(Exception):
 
 
 def with_a_peer(make_link, feed, rank=0):
-    """Run a rank whose peer is `feed(node, link)`. Only that peer may be blamed for anything."""
+    """Run a rank whose peer is `feed(engine, link)`. Only that peer may be blamed for anything."""
     process = Process(2, range(rank, rank + 1))
     node = process.node
-    node.add_link(link := make_link(node, range(1 - rank, 2 - rank)))
+    node.add_link(link := make_link(node.engine, range(1 - rank, 2 - rank)))
 
     async def main():
         current_rank.set(process.ranks[0])
         async with mpi.Session() as session:
             comm = session.world
             requests = start_work(comm)
-            feed(node, link)
+            feed(node.engine, link)
             while comm.rank == 0:
                 try:
                     message = comm.improbe()
@@ -159,16 +159,16 @@ def with_a_peer(make_link, feed, rank=0):
 
 
 def take_frames(pieces):
-    def feed(node, link):
+    def feed(engine, link):
         for piece in pieces:
             try:
                 frame = read_frame(at_the_fence(piece), len(piece))
             except ProtocolError as error:
-                node.lose(link, f"it sent a malformed frame: {error}")
+                engine.lose(link, f"it sent a malformed frame: {error}")
             if link.dead:
                 return
-            node.receive(link, frame)
-            while node.advance():
+            engine.receive(link, frame)
+            while engine.advance():
                 pass
 
     return feed
@@ -230,12 +230,12 @@ def batches(data):
     """The same frames as ZeroMQ carries them: several to a message, behind a prefix."""
     listener, zmq_link.PeerMonitor = Quiet(), Quiet
 
-    def make_link(node, ranks):
-        return zmq_link.ZmqReceiver(node, 0, listener).add(ranks, None)
+    def make_link(engine, ranks):
+        return zmq_link.ZmqReceiver(engine, 0, listener).add(ranks, None)
 
-    def feed(node, link):
+    def feed(engine, link):
         listener.parts += records(data)
-        while node.advance():
+        while engine.advance():
             pass
 
     with_a_peer(make_link, feed)
