@@ -10,6 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from cython.cimports.actormpi.base.array_types import reduction_of
+from cython.cimports.actormpi.base.arrays import dtype_code
 from numpy.typing import NDArray
 
 from actormpi.base.errors import ArgumentTypeError
@@ -31,16 +33,16 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, 5, buffer_callback=lambda buffer: buffer is not _PLACEHOLDER)
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _ndarray:
-            return NotImplemented if value.dtype.hasobject else self._reduce_array(value)
+        if type(value) is _ndarray and not value.dtype.hasobject:
+            return self._reduce_array(value)
         if type(value) is memoryview:
             return memoryview, (np.array(value),)
         if keys and id(value) in keys:
             return find, (keys[id(value)],)
-        return NotImplemented
+        return reduction_of(value)
 
     def _reduce_array(self, array: NDArray[Any]) -> Any:
-        dtype = array.dtype.char if array.dtype.isbuiltin == 1 and array.nbytes else array.dtype
+        dtype = array.dtype.char if dtype_code(array) >= 0 else array.dtype
         if not array.nbytes:
             return np.empty, (array.shape, dtype)
         fortran = array.flags.fnc
