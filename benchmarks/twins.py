@@ -88,7 +88,7 @@ def farm(comm: Any, tasks: list[int]) -> int | None:
 
 
 def stencil(comm: Any, strip: Strip, steps: int, polling: bool) -> None:
-    """With `polling` it tests between planes, and lets a step's sends finish during the next step."""
+    """With `polling` it tests between planes, and lets its sends finish a step late."""
     below, above = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
     earlier: list[Any] = []
     for step in range(steps):
