@@ -23,12 +23,13 @@ from cython.cimports.actormpi.base.codec import (
     read_simple,
 )
 from cython.cimports.actormpi.base.native import copy
+from cython.cimports.actormpi.base.out_buffers import copy_some, fill
 
 from actormpi.actor.context import Context
+from actormpi.actor.routine import Routine
 from actormpi.base.errors import CollectiveMismatchError, MPIError
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
-from actormpi.base.out_buffers import fill
 from actormpi.base.payload import Payload
 from actormpi.base.status import Status
 from actormpi.transport.link import Transfer
@@ -54,7 +55,7 @@ class Arrival(Operation):
 class Receive(Operation):
     context: Context
     inbox: Any
-    out: Any  # As `outs.as_out` returns it.
+    out: Any  # As `check_out` returns it.
     payload: Payload | None  # Where the body goes. Set beforehand, it demands that exact size.
     signature: cython.uint  # What a collective's message must carry.
     report_to: Status | None
@@ -145,7 +146,13 @@ class Receive(Operation):
         if self.report_to is not None:
             self._fill_status(self.report_to)
         if self.out is not None:
-            self.value = fill(self.out, self.outcome())
+            copies: list[Any] = []
+            filled = fill(self.out, self.outcome(), copies)
+            if not copy_some(copies):
+                routine = Routine()
+                routine.start(self.context.session, _copy_rest(routine, self, filled, copies))
+                return 0
+            self.value = filled
         return self.finish()
 
     def refuse(self, error: Any) -> cython.int:
@@ -237,6 +244,18 @@ class Receive(Operation):
         if self.frame is not None:
             return (self.frame.source,)
         return self.context.members if self.source == ANY else (self.source,)
+
+
+async def _copy_rest(routine: Routine, receive: Receive, filled: Any, copies: Any) -> None:
+    """End a receive once its `out` is filled, or a cancelled wait has taken that back."""
+    try:
+        while receive.out is not None and not copy_some(copies):
+            await routine.pause()
+        if receive.out is not None:
+            receive.value = filled
+        receive.finish()
+    finally:
+        receive.fail(CancelledError())  # Only if the session has broken off.
 
 
 def new_receive(context: Context, source: cython.long, tag: cython.long, out: object) -> Receive:

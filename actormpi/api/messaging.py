@@ -10,9 +10,10 @@ import cython
 from cython.cimports.actormpi.actor.context import ANY
 from cython.cimports.actormpi.api.handle import as_call, as_request
 from cython.cimports.actormpi.api.receives import null_receive
-from cython.cimports.actormpi.base.codec import check_out, encode
+from cython.cimports.actormpi.base.codec import encode
 from cython.cimports.actormpi.base.native import as_integer
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context, SessionState
@@ -25,7 +26,6 @@ from actormpi.api.receives import Claim, Exchange, Exchanged, Message, Probe, St
 from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, DeadlockError, MPIError
 from actormpi.base.operation import Operation
-from actormpi.base.out_buffers import may_overlap
 from actormpi.base.payload import Payload
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
 from actormpi.runtime.rank import Rank
@@ -326,7 +326,7 @@ class Messaging(Buffering):
             if send.error is not None:
                 return send
             if incoming is receive:
-                in_place = not send.finished and out is not None and may_overlap(data, receive.out)
+                in_place = not send.finished and out is not None and overlaps(data, receive.out)
                 receive.start(self._actor.inbox, send if in_place else None)
             if send.finished:
                 return incoming

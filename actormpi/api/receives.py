@@ -8,7 +8,7 @@ from typing import Any
 import cython
 from cython.cimports.actormpi.actor.receive import new_receive
 from cython.cimports.actormpi.api.handle import as_call, as_request
-from cython.cimports.actormpi.base.codec import check_out
+from cython.cimports.actormpi.base.out_buffers import check_out
 
 from actormpi.actor.context import SessionState
 from actormpi.actor.inbox import Inbox

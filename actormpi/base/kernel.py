@@ -11,7 +11,7 @@ import cython
 import numpy as np
 from cython.cimports import numpy as cnp
 from cython.cimports.actormpi.base.arrays import array_address, array_at, is_c_ordered
-from cython.cimports.actormpi.base.native import copy
+from cython.cimports.actormpi.base.native import copy, release_gil, restore_gil
 from cython.cimports.actormpi.base.ufunc_api import Loops
 
 cnp.import_array()
@@ -88,7 +88,9 @@ class Kernel:
             operands[2] = cython.cast(cython.p_char, out)
             steps[0] = steps[1] = steps[2] = self.itemsize
             length = count
+            state: cython.size_t = release_gil(count * self.itemsize)
             self._loop(operands, cython.address(length), steps, self._loop_data)
+            restore_gil(state)
         elif self._keeps:
             copy(out, a if self._keeps == 1 else b, count * self.itemsize)
         else:

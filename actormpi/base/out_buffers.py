@@ -9,12 +9,13 @@ from __future__ import annotations
 import datetime
 import math
 import numbers
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.actormpi.base.array_types import has_own_rules, view_of
+from cython.cimports.actormpi.base.array_types import has_own_rules, label_of, restore, view_of
 from cython.cimports.actormpi.base.arrays import (
     alike,
     array_address,
@@ -34,7 +35,7 @@ from cython.cimports.actormpi.base.pytree import (
     rebuild,
 )
 
-from actormpi.base.array_types import as_writable, elements_of
+from actormpi.base.array_types import as_writable, check_data, elements_of
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, TruncationError
 from actormpi.base.pytree import describe
 from actormpi.base.strided import slabs
@@ -72,15 +73,38 @@ def _checked(out: Any, placeholders: cython.bint) -> Any:
 
 
 def as_out(out: Any) -> Any:
-    """Check an `out` that can only be written as plain memory, and return that as an `ndarray`."""
-    memory = elements_of(check_out(out))
-    if memory is None:
+    """Check an `out` that will be written as plain memory, and return that as an `ndarray`."""
+    checked = check_out(out)
+    if checked is None or is_container(checked):
+        raise ArgumentTypeError(f"one array is needed, not {describe(out)}.", "ERR_BUFFER")
+    return as_plain(checked)
+
+
+def as_plain(data: Any) -> Any:
+    """Return data as an `ndarray` for a window, which holds nothing but elements."""
+    if has_own_rules(data):
         raise ArgumentTypeError(
-            f"one plain array is needed here, not a {type(out).__name__}: a window has no "
-            "structure, mask or units. Pass np.asarray(array) for its bare elements.",
-            "ERR_BUFFER",
+            f"a {type(data).__name__} may have a mask or units, which a window cannot hold. "
+            "Pass np.asarray(array) for its bare elements."
         )
-    return memory
+    check_data(data, False)
+    array = None if is_container(data) else elements_of(data)
+    return np.asarray(data) if array is None else array
+
+
+def retyper(like: Any, filled: Any = None) -> Callable[[Any], Any] | None:
+    """Return what gives a fetched `ndarray` the type of `like`, or None if it has that already.
+
+    If `like` is an `out`, `filled` is the part of `as_out(like)` that is being fetched into.
+    """
+    if type(like) is _ndarray or view_of(like) is None:
+        return None
+    label = label_of(like)
+    if filled is None:
+        return lambda array: restore(label, array)
+    part = like if tuple(like.shape) == filled.shape else like[: len(filled)]
+    # After a cancelled wait, the elements come in a private array instead.
+    return lambda array: part if array is filled else restore(label, array)
 
 
 def fit(memory: Any, dtype: Any, shape: tuple[Any, ...]) -> Any:
@@ -261,6 +285,3 @@ def _add_spans(value: Any, side: object, spans: list[Any], depth: cython.int) ->
     if array_nbytes(memory):
         spans.append((array_start(memory), array_end(memory), side))
     return not memory.dtype.hasobject
-
-
-may_overlap = overlaps

@@ -1,3 +1,4 @@
+import datetime
 import pickle
 from collections import OrderedDict, namedtuple
 from fractions import Fraction
@@ -172,3 +173,21 @@ def test_a_ufunc_is_elementwise_without_a_core_signature_and_commutes_if_predefi
 
 def test_a_predefined_operation_survives_pickling():
     assert pickle.loads(pickle.dumps(SUM)) is SUM
+
+
+def test_an_index_needs_no_order():
+    for index in ({"rate": 0.1}, None, np.arange(3), [1, 2, 3]):
+        for loss in (float, np.float64):
+            value, found = reduce_local((loss(2), {}), (loss(1), index), MINLOC)
+            assert value == 1 and repr(found) == repr(index)
+            assert reduce_local((loss(1), index), (loss(1), index), MINLOC)[0] == 1
+
+
+def test_times_have_a_minimum_and_a_maximum_and_durations_a_sum():
+    days = np.array(["2020-01-02", "2020-03-04", "NaT"], "M8[D]")
+    assert reduce_local(days, days[[1, 0, 0]], MIN).tolist() == [days[0], days[0], None]
+    for early, late in (days[:2], days[:2].tolist(), days[:2].astype("M8[s]").tolist()):
+        assert (reduce_local(late, early, MIN), reduce_local(early, late, MAX)) == (early, late)
+        assert reduce_local(late - early, late - early, SUM) == 2 * (late - early)
+        assert error_class(reduce_local, early, late, SUM) == "ERR_OP"
+    assert reduce_local(datetime.time(9), datetime.time(8), MIN) == datetime.time(8)
