@@ -4,10 +4,26 @@ import pytest
 
 from actormpi.launcher import launch
 
-from . import test_access, test_atomics, test_cancelling, test_epochs, test_leaving, test_ordering
+from . import (
+    test_access,
+    test_arrays,
+    test_atomics,
+    test_cancelling,
+    test_epochs,
+    test_leaving,
+    test_ordering,
+)
 from .support import MAKERS
 
-MODULES = (test_access, test_atomics, test_cancelling, test_epochs, test_leaving, test_ordering)
+MODULES = (
+    test_access,
+    test_arrays,
+    test_atomics,
+    test_cancelling,
+    test_epochs,
+    test_leaving,
+    test_ordering,
+)
 LAYOUTS = {
     "shm": {"transport": "shm"},
     "zmq": {"transport": "zmq"},

@@ -26,6 +26,6 @@ cdef class BufferSlot:
 
 @cython.final
 cdef class Flush(Routine):
-    cdef BufferSlot slot
+    cdef BufferSlot home
     cdef bint detaches
     cdef bint cancellable

@@ -13,7 +13,9 @@ from typing import Any, Final
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.arrays import is_contiguous
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.base.out_buffers import overlaps
 from cython.cimports.actormpi.services.buffers.pool import OVERHEAD
 
 from actormpi.actor.actor import Actor
@@ -110,12 +112,13 @@ class BufferSlot:
         self, coroutine: object, detaches: cython.bint, cancellable: cython.bint
     ) -> Operation:
         flush: Flush = Flush.__new__(Flush)
-        flush.slot = self
+        flush.home = self
         flush.detaches = detaches
         flush.cancellable = cancellable
         # In the background: a closing rank must first say that it receives no more, or two that
         # both flush unwanted messages would wait for each other.
-        return flush.start(next(iter(self.actor.sessions.values()), None), coroutine, True)
+        session: Any = next(iter(self.actor.sessions.values()), None)  # Without one it cannot wait.
+        return flush.start(session, coroutine, True)
 
     def vacate(self) -> cython.int:
         """Let go of the pool, which has drained."""
@@ -146,7 +149,7 @@ class BufferSlot:
 class Flush(Routine):
     """Runs the coroutine of a flush or a detach."""
 
-    slot: BufferSlot
+    home: BufferSlot
     detaches: cython.bint
     cancellable: cython.bint
 
@@ -160,7 +163,7 @@ class Flush(Routine):
         """After a cancelled call, the pool stays, and so do its failures."""
         if plain and self.cancellable and not self.finished:
             if self.detaches:
-                self.slot.leaving = False
+                self.home.leaving = False
             self.fail(CancelledError())
         return True
 
@@ -215,7 +218,7 @@ def _bytes_of(buffer: Any, name: str) -> Any:
     flags, flaw = array.flags, ""
     if not flags.writeable:
         flaw = "is read-only"
-    elif not flags.forc:
+    elif not is_contiguous(array.T if flags.f_contiguous else array):
         flaw = "is not contiguous"
     elif array.dtype.hasobject:
         flaw = "holds Python objects"
@@ -232,10 +235,7 @@ def _bytes_of(buffer: Any, name: str) -> Any:
 def _check_apart(pool: Pool) -> cython.int:
     other: Pool
     for other in _lent:
-        start: cython.size_t = max(pool.storage.address, other.storage.address)
-        if start < min(
-            pool.storage.address + pool.storage.size, other.storage.address + other.storage.size
-        ):
+        if overlaps(pool.storage.memory, other.storage.memory):
             raise ArgumentError(
                 f"rank {pool.actor.rank} cannot attach these {pool.storage.size} bytes as "
                 f"{pool.name}: they overlap {other.name} on rank {other.actor.rank}. Attach "

@@ -208,7 +208,8 @@ class Membership:
         for wait in self._waits:
             if deserted or (wait.or_revoked and context.revoked):
                 wait.finish()
-        if deserted and self._quiet and self.windows.memberships.pop(self.id, None):
+        if deserted and self._quiet and self.id in self.windows.memberships:
+            del self.windows.memberships[self.id]
             self.windows.ordering.forget(self.id)
             self.blocks.clear()
             self._waits.clear()

@@ -22,9 +22,11 @@ from cython.cimports.actormpi.base.arrays import (
 )
 from cython.cimports.actormpi.base.native import as_integer, copy
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.base.out_buffers import overlaps
 from cython.cimports.actormpi.base.payload import of_array
 from cython.cimports.actormpi.services.windows.scalars import is_scalar
 
+from actormpi.base.array_types import elements_of
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.operation import Operation
 from actormpi.base.out_buffers import as_out, fit
@@ -141,7 +143,7 @@ class Origin:
             )
         if operands is not None and (
             _touches(queue, start, count, operands)
-            or (lent and result is not None and _share(operands, result))
+            or (lent and result is not None and overlaps(operands, result))
             or (action.width > 1 and not is_contiguous(operands))
         ):
             operands = operands.copy()
@@ -187,11 +189,7 @@ class Origin:
     def _array(self, data: Any, name: str) -> Any:
         if dtype_code(data) == self.code:
             return data
-        if hasattr(data, "mask"):
-            raise ArgumentTypeError(
-                f"{name} has a mask, which a window cannot hold. Fill it first."
-            )
-        array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+        array = _elements(data, name)
         if array.dtype != self.dtype:
             raise ArgumentTypeError(
                 f"{name} is a {type(data).__name__} of dtype {array.dtype}, but the window holds "
@@ -219,8 +217,6 @@ class Origin:
             return self._vector(count) if flat else np.empty(like.shape, self.dtype)
         if not is_writable_array(out):
             out = as_out(out)
-            if not isinstance(out, np.ndarray):
-                raise ArgumentTypeError("out must be one array.", "ERR_BUFFER")
         exact: cython.bint = array_nbytes(out) == count * self.itemsize
         if exact and (like is None or array_ndim(out) == 1):
             return self._array(out, "out")
@@ -286,16 +282,22 @@ def _touches(
         first: cython.size_t = queue.region.address + offset * queue.itemsize
         return first < array_address(array) + nbytes and array_address(array) < first + nbytes
     memory = queue.region.array
-    if not np.may_share_memory(memory, array):
+    if not overlaps(memory, array):
         return False
-    shares = partial(np.shares_memory, array)
-    return any(map(shares, slabs(np.atleast_1d(memory), offset, offset + count)))
+    return any(map(partial(overlaps, array), slabs(np.atleast_1d(memory), offset, offset + count)))
 
 
-@cython.cfunc
-def _share(a: Any, b: Any) -> cython.bint:
-    if is_contiguous(a) and is_contiguous(b):
-        nbytes: cython.size_t = array_nbytes(a)
-        first: cython.size_t = array_address(a)
-        return first < array_address(b) + nbytes and array_address(b) < first + nbytes
-    return bool(np.may_share_memory(a, b))
+def _elements(data: Any, name: str) -> Any:
+    """Return an `ndarray` of all that `data` holds, or raise."""
+    if isinstance(data, list | tuple | range):
+        for item in data:
+            if not is_scalar(item):
+                _elements(item, name)
+        return np.asarray(data)
+    array = elements_of(data)
+    if array is None:
+        raise ArgumentTypeError(
+            f"{name} is a {type(data).__name__}, but a window holds plain elements, with no mask "
+            "or units. Pass an ndarray."
+        )
+    return array

@@ -127,7 +127,7 @@ class RemoteTarget(TargetQueue):
         here: cython.size_t,
     ) -> cython.bint:
         there: cython.size_t = load(self.control + ADDRESS)
-        if not there or nbytes > RMA_CMA_MAX_BYTES or not self.link.reachable():
+        if not there or nbytes > RMA_CMA_MAX_BYTES:
             return False
         swap(self.guard, 1)  # A full fence: pairs with the one in `Region.withdraw`.
         try:
