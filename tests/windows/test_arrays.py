@@ -53,11 +53,11 @@ async def test_an_array_with_rules_of_its_own_is_refused(comm, make):
             for call in (win.put, win.accumulate, win.get_accumulate):
                 with raises("ERR_TYPE", match="mask"):
                     call(data, 0)
-        with raises("ERR_BUFFER", match="mask"):
+        with raises("ERR_TYPE", match="mask"):
             win.get(0, out=masked)
-        with raises("ERR_BUFFER", match="mask"):
+        with raises("ERR_TYPE", match="mask"):
             win.fetch_and_op(np.ones(2, np.int64), 0, out=masked)
-    with raises("ERR_BUFFER", match="mask"):
+    with raises("ERR_TYPE", match="mask"):
         await comm.win_create(masked)
     await win.free()
     assert not win.local.any() and masked.tolist() == [1, None]
@@ -74,6 +74,19 @@ async def test_a_memmap_is_just_an_array(comm, tmp_path):
         win.get(0, out=data)
     await win.free()
     assert memory.tolist() == data.tolist() == [6, 6]
+
+
+@pytest.mark.ranks(2, transport="inprocess")
+async def test_tensors_serve_as_window_data_and_out(comm):
+    torch = pytest.importorskip("torch")
+    memory, out, other = torch.zeros(2), torch.empty(2), 1 - comm.rank
+    win = await comm.win_create(memory)
+    async with win.lock(other):
+        win.put(torch.ones(2), other)
+        assert (await win.get_accumulate(torch.ones(2), other)).equal(torch.ones(2))
+        assert await win.get(other, out=out) is out
+    await win.free()
+    assert memory.tolist() == out.tolist() == [2, 2]
 
 
 @pytest.mark.ranks(1, transport="inprocess")

@@ -90,7 +90,8 @@ class Creation(Routine):
             unsorted = np.frombuffer(rows, np.int64).reshape(-1, 3)
             rows = unsorted[unsorted[:, 0].argsort(), 1:].tobytes()
         else:
-            name = dtype.str if dtype.isbuiltin == 1 else dtype  # Text is quicker than a pickle.
+            # Text is quicker than a pickle, but does not tell the format of a `longdouble`.
+            name = dtype.str if dtype.isbuiltin == 1 and dtype.char not in "gG" else dtype
             collective.send(parent, collective.encode([name, rows]))
             *ids, rows = await _receive(collective, parent)
         key = actor.node, ids[0]

@@ -6,7 +6,6 @@ A `rank` of -1 stands for PROC_NULL. Whatever is wrong with a call is raised by 
 from __future__ import annotations
 
 import operator
-from functools import partial
 from typing import Any
 
 import cython
@@ -22,14 +21,13 @@ from cython.cimports.actormpi.base.arrays import (
 )
 from cython.cimports.actormpi.base.native import as_integer, copy
 from cython.cimports.actormpi.base.operation import DONE
-from cython.cimports.actormpi.base.out_buffers import overlaps
+from cython.cimports.actormpi.base.out_buffers import fit, overlaps
 from cython.cimports.actormpi.base.payload import of_array
 from cython.cimports.actormpi.services.windows.scalars import is_scalar
 
-from actormpi.base.array_types import elements_of
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.operation import Operation
-from actormpi.base.out_buffers import as_out, fit
+from actormpi.base.out_buffers import as_out, as_plain, retyper
 from actormpi.base.strided import slabs
 from actormpi.services.windows.actions import Action
 from actormpi.services.windows.scalars import Scalars
@@ -75,6 +73,7 @@ class Origin:
                 return self._update_one(call, action, data, source, None, rank, start)
             if is_scalar(data):
                 data = self.scalars.convert(data)
+        like = data if out is None else out
         data = self._array(data, "data")
         count: cython.Py_ssize_t = array_nbytes(data) // self.itemsize
         result = self._room(out, data, count) if action.fetches else None
@@ -83,7 +82,7 @@ class Origin:
         operands = data if action.writes else None
         lent: cython.bint = out is not None
         operation = self.transfer(call, action, rank, start, count, operands, result, lent)
-        return _with_result(operation, result)
+        return _with_result(operation, result, like, lent)
 
     def get(
         self, action: Action, rank: cython.long, start: cython.Py_ssize_t, count: object, out: Any
@@ -103,7 +102,7 @@ class Origin:
             self.window.access(rank, start, number, "get")
         result = self._room(out, None, number)
         operation = self.transfer("get", action, rank, start, number, None, result, out is not None)
-        return _with_result(operation, result)
+        return _with_result(operation, result, out, True)
 
     def swap(
         self, action: Action, value: Any, compare: Any, rank: cython.long, start: cython.Py_ssize_t
@@ -117,9 +116,8 @@ class Origin:
         if rank < 0:
             return DONE
         result = np.empty(np.shape(value), self.dtype)
-        return _with_result(
-            self.transfer(call, action, rank, start, 1, pair, result, False), result
-        )
+        operation = self.transfer(call, action, rank, start, 1, pair, result, False)
+        return _with_result(operation, result, value, False)
 
     def transfer(
         self,
@@ -189,7 +187,7 @@ class Origin:
     def _array(self, data: Any, name: str) -> Any:
         if dtype_code(data) == self.code:
             return data
-        array = _elements(data, name)
+        array = _elements(data)
         if array.dtype != self.dtype:
             raise ArgumentTypeError(
                 f"{name} is a {type(data).__name__} of dtype {array.dtype}, but the window holds "
@@ -244,8 +242,16 @@ def _fetched(value: object) -> Operation:
 
 
 @cython.cfunc
-def _with_result(operation: Operation, result: object) -> Operation:
-    return _fetched(result) if operation is DONE and result is not None else operation
+def _with_result(operation: Operation, result: Any, like: Any, lent: cython.bint) -> Operation:
+    """Have a fetch give `result` in the type of `like`, which is its `out` if `lent`."""
+    if result is None:
+        return operation
+    plain: cython.bint = like is None or type(like) is _ndarray
+    retype = None if plain else retyper(like, result if lent else None)
+    if operation is DONE:
+        return _fetched(result if retype is None else retype(result))
+    cython.cast(RmaOp, operation).unwrap = retype
+    return operation
 
 
 @cython.cfunc
@@ -282,22 +288,17 @@ def _touches(
         first: cython.size_t = queue.region.address + offset * queue.itemsize
         return first < array_address(array) + nbytes and array_address(array) < first + nbytes
     memory = queue.region.array
-    if not overlaps(memory, array):
-        return False
-    return any(map(partial(overlaps, array), slabs(np.atleast_1d(memory), offset, offset + count)))
+    if overlaps(memory, array):
+        for slab in slabs(np.atleast_1d(memory), offset, offset + count):
+            if overlaps(slab, array):
+                return True
+    return False
 
 
-def _elements(data: Any, name: str) -> Any:
-    """Return an `ndarray` of all that `data` holds, or raise."""
-    if isinstance(data, list | tuple | range):
+def _elements(data: Any) -> Any:
+    """Return an `ndarray` of all that `data` holds. numpy would strip the items of a list too."""
+    if isinstance(data, list | tuple):
         for item in data:
             if not is_scalar(item):
-                _elements(item, name)
-        return np.asarray(data)
-    array = elements_of(data)
-    if array is None:
-        raise ArgumentTypeError(
-            f"{name} is a {type(data).__name__}, but a window holds plain elements, with no mask "
-            "or units. Pass an ndarray."
-        )
-    return array
+                _elements(item)
+    return as_plain(data)

@@ -43,7 +43,7 @@ class RmaOp(Operation):
     started: cython.Py_ssize_t  # Elements.
     operands: Payload | None
     result: Payload | None
-    unwrap: Callable[[Any], Any] | None  # Turns the result into a scalar.
+    unwrap: Callable[[Any], Any] | None  # Turns the result into a scalar, or a tensor.
 
     def outcome(self) -> Any:
         if self.result is None:
