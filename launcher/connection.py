@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from actormpi.base.descriptors import process_descriptor
-from actormpi.runtime.supervision import PIECE, pack, unpacker
+from actormpi.runtime.supervision import CHUNK_BYTES, pack, unpacker
 
 from .host_agent import GREETING, opening
 from .hosts import is_local, ssh_destination
@@ -91,12 +91,14 @@ class Connection:
         self._stderr.setblocking(False)
         loop = asyncio.get_running_loop()
         loop.add_reader(self._stderr.fileno(), self._copy_stderr, complain)
-        reader, self._writer = await asyncio.open_unix_connection(sock=self._socket, limit=PIECE)
+        reader, self._writer = await asyncio.open_unix_connection(
+            sock=self._socket, limit=CHUNK_BYTES
+        )
         self._write(self._unsent)
         decoder = unpacker()
         with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             complain((await reader.readuntil(GREETING)).removesuffix(GREETING))
-            while data := await reader.read(PIECE):
+            while data := await reader.read(CHUNK_BYTES):
                 decoder.feed(data)
                 for message in decoder:
                     yield message
@@ -104,7 +106,7 @@ class Connection:
 
     def _copy_stderr(self, complain: Callable[[bytes], None]) -> None:
         with suppress(BlockingIOError):
-            while data := self._stderr.recv(PIECE):
+            while data := self._stderr.recv(CHUNK_BYTES):
                 complain(data)
             asyncio.get_running_loop().remove_reader(self._stderr.fileno())
 

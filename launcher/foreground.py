@@ -6,24 +6,22 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
-from actormpi.base.errors import MPIError
+from actormpi.base.errors import MPIError, name_ranks
 
 from .job import Job
+from .monitoring import run_monitored
 from .outcome import Failure, JobOutcome, signal_name
 from .output import Cursor, Stream
 from .supervisor import Supervisor
 from .timeline import Timeline
-from .watch import run_watched
 
-# Seconds that ranks get for their `finally` blocks after Ctrl-C. A second one ends them at once.
-INTERRUPT_GRACE = 5.0
-_MOST_FAILURES_SHOWN = 5
-# Seconds that a job which should have ended waits for the reader of its output.
-_READER_DELAY = 1.0
+_MAX_FAILURES_SHOWN = 5
+# How long the reader of our output may take nothing, once the job has been told to end.
+_READER_TIMEOUT_SECONDS = 5.0
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -34,20 +32,52 @@ def run_in_foreground(job: Job, tag_output: bool, trace: str | None) -> int:
         os.set_inheritable(spare, True)
     os.close(spare)
     foreground = _Foreground(job, tag_output)
+    trace_file = _TraceFile(trace, foreground.supervisor) if trace else None
     try:
-        with ExitStack() as stack:
-            if trace:
-                timeline = Timeline(stack.enter_context(open(trace, "w")))
-                stack.callback(timeline.finish)
-                foreground.supervisor.on_trace = timeline.add
-            status = asyncio.run(foreground.run())
+        status = asyncio.run(foreground.run())
     except OSError as error:
         raise MPIError(f"cannot run the job: {error}") from None
+    finally:
+        if trace_file:
+            trace_file.close()
     if foreground.interrupted_by == signal.SIGINT:
         # A shell's loop or script stops only if its command dies of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    return status
+    return status or (2 if trace_file and trace_file.failed else 0)
+
+
+class _TraceFile:
+    """The file of `--trace`. If it cannot be written, the job goes on without it."""
+
+    def __init__(self, path: str, supervisor: Supervisor) -> None:
+        self._path = path
+        self._supervisor = supervisor
+        self.failed = False
+        try:
+            self._file = open(path, "w")  # noqa: SIM115
+        except OSError as error:
+            raise MPIError(f"cannot write the trace {path}: {error.strerror}") from None
+        self._timeline = Timeline(self._file)
+        supervisor.on_trace = self._add
+
+    def _add(self, events: Iterable[Sequence[Any]]) -> None:
+        try:
+            self._timeline.add(events)
+        except OSError as error:
+            self._give_up(error, "; the job goes on without it")
+
+    def close(self) -> None:
+        try:
+            with self._file:
+                self._timeline.finish()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError, outlook: str = "") -> None:
+        if not self.failed:
+            self.failed, self._supervisor.on_trace = True, None
+            self._supervisor.say(f"cannot write the trace {self._path}: {error.strerror}{outlook}")
 
 
 class _Foreground:
@@ -58,9 +88,12 @@ class _Foreground:
             for descriptor in (1, 2)
         )
         self.supervisor = Supervisor(job, stdout, self._stderr, tag_output)
-        self._patient_until = time.monotonic() + (job.timeout or math.inf)
+        self._wait_for_reader_until = time.monotonic() + (job.timeout or math.inf)
+        self.supervisor.on_cause = self._show
+        self._shown: Failure | None = None
         self._abandoned: set[int] = set()
         self.interrupted_by: int | None = None
+        self._hurried = False
 
     async def run(self) -> int:
         supervisor = self.supervisor
@@ -71,7 +104,7 @@ class _Foreground:
         for number in (signal.SIGUSR1, signal.SIGUSR2):
             self._on_signal(number, supervisor.forward)
         self._on_signal(signal.SIGTSTP, self._suspend)
-        return self._conclude(await run_watched(supervisor))
+        return self._conclude(await run_monitored(supervisor))
 
     def _on_signal(self, number: int, action: Callable[[int], None]) -> None:
         """Unlike the loop's own handlers, this one also runs while a write waits for room."""
@@ -79,7 +112,7 @@ class _Foreground:
 
         def handle(*_: object) -> None:
             if number in _ENDING:
-                self._patient_until = 0
+                self._wait_for_reader_until = 0
             if not loop.is_closed():
                 loop.call_soon_threadsafe(action, number)
 
@@ -90,9 +123,10 @@ class _Foreground:
             self.interrupted_by = number
             failure = Failure(f"stopped by {signal_name(number)}", 128 + number)
             passed_on = signal.SIGINT if number == signal.SIGINT else signal.SIGTERM
-            self.supervisor.fail(failure, passed_on, INTERRUPT_GRACE)
+            self.supervisor.fail(failure, passed_on)
         elif number == signal.SIGINT:
-            self.supervisor.stop(signal.SIGKILL, 0)
+            self._hurried = True
+            self.supervisor.stop(signal.SIGKILL)
 
     def _suspend(self, _: int) -> None:
         self.supervisor.forward(signal.SIGSTOP)
@@ -104,9 +138,9 @@ class _Foreground:
         view = memoryview(data)
         while view and descriptor not in self._abandoned:
             try:
-                if select.select([], [descriptor], [], _READER_DELAY)[1]:
+                if select.select([], [descriptor], [], _READER_TIMEOUT_SECONDS)[1]:
                     view = view[os.write(descriptor, view[: select.PIPE_BUF]) :]
-                elif time.monotonic() > self._patient_until:
+                elif time.monotonic() > self._wait_for_reader_until:
                     self._abandoned.add(descriptor)
             except BlockingIOError:
                 continue
@@ -115,15 +149,31 @@ class _Foreground:
                 status = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
                 self.supervisor.fail(Failure(f"cannot write the output: {error.strerror}", status))
 
-    def _conclude(self, verdict: JobOutcome) -> int:
-        say, cause = self.supervisor.say, verdict.cause
-        if cause is not None:
-            if cause.traceback:
-                self._stderr.say(cause.traceback)
-            say(cause.summary)
-        others = [f for f in verdict.failures if f is not cause and not f.knock_on]
-        for failure in others[:_MOST_FAILURES_SHOWN]:
+    def _show(self, failure: Failure, prefix: str = "") -> None:
+        self._shown = failure
+        if failure.traceback:
+            self._stderr.say(failure.traceback)
+        self.supervisor.say(prefix + failure.summary)
+
+    def _conclude(self, outcome: JobOutcome) -> int:
+        """Say what has happened since the job was stopped, and return its exit status."""
+        say, shown = self.supervisor.say, [self._shown, outcome.cause]
+        if outcome.cause and outcome.cause is not self._shown:
+            self._show(outcome.cause)
+        later = [f for f in outcome.failures if f not in shown and (f.in_cleanup or not f.knock_on)]
+        # An error in a `finally` block may mean a lost checkpoint, so one traceback is shown. An
+        # original error explains more than one that followed from it.
+        later.sort(key=lambda failure: (not failure.in_cleanup, failure.knock_on))
+        if later and later[0].in_cleanup:
+            self._show(later.pop(0), "later, ")
+        for failure in later[:_MAX_FAILURES_SHOWN]:
             say(f"later, {failure.summary}")
-        if len(others) > _MOST_FAILURES_SHOWN:
-            say(f"and {len(others) - _MOST_FAILURES_SHOWN} more failed")
-        return verdict.status
+        if len(later) > _MAX_FAILURES_SHOWN:
+            say(f"and {len(later) - _MAX_FAILURES_SHOWN} more failed")
+        if killed := [process for process in outcome.processes if process.killed]:
+            ranks = [rank for process in killed for rank in process.ranks]
+            who = name_ranks(ranks) if ranks else ", ".join(process.label for process in killed)
+            grace = self.supervisor.job.grace
+            when = "at the second Ctrl-C" if self._hurried else f"after {grace:g} s (--grace)"
+            say(f"killed {who}, still running {when}")
+        return outcome.status

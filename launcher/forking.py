@@ -1,9 +1,10 @@
-"""Fork the processes of one host from a keeper that has imported the library.
+"""Fork the processes of one host from a host agent that has imported the library.
 
-Invariant: a child holds no descriptor of the keeper's or of a sibling's, leads a process
-group of its own, and dies with the keeper.
+Invariant: a child holds no descriptor of the agent's or of a sibling's, leads a process
+group of its own, and dies with the agent.
 """
 
+import atexit
 import ctypes
 import gc
 import os
@@ -14,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from actormpi.compat import activation
 from actormpi.runtime.inspect_socket import InspectServer, address
 from actormpi.runtime.supervision import LAUNCHER
 from actormpi.transport.cores import cpu_quota, usable_cores
@@ -38,20 +40,23 @@ class Plan:
     environment: dict[str, str]
     bind_to: str
     call: int | None
-    # The descriptor that the first process reads, or -1 if the supervisor sends its input.
+    # The descriptor of the job's input, or -1 if the supervisor sends it; and who reads it.
     stdin: int | None
+    stdin_process: int | None
+    grace: float
+    remote: bool
 
 
 @dataclass(eq=False)
 class Child:
-    """The keeper's hold on a process."""
+    """A process that the host agent has forked."""
 
     index: int
     pid: int
     outputs: dict[int, int]
     listener: socket.socket
     running: bool = True
-    # What we have sent to stop it.
+    # The signals that we have sent to stop it.
     signals: tuple[int, ...] = ()
 
     def send_signal(self, number: int) -> None:
@@ -61,13 +66,13 @@ class Child:
 
 
 def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Child] | None:
-    """Return the children in the keeper, and `None` in each child, which closes `private`."""
+    """Return the children in the agent, and `None` in each child, which closes `private`."""
     _prepare(plan)
-    prctl, keeper = ctypes.CDLL(None).prctl, os.getpid()
+    prctl, agent = ctypes.CDLL(None).prctl, os.getpid()
     places = cpu_groups(plan.bind_to)
     children: list[Child] = []
     for index, (first, count) in enumerate(plan.processes):
-        name = address("keeper", plan.name, keeper, index)
+        name = address("agent", plan.name, agent, index)
         listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         listener.bind(name)
         listener.listen()
@@ -83,19 +88,20 @@ def fork_children(plan: Plan, stdin: int | None, private: list[int]) -> list[Chi
             os.close(writing)
         if pid == 0:
             prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-            if os.getppid() != keeper:
+            if os.getppid() != agent:
                 os._exit(1)
             # Where Yama restricts it, this lets the job's other ranks copy large messages directly.
-            prctl(_PR_SET_PTRACER, ctypes.c_ulong(keeper))
-            if index == 0 and stdin is not None:
+            prctl(_PR_SET_PTRACER, ctypes.c_ulong(agent))
+            if index == plan.stdin_process and stdin is not None:
                 os.dup2(stdin, 0)
-            _let_go(children, private)
+            _close_inherited(children, private)
             if places:
                 os.sched_setaffinity(0, places[index % len(places)])
             os.environ.update({LAUNCHER: name[1:], "ACTORMPI_RANKS_PER_PROCESS": str(count)})
             os.environ["ACTORMPI_RANK"] = "auto" if first is None else str(first)
             if plan.kind != "command":
                 InspectServer(plan.name, first, count)
+            activation.prepare_rank(index, len(plan.processes), command=plan.kind == "command")
             return None
     return children
 
@@ -110,17 +116,21 @@ def _prepare(plan: Plan) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A shell starts background jobs with SIGINT ignored, but that is how ranks are stopped.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # A child takes it only once its program runs.
-    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGINT])
+    # A scheduler signals every process of a job, and the agent must outlive its ranks.
+    # A child unblocks signals once its program runs.
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.disable()
     preload(plan.kind)
     # A collection in a child would otherwise write to, and so copy, every shared page.
     gc.freeze()
     gc.enable()
+    # Frozen objects, such as the caches of `typing`, come to refer to the program's globals. The
+    # shutdown must collect them, or files that the program left open are never flushed.
+    atexit.register(gc.unfreeze)
 
 
-def _let_go(children: list[Child], private: list[int]) -> None:
+def _close_inherited(children: list[Child], private: list[int]) -> None:
     for child in children:
         child.listener.close()
         private = [*private, *child.outputs.values()]

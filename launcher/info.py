@@ -43,7 +43,7 @@ def _try_one_host() -> dict[str, str]:
     except (OSError, MPIError) as error:
         return {"shared-memory rings": f"no ({error}); use --transport zmq"}
     refused = "no (seccomp or Yama forbids it); large messages take two copies"
-    return {"shared-memory rings": "yes", "kernel copy": "yes" if copies else refused}
+    return {"shared-memory rings": "yes", "CMA (single copy)": "yes" if copies else refused}
 
 
 async def _reads_its_peer(comm: Comm) -> bool:

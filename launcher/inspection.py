@@ -1,11 +1,11 @@
 """`actormpi inspect`: report on this user's running jobs."""
 
 from actormpi.base.errors import ArgumentError
-from actormpi.runtime.inspect_socket import connect, listed, query_job
 
+from .query import connect, listed, query_job
 from .report import report
 
-_PATIENCE = 10.0
+_REPORT_TIMEOUT_SECONDS = 10.0
 
 
 def inspect_jobs(pid: int | None) -> str:
@@ -27,7 +27,7 @@ def _ask_launcher(job: str) -> str:
     if (opened := connect("launcher", job)) is None:
         return ""
     with opened[0] as connection, connection.makefile(encoding="utf-8") as file:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_REPORT_TIMEOUT_SECONDS)
         try:
             return file.read()
         except OSError:

@@ -7,6 +7,7 @@ from typing import Literal
 
 # What a process runs: a script, a module, any command, or a pickled call in a descriptor.
 Kind = Literal["script", "module", "command", "call"]
+GRACE_SECONDS = 30.0
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Job:
     size: int
     placement: dict[str, range]
     ranks_per_process: int = 1
-    # False if the rendezvous numbers the ranks: `placement` then only counts them.
+    # False if the bootstrap numbers the ranks: `placement` then only counts them.
     numbered: bool = True
     coordinator: str | None = None
     exports: dict[str, str] = field(default_factory=dict)
@@ -26,7 +27,10 @@ class Job:
     survive: bool = False
     bind_to: str = "none"
     timeout: float | None = None
-    stdin: bool = False
+    # Seconds between the signal that asks the ranks to stop, and SIGKILL.
+    grace: float = GRACE_SECONDS
+    # The rank that reads the launcher's standard input, as `placement` counts.
+    stdin: int | None = None
     call: int | None = None
     ssh: list[str] = field(default_factory=lambda: ["ssh"])
     python: str = sys.executable

@@ -59,9 +59,9 @@ async def _launch(
 ) -> list[T]:
     from actormpi.api.running import check_main, rank_count
 
+    from .monitoring import run_monitored
     from .pickle_main import ship
     from .supervisor import Supervisor
-    from .watch import run_watched
 
     check_main(main)
     if transport not in TRANSPORTS:
@@ -81,7 +81,9 @@ async def _launch(
         sent_by_value = ship((main, args), file)
         file.flush()
         job.call = file.fileno()
-        outcome = await run_watched(Supervisor(job, _text_stream("stdout"), _text_stream("stderr")))
+        outcome = await run_monitored(
+            Supervisor(job, _text_stream("stdout"), _text_stream("stderr"))
+        )
     with shipped.originals(sent_by_value):
         if outcome.cause:
             raise _as_error(outcome.cause)

@@ -12,7 +12,7 @@ from actormpi.base.version import VERSION
 from actormpi.transport.environment import MAX_RANKS, TRANSPORTS, read_secret, split_address
 
 from .hosts import is_local, parse_hosts, place, read_hostfile
-from .job import Job, Kind, new_secret
+from .job import GRACE_SECONDS, Job, Kind, new_secret
 
 _EXAMPLES = """\
 examples:
@@ -26,6 +26,7 @@ examples:
 """
 # Variables that place a process in a job. A job inside a job must not inherit them.
 _PLACING = ("COORDINATOR", "SIZE", "RANK", "RANKS_PER_PROCESS", "LAUNCHER", "JOINED")
+_NO_RANK = -1
 
 
 def parse_arguments(arguments: list[str]) -> argparse.Namespace:
@@ -72,6 +73,15 @@ def _run_options(run: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--tag-output", action="store_true", help="begin each line with its rank"),
         add("-x", action="append", default=[], metavar="NAME[=VALUE]", help="export a variable"),
         add("--timeout", type=_seconds, metavar="SECONDS", help="then report on ranks, end them"),
+        add(
+            "--grace",
+            type=_grace,
+            default=GRACE_SECONDS,
+            metavar="SECONDS",
+            help="time to clean up before SIGKILL (default: %(default)g)",
+        ),
+        add("--stdin", type=_stdin_rank, metavar="RANK", help="who reads the input (default: 0)"),
+        add("--mpi4py", action="store_true", help="serve `import mpi4py` with actormpi"),
         add("--trace", metavar="FILE", help="write a timeline for ui.perfetto.dev"),
         add("--survive", action="store_true", help="let the job go on when a rank dies"),
         add("--bind-to", type=str.lower, choices=places, default="none", help="pin each process"),
@@ -110,6 +120,18 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
+def _grace(text: str) -> float:
+    return 0.0 if text.strip() in ("0", "0.0") else _seconds(text)
+
+
+def _stdin_rank(text: str) -> int:
+    if text.strip().lower() == "none":
+        return _NO_RANK
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a rank nor 'none'")
+    return int(text)
+
+
 def describe_job(options: argparse.Namespace) -> Job:
     """Return the job that `actormpi run` was asked for, or raise `ArgumentError`."""
     kind, argv = _program(options)
@@ -125,7 +147,7 @@ def describe_job(options: argparse.Namespace) -> Job:
         survive=options.survive,
         bind_to=options.bind_to,
         timeout=options.timeout,
-        stdin=True,
+        grace=options.grace,
         ssh=_words(options.ssh),
         python=options.python,
     )
@@ -133,11 +155,24 @@ def describe_job(options: argparse.Namespace) -> Job:
         _place_on_node(job, options)
     else:
         _place_on_hosts(job, options)
+    job.stdin = _stdin_reader(job, options.stdin)
     if job.coordinator is not None:
         split_address(job.coordinator)
     if any(map(is_local, job.placement)):
         _check_program(job)
     return job
+
+
+def _stdin_reader(job: Job, rank: int | None) -> int | None:
+    if rank == _NO_RANK:
+        return None
+    if rank is None:
+        return next(iter(job.placement.values())).start
+    if rank >= job.size:
+        raise ArgumentError(f"--stdin {rank}: the job has ranks 0 to {job.size - 1}")
+    if not job.numbered:
+        raise ArgumentError("--stdin needs --node-rank: without it, ranks are numbered on arrival")
+    return rank
 
 
 def _words(command: str) -> list[str]:
@@ -188,6 +223,12 @@ def _exports(options: argparse.Namespace) -> dict[str, str]:
         exports[name] = value if assigned else os.environ[name]
     if options.transport:
         exports["ACTORMPI_TRANSPORT"] = options.transport
+    if options.mpi4py:
+        exports["ACTORMPI_MPI4PY"] = "1"
+    if exports.get("ACTORMPI_MPI4PY") == "1" and options.ranks_per_process > 1:
+        raise ArgumentError(
+            "--mpi4py needs a process for each rank. Leave out --ranks-per-process."
+        )
     exports["ACTORMPI_TRACE"] = "1" if options.trace else ""
     return exports
 

@@ -20,6 +20,8 @@ class Failure:
     traceback: str = ""
     pickled: bytes = b""
     aborted: bool = False
+    # Raised by a `finally` block of a rank that was stopping. Such an error is never hidden.
+    in_cleanup: bool = False
 
 
 @dataclass(eq=False)
@@ -33,6 +35,7 @@ class Process:
     joining: int = 0
     joined: int = 0
     ended: bool = False
+    killed: bool = False  # By us, because it did not stop when asked.
     # When it last said that all its ranks have long been waiting.
     stalled_at: float = -math.inf
     failure: Failure | None = None
@@ -89,19 +92,28 @@ class JobOutcome:
     def joining(self, process: Process) -> None:
         process.joining += 1
         self._most_joins = max(self._most_joins, process.joining)
-        self._check_rendezvous()
+        self._check_bootstrap()
 
     def joined(self, process: Process, first: int) -> None:
         process.joined += 1
         process.first = first
 
     def raised(
-        self, process: Process, rank: int | None, headline: str, traceback: str, knock_on: bool
+        self,
+        process: Process,
+        rank: int | None,
+        headline: str,
+        traceback: str,
+        knock_on: bool,
+        in_cleanup: bool = False,
     ) -> None:
         pickled, process.payload = bytes(process.payload), bytearray()
         ranks = process.ranks if rank is None else (rank,)
         summary = f"{process.name(rank)} raised {headline}"
-        self._fail(process, Failure(summary, 1, ranks, knock_on, traceback, pickled))
+        failure = Failure(summary, 1, ranks, knock_on, traceback, pickled, in_cleanup=in_cleanup)
+        if in_cleanup and process.failure is not None:
+            self.failures.append(failure)
+        self._fail(process, failure)
 
     def aborted(self, process: Process, rank: int, code: int) -> None:
         summary = f"{process.name(rank)} called abort({code})"
@@ -117,6 +129,7 @@ class JobOutcome:
     def exited(self, process: Process, status: int, stopped: bool) -> None:
         """Note the end of a process: a negative status is a signal, which we sent if `stopped`."""
         process.ended = True
+        process.killed = stopped and status == -signal.SIGKILL
         if status > 0:
             summary = f"{process.name()} exited with status {status}"
             self.lost(process, Failure(summary, status, process.ranks, knock_on=stopped))
@@ -125,7 +138,7 @@ class JobOutcome:
             self.lost(process, Failure(summary, 128 - status, process.ranks))
         if self._first_to_leave is None or process.joined < self._first_to_leave.joined:
             self._first_to_leave = process
-        self._check_rendezvous()
+        self._check_bootstrap()
 
     def lost(self, process: Process, failure: Failure) -> None:
         """Note a death, which ends the job unless the other ranks can and may go on."""
@@ -140,7 +153,7 @@ class JobOutcome:
             process.failure = failure
             self.failures.append(failure)
 
-    def _check_rendezvous(self) -> None:
+    def _check_bootstrap(self) -> None:
         absent = self._first_to_leave
         if absent is not None and absent.joined < self._most_joins and not self.failures:
             summary = (

@@ -1,6 +1,7 @@
 """Run the user's program in a freshly forked process, as `python` itself would have."""
 
 import builtins
+import faulthandler
 import os
 import pickle
 import runpy
@@ -9,16 +10,22 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
+from actormpi.base import shipped
 from actormpi.base.errors import ArgumentTypeError
-from actormpi.runtime.supervision import tell, tell_failure, tell_uncaught
+from actormpi.compat import activation
+from actormpi.runtime.supervision import complete_short_writes, tell, tell_failure, tell_uncaught
 
 from .job import Kind
+from .thread_counts import follow_environment
 
 
 def preload(kind: Kind) -> None:
     """Import, once for the host, what each of its processes would import."""
     if kind != "command":
         import actormpi.api.running  # noqa: F401
+
+        if os.environ.get("ACTORMPI_MPI4PY") == "1":
+            activation.preload()
     if kind == "call":
         from . import pickle_main  # noqa: F401
 
@@ -26,10 +33,13 @@ def preload(kind: Kind) -> None:
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
     """Run to the end of the main thread."""
     if kind == "command":
-        _become(argv)
+        _exec_command(argv)
     if random := sys.modules.get("numpy.random"):
         random.seed()
     tell_uncaught()
+    complete_short_writes()
+    follow_environment()
+    faulthandler.enable()
     sys.argv = list(argv)
     sys.modules["__main__"] = ModuleType("__main__")
     try:
@@ -44,7 +54,7 @@ def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
             elif call is not None:
                 _run_call(call)
         except BaseException:
-            # The program has unwound, so stopping it now would only garble its last words.
+            # The program has unwound, so an interrupt now would only cut its error report short.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             raise
     except BaseException as error:
@@ -52,7 +62,8 @@ def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
         raise
 
 
-def _become(argv: list[str]) -> None:
+def _exec_command(argv: list[str]) -> None:
+    os.environ.setdefault("PYTHONFAULTHANDLER", "1")
     # Python ignores the first two, and that would outlast the exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
@@ -78,8 +89,6 @@ def _run_script(path: str) -> None:
 
 def _run_call(descriptor: int) -> None:
     """Run what `launch` pickled, and send the results back."""
-    import cloudpickle
-
     from actormpi.api.running import run_hosted
 
     # Opening it anew gives this process a file position of its own.
@@ -89,7 +98,7 @@ def _run_call(descriptor: int) -> None:
         main, args = pickle.load(file)
     results = run_hosted(main, args)
     try:
-        payload = cloudpickle.dumps(results)
+        payload = shipped.dumps(results)
     except Exception as error:
         raise ArgumentTypeError(
             f"the result of main cannot be pickled ({error}). Return plain data or arrays."

@@ -10,13 +10,14 @@ from actormpi.base.errors import name_ranks
 from actormpi.runtime.inspect_socket import Answer
 from actormpi.runtime.supervision import is_users_code
 
-_MOST_CYCLES = 5
-_DEEPEST = 12
+_MAX_CYCLES = 5
+_MAX_FRAMES = 12
+_PATHS = {"ring": "by ring", "cma": "by CMA", "mapped": "mapped"}
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
 def report(answers: list[tuple[str | None, Answer]], notes: list[str]) -> str:
-    """Return the report on processes, each with its host. `notes` tell of those without a door."""
+    """Return the report on processes, each with its host. `notes` cover those not reached."""
     lines: list[str] = []
     states = []
     for host, answer in sorted(answers, key=lambda pair: pair[1].first or 0):
@@ -48,6 +49,11 @@ def _answered(state: dict[str, Any], where: str) -> Iterator[str]:
         yield f"  unmatched: {message}"
     if more := state["unmatched_count"] - len(state["unmatched"]):
         yield f"  and {more} more unmatched messages"
+    if state["budget"]:
+        yield f"  {state['budget']}"
+    if any((moved := state.get("moved", {})).values()):
+        paths = (f"{nbytes / 2**20:.1f} MiB {_PATHS[path]}" for path, nbytes in moved.items())
+        yield f"  large messages that its process has moved on this host: {', '.join(paths)}"
 
 
 def _silent(answer: Answer, where: str) -> Iterator[str]:
@@ -71,7 +77,7 @@ def _silent(answer: Answer, where: str) -> Iterator[str]:
 
 def _stack(frames: list[tuple[str, int, str]]) -> Iterator[str]:
     """Show the user's frames, outermost first."""
-    for file, line, name in [frame for frame in frames if is_users_code(frame[0])][-_DEEPEST:]:
+    for file, line, name in [frame for frame in frames if is_users_code(frame[0])][-_MAX_FRAMES:]:
         source = linecache.getline(file, line).strip()
         yield f"    at {file}:{line} in {name}" + (f": {source}" if source else "")
 
@@ -93,7 +99,7 @@ def cycles(states: list[dict[str, Any]]) -> list[list[int]]:
         for state in states
     }
     found: list[list[int]] = []
-    while len(found) < _MOST_CYCLES:
+    while len(found) < _MAX_CYCLES:
         try:
             TopologicalSorter(needs).prepare()
         except CycleError as error:

@@ -1,6 +1,6 @@
-"""Run a job to its end: start the keepers, merge the output, stop all at the first failure.
+"""Run a job to its end: start the host agents, merge the output, stop all at the first failure.
 
-Invariant: when `run` returns or raises, every keeper has gone, and every process with it.
+Invariant: when `run` returns or raises, every local agent has gone, and every process with it.
 """
 
 import asyncio
@@ -16,24 +16,28 @@ from typing import Any
 
 import msgpack
 
+from actormpi.base.errors import name_ranks
 from actormpi.base.version import VERSION
 from actormpi.runtime.inspect_socket import Answer
+from actormpi.transport.schedulers import join_address
 
 from .connection import Connection
 from .forking import Plan
-from .hosts import is_local
+from .hosts import first_host_address, is_local
 from .job import Job
-from .outcome import Failure, JobOutcome, Process
+from .outcome import Failure, JobOutcome, Process, signal_name
 from .output import Stream
 
-# Seconds between the signal that lets ranks run their `finally` blocks, and SIGKILL.
-GRACE = 1.0
-# Seconds that a knock-on failure waits for its cause to be heard of.
-CAUSE_DELAY = 0.5
-# Seconds past the grace after which a silent host is given up.
-HANG_UP_DELAY = 3.0
-# Seconds after which a report goes without a host that has not answered.
-SURVEY_DELAY = 5.0
+# How long a knock-on failure waits for its cause to be reported.
+_CAUSE_DELAY_SECONDS = 0.5
+# How long a host may stay silent after the grace period, before it is given up.
+_HANG_UP_DELAY_SECONDS = 3.0
+# How long a report waits for a host that has not answered.
+_QUERY_TIMEOUT_SECONDS = 5.0
+# How long ranks may take to stop before we say whom we are waiting for.
+_SLOW_STOP_SECONDS = 3.0
+# A scheduler sends these to every process of a job. ssh and the agents must outlive them.
+_SCHEDULER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Supervisor:
@@ -45,16 +49,18 @@ class Supervisor:
         self._streams = {1: stdout, 2: stderr}
         self._tag_output = tag_output
         self._hosted = {host: self._divide(host) for host in job.placement}
-        self.verdict = JobOutcome(
+        self.outcome = JobOutcome(
             [p for hosted in self._hosted.values() for p in hosted], job.survive
         )
         self.on_trace: Callable[[Iterable[Sequence[Any]]], None] | None = None
+        self.on_cause: Callable[[Failure], None] | None = None  # Called when the job is stopped.
         self._connections: list[Connection] = []
         self._hellos: dict[Connection, tuple[list[str], int | None]] = {}
         self._timers: list[asyncio.TimerHandle] = []
-        self._surveys: dict[Connection, asyncio.Future[list[list[Any]]]] = {}
-        self._surveying = asyncio.Lock()
-        self._losses_told = 0
+        self._queries: dict[Connection, asyncio.Future[list[list[Any]]]] = {}
+        self._querying = asyncio.Lock()
+        self._heard: set[Connection] = set()
+        self._losses_shown = 0
         self._stopping = False
 
     def _divide(self, host: str) -> list[Process]:
@@ -68,12 +74,9 @@ class Supervisor:
 
     async def run(self) -> JobOutcome:
         """Return once the job has ended. Cancelling stops the ranks first."""
-        job, listening = self.job, []
+        listening = []
         try:
-            for host, ranks in job.placement.items():
-                first = ranks.start == 0
-                picks_port = first and len(job.placement) > 1 and job.coordinator is None
-                self._connections.append(Connection(job, host, first and job.stdin, picks_port))
+            self._connect()
             listening = [asyncio.create_task(self._listen(c)) for c in self._connections]
             try:
                 await asyncio.wait(listening, return_when=asyncio.FIRST_EXCEPTION)
@@ -89,19 +92,39 @@ class Supervisor:
             for timer in self._timers:
                 timer.cancel()
             await asyncio.gather(*(connection.close() for connection in self._connections))
-        return self.verdict
+        return self.outcome
 
-    def fail(self, failure: Failure, number: int = signal.SIGINT, grace: float = GRACE) -> None:
+    def _connect(self) -> None:
+        job = self.job
+        # Children inherit the mask of the thread that starts them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SCHEDULER_SIGNALS)
+        try:
+            for host, ranks in job.placement.items():
+                picks_port = ranks.start == 0 and len(job.placement) > 1 and job.coordinator is None
+                reads_stdin = self._stdin_process(host) is not None
+                self._connections.append(Connection(job, host, reads_stdin, picks_port))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _stdin_process(self, host: str) -> int | None:
+        """Return the index on `host` of the process that reads our input, if it is there."""
+        rank, ranks = self.job.stdin, self.job.placement[host]
+        if rank is None or rank not in ranks:
+            return None
+        return ranks.index(rank) // self.job.ranks_per_process
+
+    def fail(self, failure: Failure, number: int = signal.SIGINT) -> None:
         """End the job for a reason of the launcher's own, such as Ctrl-C."""
         if not self._stopping:
-            self.verdict.failures.append(failure)
-        self.stop(number, grace)
+            self.outcome.failures.append(failure)
+        self.stop(number)
 
-    def stop(self, number: int = signal.SIGINT, grace: float = GRACE) -> None:
-        """Signal the ranks, and kill those that remain after `grace` seconds."""
-        if self._stopping and number != signal.SIGKILL:
+    def stop(self, number: int = signal.SIGINT) -> None:
+        """Signal the ranks, and kill those that remain after the grace period."""
+        already_stopping, self._stopping = self._stopping, True
+        if already_stopping and number != signal.SIGKILL:
             return
-        self._stopping = True
+        grace = 0 if number == signal.SIGKILL else self.job.grace
         for connection in self._connections:
             if not self._running():
                 connection.hang_up()
@@ -109,8 +132,25 @@ class Supervisor:
             # A process that has failed is on its way out; a signal would cut its cleanup short.
             hosted = self._hosted[connection.host]
             spared = [index for index, process in enumerate(hosted) if process.failure]
-            connection.send("stop", number, grace, spared)
-            self._after(grace + HANG_UP_DELAY, connection.hang_up)
+            connection.send("stop", number, grace, [] if number == signal.SIGKILL else spared)
+            self._heard.add(connection)
+            self._after(grace, partial(self._hang_up_if_silent, connection))
+        if not already_stopping and self.on_cause and self.outcome.cause:
+            self.on_cause(self.outcome.cause)
+        if grace > 2 * _SLOW_STOP_SECONDS:
+            self._after(_SLOW_STOP_SECONDS, self._name_slow_ranks)
+
+    def _hang_up_if_silent(self, connection: Connection) -> None:
+        """Give up on a host, unless its output is still arriving behind a slow reader."""
+        if connection in self._heard:
+            self._heard.remove(connection)
+            self._after(_HANG_UP_DELAY_SECONDS, partial(self._hang_up_if_silent, connection))
+        else:
+            connection.hang_up()
+
+    def _name_slow_ranks(self) -> None:
+        if ranks := [r for p in self.outcome.processes if not p.ended for r in p.ranks]:
+            self.say(f"giving {name_ranks(ranks)} up to {self.job.grace:g} s to clean up (--grace)")
 
     def forward(self, number: int) -> None:
         """Pass a signal on to every process."""
@@ -119,21 +159,21 @@ class Supervisor:
 
     async def query_job(self) -> list[tuple[str | None, Answer]]:
         """Ask every process what it is doing. Return the answers that come, each with its host."""
-        async with self._surveying:
+        async with self._querying:
             loop = asyncio.get_running_loop()
-            self._surveys = {connection: loop.create_future() for connection in self._running()}
-            for connection in self._surveys:
-                connection.send("survey")
-            if self._surveys:
-                await asyncio.wait(self._surveys.values(), timeout=SURVEY_DELAY)
+            self._queries = {connection: loop.create_future() for connection in self._running()}
+            for connection in self._queries:
+                connection.send("query")
+            if self._queries:
+                await asyncio.wait(self._queries.values(), timeout=_QUERY_TIMEOUT_SECONDS)
             return [
                 (self._hosted[connection.host][0].host, Answer(*fields))
-                for connection, query_job in self._surveys.items()
-                for fields in (query_job.result() if query_job.done() else ())
+                for connection, answers in self._queries.items()
+                for fields in (answers.result() if answers.done() else ())
             ]
 
     def _running(self) -> list[Connection]:
-        """Return the connections whose keepers take orders: all have their plans, or none."""
+        """Return the connections whose agents take orders: all have their plans, or none."""
         return self._connections if len(self._hellos) == len(self._connections) else []
 
     def say(self, text: str) -> None:
@@ -147,6 +187,8 @@ class Supervisor:
         hosted, stderr = self._hosted[connection.host], self._streams[2]
         tag = b"" if connection.local else f"{connection.host}: ".encode()
         async for message in connection.messages(partial(stderr.feed, connection, tag=tag)):
+            if message != ["alive"]:
+                self._heard.add(connection)
             match message:
                 case "output", index, number, data:
                     self._streams[number].feed(hosted[index], data, self._tag(hosted[index]))
@@ -154,24 +196,30 @@ class Supervisor:
                     self._hear(hosted[index], report)
                 case "exited", index, status, stopped:
                     self._end_output(hosted[index])
-                    self.verdict.exited(hosted[index], status, stopped)
-                    self._judge()
+                    self.outcome.exited(hosted[index], status, stopped)
+                    self._act_on_failures()
                 case "hello", version, route, port:
                     self._greet(connection, version, route, port)
                 case "started", pids:
                     for process, pid in zip(hosted, pids, strict=True):
                         process.pid = pid
-                case "answers", answers if not self._surveys[connection].done():
-                    self._surveys[connection].set_result(answers)
-                case ["hungry"]:
+                case "answers", answers if not self._queries[connection].done():
+                    self._queries[connection].set_result(answers)
+                case "signalled", number if not self.job.survive:
+                    host = "" if connection.local else f" on {connection.host}"
+                    summary = f"stopped by {signal_name(number)}{host}"
+                    self.fail(Failure(summary, 128 + number), signal.SIGTERM)
+                case ["finished"]:
+                    connection.hang_up()
+                case ["wants input"]:
                     _send_input(connection)
         stderr.end(connection, tag)
         for process in hosted:
             self._end_output(process)
             if not process.ended and not self._stopping:
-                self.verdict.lost(process, _lost_with_keeper(connection, process))
-                self.verdict.exited(process, 0, stopped=True)
-                self._judge()
+                self.outcome.lost(process, _lost_with_agent(connection, process))
+                self.outcome.exited(process, 0, stopped=True)
+                self._act_on_failures()
 
     def _tag(self, process: Process) -> bytes:
         return f"[{process.label}] ".encode() if self._tag_output else b""
@@ -182,7 +230,7 @@ class Supervisor:
 
     def _hear(self, process: Process, report: list[Any]) -> None:
         match report:
-            case "piece", data:
+            case "payload", data:
                 process.payload += data
             case ["returned"]:
                 process.results, process.payload = process.payload, bytearray()
@@ -191,26 +239,26 @@ class Supervisor:
             case ["stalled"]:
                 process.stalled_at = time.monotonic()
             case ["joining"]:
-                self.verdict.joining(process)
+                self.outcome.joining(process)
             case "joined", first:
-                self.verdict.joined(process, first)
+                self.outcome.joined(process, first)
             case "raised", *details:
-                self.verdict.raised(process, *details)
+                self.outcome.raised(process, *details)
             case "exiting", rank, status, knock_on:
-                self.verdict.exiting(process, rank, status, knock_on or self._stopping)
+                self.outcome.exiting(process, rank, status, knock_on or self._stopping)
             case "aborted", *details:
-                self.verdict.aborted(process, *details)
-        self._judge()
+                self.outcome.aborted(process, *details)
+        self._act_on_failures()
 
-    def _judge(self) -> None:
+    def _act_on_failures(self) -> None:
         if self._stopping:
             return
-        for loss in self.verdict.losses[self._losses_told :]:
+        for loss in self.outcome.losses[self._losses_shown :]:
             self.say(f"{loss.summary}; the job goes on")
-        self._losses_told = len(self.verdict.losses)
-        if cause := self.verdict.cause:
+        self._losses_shown = len(self.outcome.losses)
+        if cause := self.outcome.cause:
             if cause.knock_on:
-                self._after(CAUSE_DELAY, self.stop)
+                self._after(_CAUSE_DELAY_SECONDS, self.stop)
             else:
                 self.stop()
 
@@ -231,7 +279,17 @@ class Supervisor:
         for each in self._connections:
             processes = [(process.first, process.count) for process in self._hosted[each.host]]
             plan = Plan(
-                self.name, job.kind, job.argv, processes, shared, job.bind_to, job.call, each.stdin
+                self.name,
+                job.kind,
+                job.argv,
+                processes,
+                shared,
+                job.bind_to,
+                job.call,
+                each.stdin,
+                self._stdin_process(each.host),
+                job.grace,
+                remote=not each.local,
             )
             each.send_plan(asdict(plan))
 
@@ -240,18 +298,15 @@ class Supervisor:
         if self.job.coordinator is not None:
             return self.job.coordinator
         first = self._connections[0]
-        remote = next((each for each in self._connections if not each.local), None)
-        if remote is None or len(self._connections) == 1:
+        if len(self._connections) == 1 or all(each.local for each in self._connections):
             return f"@actormpi/job/{self.name}"
-        if route := self._hellos[remote][0]:
-            address = route[0] if first.local else route[2]
-        else:
-            address = os.uname().nodename if first.local else first.host.rpartition("@")[2]
-        port = self._hellos[first][1]
-        return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        address = first_host_address(
+            {each.host: self._hellos[each][0] for each in self._connections}
+        )
+        return join_address(address, self._hellos[first][1] or 0)
 
 
-def _lost_with_keeper(connection: Connection, process: Process) -> Failure:
+def _lost_with_agent(connection: Connection, process: Process) -> Failure:
     if process.pid:
         summary = f"{process.name()} was lost with the launcher's process on its host"
     elif connection.local:
@@ -265,7 +320,7 @@ def _lost_with_keeper(connection: Connection, process: Process) -> Failure:
 
 
 def _send_input(connection: Connection) -> None:
-    """Send the next portion of standard input to a remote rank 0."""
+    """Send the next portion of standard input to a remote rank."""
     loop = asyncio.get_running_loop()
 
     def read() -> None:

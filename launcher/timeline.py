@@ -13,7 +13,7 @@ from itertools import count
 from typing import IO, Any
 
 # An arrow is given up when this many newer envelopes wait for their other end.
-MOST_LOOSE_ENDS = 1 << 17
+MAX_LOOSE_ENDS = 1 << 17
 # Microseconds. An arrow attaches only to a slice that has some width.
 _WIDTH = "0.1"
 _quoted = cache(json.dumps)
@@ -29,15 +29,31 @@ class Timeline:
         self._ids = count(1)
         # By envelope: a number for it, and how many sends and receives it has had.
         self._loose: OrderedDict[tuple[int, ...], list[int]] = OrderedDict()
+        # By rank: the waits that were in progress at its last report.
+        self._waiting: dict[int, list[Sequence[Any]]] = {}
         self._separator = ""
         file.write('{"displayTimeUnit":"ns","traceEvents":[')
 
     def add(self, events: Iterable[Sequence[Any]]) -> None:
         """Write a batch, as text straight away: ranks wait for us when we fall behind."""
-        written = [
-            self._wait(*event) if event[1] == "wait" else self._message(*event) for event in events
-        ]
+        written = []
+        waiting: dict[int, list[Sequence[Any]]] = {}
+        for event in events:
+            if event[1] == "waiting":
+                waiting.setdefault(event[2], []).append(event)
+            elif event[1] == "wait":
+                self._forget_wait(*event)
+                written.append(self._wait(*event))
+            else:
+                written.append(self._message(*event))
+        self._waiting |= waiting
         self._file.write("".join(written))
+
+    def _forget_wait(self, at: int, kind: str, rank: int, call: str, since: int) -> None:
+        """Drop the report of a wait in progress, now that the wait has ended."""
+        for event in self._waiting.get(rank, ()):
+            if event[3] == call and since <= event[4] <= at:
+                return self._waiting[rank].remove(event)
 
     def _wait(self, at: int, kind: str, rank: int, call: str, since: int) -> str:
         # Waits of a rank's tasks overlap freely, which only this kind of slice may.
@@ -57,7 +73,7 @@ class Timeline:
         ends[side] += -1 if kind == "withdraw" else 1
         if ends[1] == ends[2]:
             del self._loose[envelope]
-        elif len(self._loose) > MOST_LOOSE_ENDS:
+        elif len(self._loose) > MAX_LOOSE_ENDS:
             self._loose.popitem(last=False)
         if kind == "withdraw":
             return ""
@@ -76,6 +92,10 @@ class Timeline:
         return track
 
     def finish(self) -> None:
+        """Write the waits that never ended, such as those of a killed rank, and close the list."""
+        for events in self._waiting.values():
+            for event in events:
+                self._file.write(self._wait(*event))
         self._file.write("]}\n")
 
 

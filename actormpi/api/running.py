@@ -1,12 +1,12 @@
 """Run a program's `main` for each rank that this process hosts.
 
-Invariant: the first rank to fail stops its siblings, and its error is the one raised.
+Invariant: the first rank to fail stops its siblings, and its error is the one raised, even
+if a `finally` block raised it after the ranks were cancelled.
 """
 
 import asyncio
 import copy
 import inspect
-import operator
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
@@ -14,10 +14,12 @@ import uvloop
 
 from actormpi.actor.actor import Actor
 from actormpi.api.session import Session, current_rank, job_process
+from actormpi.api.waitable import waitable
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
+from actormpi.base.native import as_integer
 from actormpi.runtime.interrupts import Interrupts
 from actormpi.runtime.rank import Process, Rank
-from actormpi.runtime.supervision import tell_failure
+from actormpi.runtime.supervision import raised_in_cleanup, tell_failure
 from actormpi.transport.environment import MAX_RANKS
 
 T = TypeVar("T")
@@ -44,6 +46,7 @@ def run_hosted(main: Main[T], args: tuple[Any, ...]) -> list[T]:
     return _host(_Ranks(main, args, hosted=True, copy_args=True))
 
 
+@waitable
 async def run_inprocess(main: Main[T], n: int, *args: Any) -> list[T]:
     """Run `main(comm, *args)` on `n` actors in the running loop. Return their results by rank.
 
@@ -56,12 +59,9 @@ async def run_inprocess(main: Main[T], n: int, *args: Any) -> list[T]:
 
 def rank_count(name: str, value: int) -> int:
     """Return `value` if a job can have that many ranks."""
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}.") from None
+    count = as_integer(value, name, "ERR_TYPE")
     if not 1 <= count <= MAX_RANKS:
-        raise ArgumentError(f"{name} must be from 1 to {MAX_RANKS}, not {count}.")
+        raise ArgumentError(f"{name} must be from 1 to {MAX_RANKS}, not {value}.")
     return count
 
 
@@ -98,7 +98,8 @@ class _Ranks(Generic[T]):
         except asyncio.CancelledError:
             self.stop()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            raise
+            if self._failure is None:
+                raise
         if self._failure is not None:
             raise self._failure
         return [task.result() for task in self._tasks]
@@ -137,9 +138,11 @@ class _Ranks(Generic[T]):
             return
         if isinstance(error, SystemExit) and not self._hosted:
             error = RankFailedError(f"rank {actor.rank} exited with {error.code!r}.", [actor.rank])
-        if self._failure is None:
+        if self._failure is None or isinstance(self._failure, KeyboardInterrupt):
             error.add_note(f"Raised on rank {actor.rank}.")
             self._failure = error
+        elif raised_in_cleanup(error) and not isinstance(error, MPIError):
+            self._failure.add_note(f"While cleaning up, rank {actor.rank} raised {error!r}.")
         self.stop()
 
     def stop(self, spared: asyncio.Task[Any] | None = None) -> None:
@@ -185,4 +188,4 @@ def _host(ranks: _Ranks[T]) -> list[T]:
             raise
         raise ending from None
     finally:
-        Interrupts.uninstall()
+        interrupts.uninstall()

@@ -17,13 +17,20 @@ from typing import Any
 from actormpi.actor.actor import Actor
 from actormpi.runtime.inspect_socket import InspectServer
 from actormpi.runtime.rank import Process, Rank
-from actormpi.runtime.supervision import LAUNCHER, PULSE, STALL, is_users_code, tell
+from actormpi.runtime.supervision import (
+    HEARTBEAT_SECONDS,
+    LAUNCHER,
+    STALL_SECONDS,
+    is_users_code,
+    tell,
+)
 from actormpi.runtime.tracing import TRACE, Tracer
 from actormpi.transport.environment import Job
 from actormpi.transport.reactor import Timer
+from actormpi.transport.sharing import bytes_by_path
 from actormpi.transport.waiters import Waiter
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 Stack = list[tuple[str, int, str]]
 
@@ -47,7 +54,7 @@ class _Observer:
         fd = self._server.socket.fileno()
         self.node.engine.reactor.add_reader(fd, self._server.answer, self._describe)
         if os.environ.get(LAUNCHER):
-            self._pulse()
+            self._heartbeat()
 
     def _stop(self) -> None:
         self.node.engine.reactor.remove_reader(self._server.socket.fileno())
@@ -56,14 +63,14 @@ class _Observer:
         if self.node.tracer is not None:
             self.node.tracer.flush()
 
-    def _pulse(self) -> None:
-        self._timer = self.node.engine.reactor.call_later(PULSE, self._pulse)
+    def _heartbeat(self) -> None:
+        self._timer = self.node.engine.reactor.call_later(HEARTBEAT_SECONDS, self._heartbeat)
         node, now = self.node, time.monotonic_ns()
         if node.tracer is not None:
-            node.tracer.flush()
+            node.tracer.flush(node.engine.waiters)
         if node.engine.frames != self._frames:
             self._frames, self._quiet_since = node.engine.frames, now
-        elif self._quiet_since <= (long_ago := now - STALL * 1e9):
+        elif self._quiet_since <= (long_ago := now - STALL_SECONDS * 1e9):
             running = {rank.actor.rank for rank in self.process.ranks if rank.actor.sessions}
             for waiter in takewhile(lambda waiter: waiter.since <= long_ago, node.engine.waiters):
                 running.discard(waiter.session.rank)
@@ -78,7 +85,9 @@ class _Observer:
         for thread in sys._current_frames().keys() - shown - {threading.get_ident()}:
             stack = _thread_stack(thread)
             if any(is_users_code(file) for file, _, _ in stack):
-                states[0]["elsewhere"].append(("a thread of its process is", stack))
+                which = "the main" if thread == threading.main_thread().ident else "a"
+                states[0]["elsewhere"].append((f"{which} thread of its process is", stack))
+        states[0]["moved"] = bytes_by_path(engine.links)
         return states
 
 
@@ -106,16 +115,18 @@ def _job_name(job: Job | None) -> str:
 
 
 def _describe_rank(rank: Rank, waits: list[Waiter]) -> dict[str, Any]:
-    actor, listed, main = rank.actor, waits[:_MOST_LISTED], rank.main
+    actor, listed, main = rank.actor, waits[:_MAX_LISTED], rank.main
     unmatched = actor.inbox.unexpected.entries()
-    away = main is not None and not main.done() and all(p.task is not main for p in listed)
+    # The progress thread answers for a `main` that computes. Its thread's stack shows where.
+    suspended = main is not None and getattr(main.get_coro(), "cr_suspended", False)
+    away = suspended and all(waiter.task is not main for waiter in listed)
     return {
         "rank": actor.rank,
         "finished": not actor.sessions,
         "waits": [_describe_wait(waiter) for waiter in listed],
         "wait_count": len(waits),
         "elsewhere": [("main is", _task_stack(main))] if away else [],
-        "unmatched": [_describe_message(actor, arrival) for arrival in unmatched[:_MOST_LISTED]],
+        "unmatched": [_describe_message(actor, arrival) for arrival in unmatched[:_MAX_LISTED]],
         "unmatched_count": len(unmatched),
         "budget": actor.inbox.describe_full_budget(),
     }
@@ -152,5 +163,6 @@ def _task_stack(task: asyncio.Task[Any] | None) -> Stack:
 
 
 def _thread_stack(thread: int) -> Stack:
-    frames = reversed(list(traceback.walk_stack(sys._current_frames()[thread])))
+    top = sys._current_frames().get(thread)  # The thread may have ended meanwhile.
+    frames = reversed(list(traceback.walk_stack(top))) if top else ()
     return [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in frames]

@@ -5,36 +5,45 @@ cause ahead of its effects. Reports are msgpack lists on a Unix socket that only
 job's owner may use.
 """
 
+import asyncio
 import atexit
+import io
 import os
 import re
 import socket
 import sys
+import threading
 import traceback
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import TracebackType
 from typing import Any
 
 import msgpack
 
+from actormpi.base import shipped
 from actormpi.base.credentials import peer_credentials
 from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, RevokedError
 
 LAUNCHER = "ACTORMPI_LAUNCHER"
 _JOINED = "ACTORMPI_JOINED"  # A process id and a coordinator, for that process's children.
-PIECE = 1 << 20
-# Every PULSE seconds, a process says so if it has waited for STALL seconds with no traffic.
-PULSE = 1.0
-STALL = 30.0
+CHUNK_BYTES = 1 << 20  # The most that is read from a socket or a pipe at once.
+# At each heartbeat, a process says so if it has waited for `STALL_SECONDS` with no traffic.
+HEARTBEAT_SECONDS = 1.0
+STALL_SECONDS = 30.0
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY = re.compile(
     rf"<frozen |<string>|actormpi/|{re.escape(_PACKAGE)}/|.*/launcher/(host_agent|program)\.py$"
     r"|.*/((asyncio|uvloop|concurrent/futures)/\w+|threading|selectors)\.py$"
 )
+_PEER_ERRORS = (RankFailedError, DeadlockError, RevokedError)
+# Marks an exception that has been reported. A list of them would keep their frames alive
+# into the interpreter's shutdown, and with those the program's unflushed files.
+_REPORTED = "_actormpi_reported"
 
-_told: list[BaseException] = []
+_sending = threading.RLock()
 
 
 def pack(*fields: object) -> bytes:
@@ -68,9 +77,11 @@ def tell(kind: str, *fields: object, payload: bytes = b"") -> bool:
     if not name or (launcher := _connect(name)) is None:
         return False
     try:
-        for start in range(0, len(payload), PIECE):
-            launcher.sendall(pack("piece", payload[start : start + PIECE]), socket.MSG_NOSIGNAL)
-        launcher.sendall(pack(kind, *fields), socket.MSG_NOSIGNAL)
+        with _sending:
+            for start in range(0, len(payload), CHUNK_BYTES):
+                chunk = payload[start : start + CHUNK_BYTES]
+                launcher.sendall(pack("payload", chunk), socket.MSG_NOSIGNAL)
+            launcher.sendall(pack(kind, *fields), socket.MSG_NOSIGNAL)
     except OSError:
         return False
     return True
@@ -80,26 +91,50 @@ def tell_joining() -> None:
     """Report that this process now waits for all others."""
     _refuse_child_of_rank()
     tell_uncaught()
-    tell("joining")
+    if tell("joining"):
+        complete_short_writes()
+
+
+def has_joined() -> bool:
+    """Return whether this process has begun to join a job."""
+    return os.environ.get(_JOINED, "").startswith(f"{os.getpid()} ")
+
+
+def complete_short_writes() -> None:
+    """Keep a signal from cutting a large `print` short.
+
+    Ranks run unbuffered, so that a killed one loses no output. In that mode Python makes a single
+    `write` call, and drops the rest if a signal interrupts it while the pipe is full.
+    """
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if isinstance(file := getattr(stream, "buffer", None), io.FileIO):
+            # Patched in place, since logging handlers and the like already hold the stream.
+            vars(file).setdefault("write", partial(_write_all, file.write))
+
+
+def _write_all(write: Callable[[bytes | memoryview], int | None], data: bytes) -> int:
+    written = write(data) or 0
+    while written < memoryview(data).nbytes:
+        written += write(memoryview(data).cast("B")[written:]) or 0
+    return written
 
 
 def tell_failure(error: BaseException, rank: int | None = None) -> None:
     """Report what ends `rank`, or this whole process. The launcher then prints the traceback."""
-    if not os.environ.get(LAUNCHER) or any(error is told for told in _told):
+    if not os.environ.get(LAUNCHER) or _REPORTED in vars(error):
         return
     if isinstance(error, SystemExit):
         if error.code:
             status = error.code % 256 if isinstance(error.code, int) else 1
             tell("exiting", rank, status or 1, _is_knock_on(error))
-        _told.append(error)
-        return
-    if not isinstance(error, KeyboardInterrupt):
+    elif not isinstance(error, KeyboardInterrupt):
         headline = f"{type(error).__name__}: {error}".strip(": ").splitlines()[0]
         details = _users_traceback(error)
         texts = [text.encode(errors="backslashreplace").decode() for text in (headline, details)]
-        if not tell("raised", rank, *texts, _is_knock_on(error), payload=_pickled(error)):
+        flags = _is_knock_on(error), raised_in_cleanup(error)
+        if not tell("raised", rank, *texts, *flags, payload=_pickled(error)):
             return
-    _told.append(error)
+    vars(error)[_REPORTED] = True
 
 
 def tell_uncaught() -> None:
@@ -108,7 +143,7 @@ def tell_uncaught() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         tell_failure(error)
-        if previous is not sys.__excepthook__ or not any(error is told for told in _told):
+        if previous is not sys.__excepthook__ or _REPORTED not in vars(error):
             previous(kind, error, trace)
 
     if os.environ.get(LAUNCHER) and getattr(previous, "__module__", None) != __name__:
@@ -142,26 +177,39 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(shown.format())
 
 
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield `error`, then the exceptions that led to it."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _is_knock_on(error: BaseException) -> bool:
     """Return whether `error` may be the mere effect of another rank's end."""
-    seen: set[int] = set()
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
-        seen.add(id(link))
-        if isinstance(link, RankFailedError | DeadlockError | RevokedError):
+    for link in _chain(error):
+        if isinstance(link, _PEER_ERRORS):
             return True
         if isinstance(link, BaseExceptionGroup):
             return all(map(_is_knock_on, link.exceptions))
-        link = link.__cause__ or link.__context__
     return False
+
+
+def raised_in_cleanup(error: BaseException) -> bool:
+    """Return whether a `finally` or `except` block raised `error` while its rank was stopping."""
+    _, *earlier = _chain(error)
+    if any(isinstance(link, asyncio.CancelledError | KeyboardInterrupt) for link in earlier):
+        return True
+    # A peer's failure may arrive ahead of the signal, and so be what began the unwinding.
+    is_new = not isinstance(error, _PEER_ERRORS) and error.__cause__ is None
+    return is_new and any(map(_is_knock_on, earlier))
 
 
 def _pickled(error: BaseException) -> bytes:
     """Return the pickle of `error`, or nothing if it has none: its text travels in any case."""
-    import cloudpickle
-
     with suppress(Exception):
-        return bytes(cloudpickle.dumps(error))
+        return shipped.dumps(error)
     return b""
 
 

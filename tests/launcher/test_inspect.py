@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import pytest
 
+from actormpi.launcher.query import listed
 from actormpi.launcher.report import cycles
-from actormpi.runtime.inspect_socket import address, listed
+from actormpi.runtime.inspect_socket import address
 
 TANGLE = """
     await comm.barrier()
@@ -84,24 +85,24 @@ def test_another_user_gets_no_answer(cli):
         pytest.skip("only root can act as another user")
     job = cli.start("run", "-n", 1, cli.ranks("print('ready'); await asyncio.sleep(600)"))
     job.stdout.readline()
-    doors = [
+    addresses = [
         address(kind, *parts)
         for kind in ("launcher", "process")
         for parts in listed(kind)
         if parts[0].startswith(f"{job.pid}-")
     ]
 
-    def answered(door, user):
+    def answered(name, user):
         with socket.socket(socket.AF_UNIX) as asker:
             os.seteuid(user)
             try:
-                asker.connect(door)
+                asker.connect(name)
             finally:
                 os.seteuid(0)
             return bool(asker.recv(1))
 
-    assert [answered(door, 65534) for door in doors] == [False, False]
-    assert [answered(door, 0) for door in doors] == [True, True]
+    assert [answered(name, 65534) for name in addresses] == [False, False]
+    assert [answered(name, 0) for name in addresses] == [True, True]
 
 
 def test_a_timeout_reports_on_each_rank_and_ends_the_job(cli):
@@ -112,7 +113,10 @@ def test_a_timeout_reports_on_each_rank_and_ends_the_job(cli):
 
 
 def test_a_stall_is_reported_once_and_the_job_goes_on(cli):
-    hurry = "from actormpi.runtime import diagnosis\ndiagnosis.PULSE = diagnosis.STALL = 0.1"
+    hurry = """
+        from actormpi.runtime import diagnosis
+        diagnosis.HEARTBEAT_SECONDS = diagnosis.STALL_SECONDS = 0.1
+    """
     body = """
         if comm.rank == 0:
             waiting = asyncio.create_task(comm.recv(1))
@@ -144,3 +148,24 @@ def test_a_cycle_runs_in_the_direction_of_the_waits():
 def test_a_wildcard_is_in_a_cycle_only_if_no_source_is_running():
     assert cycles([state(0, [0, 1, 2]), state(1, [0]), state(2)]) == []
     assert len(cycles([state(0, [0, 1, 2]), state(1, [0]), state(2, [0])])) == 1
+
+
+def test_inspect_shows_a_blocked_thread_a_computing_rank_and_the_bytes_moved(cli):
+    app = cli.script("""
+        import numpy as np, actormpi as mpi
+        def crunch():
+            while True: pass
+        with mpi.Session() as session:
+            comm = session.world
+            comm.sendrecv(np.zeros(1 << 20), 1 - comm.rank).wait()
+            pending = comm.irecv(tag=1)
+            print("ready")
+            crunch() if comm.rank else comm.recv(1, tag=2).wait()
+    """)
+    job = cli.start("run", "-n", 2, app)
+    assert job.stdout.readline() + job.stdout.readline() == "ready\n" * 2
+    text = inspect_until(cli, job.pid, "(tag 2)", "in crunch")
+    blocked, computing = text.split("\nrank 1 ")
+    assert re.search(r"\(tag 2\) for .*\n.*app.py:\d+ in <module>: crunch\(\) if", blocked)
+    assert "in crunch: while True" in computing
+    assert re.search(r"has moved on this host: .*[1-9][\d.]* MiB", text)

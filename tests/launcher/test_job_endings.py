@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -26,18 +27,20 @@ SLEEPERS = """
 )
 def test_the_first_cause_is_shown_and_not_its_effects(cli, ending, status, cause):
     app = cli.ranks(f"""
+        if comm.rank == 3:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         await comm.barrier()
         if comm.rank == 2:
             print("last words", end="")
             {ending}
         if comm.rank == 3:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
             time.sleep(600)
         await comm.recv(2)
     """)
-    result = cli("run", "-n", 4 if status == 1 else 3, app)
+    result = cli("run", "-n", 4 if status == 1 else 3, "--grace", 1, app)
     assert result.returncode == status
-    assert result.stderr.splitlines()[-1] == f"actormpi: {cause}"
+    killed = "actormpi: killed rank 3, still running after 1 s (--grace)\n" * (status == 1)
+    assert result.stderr.endswith(f"actormpi: {cause}\n{killed}")
     assert "RankFailedError" not in result.stderr
     assert result.stdout == "last words"
 
@@ -158,10 +161,10 @@ def test_no_process_outlives_the_launcher(cli, number):
     cli.await_end_of(pids)
 
 
-def test_no_rank_outlives_its_keeper(cli):
+def test_no_rank_outlives_its_agent(cli):
     job = cli.start("run", "-n", 1, "sh", "-c", "echo $$ $PPID; exec sleep 600")
-    rank, keeper = job.stdout.readline().split()
-    os.kill(int(keeper), signal.SIGKILL)
+    rank, agent = job.stdout.readline().split()
+    os.kill(int(agent), signal.SIGKILL)
     result = cli.finish(job)
     assert result.returncode == 1
     cli.await_end_of([rank])
@@ -183,3 +186,53 @@ def test_user_signals_reach_the_ranks(cli):
     job.stdout.readline()
     job.send_signal(signal.SIGUSR1)
     assert cli.finish(job).stdout == "SIGUSR1\n"
+
+
+def test_a_forked_child_that_is_terminated_at_once_dies_quietly(cli):
+    app = cli.ranks("""
+        for _ in range(100):
+            if not (pid := os.fork()):
+                time.sleep(600)
+            os.kill(pid, signal.SIGTERM)
+            assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGTERM
+    """)
+    result = cli("run", "-n", 1, app)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("command", [[], [sys.executable]])
+def test_a_segfault_shows_its_python_stack(cli, command):
+    app = cli.script("import ctypes\ndef crash(): ctypes.string_at(0)\ncrash()")
+    result = cli("run", "-n", 1, *command, app)
+    assert 'app.py", line 2 in crash' in result.stderr
+    assert result.stderr.endswith("actormpi: rank 0 was killed by SIGSEGV\n")
+
+
+def test_launch_reports_an_error_also_when_sigchld_is_ignored(cli):
+    app = cli.script("""
+        import asyncio, signal, time
+        from actormpi.launcher import launch
+        async def main(comm):
+            comm.allreduce(1).typo
+        async def lag():
+            while True:
+                time.sleep(0.05)  # Lets the host agent vanish between two steps of the launcher.
+                await asyncio.sleep(0)
+        async def call():
+            lagging = asyncio.create_task(lag())
+            try:
+                await launch(main, 2)
+            except AttributeError:
+                print("caught")
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        asyncio.run(call())
+    """)
+    result = subprocess.run([sys.executable, cli.folder / app], capture_output=True, text=True)
+    assert result.stdout == "caught\n"
+
+
+@pytest.mark.xfail(reason="the warning of an unawaited call fails while Python shuts down")
+def test_a_call_that_an_uncaught_error_keeps_alive_ends_quietly(cli):
+    result = cli("run", "-n", 2, cli.ranks("comm.allreduce(1).typo"))
+    assert "has no attribute 'typo'" in result.stderr
+    assert "excepthook" not in result.stderr

@@ -3,8 +3,13 @@
 import asyncio
 import os
 import pty
+import signal
 import subprocess
+import sys
+import time
 
+import psutil
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -89,3 +94,51 @@ def test_the_job_ends_when_its_reader_does(cli):
     assert job.stdout.readline() == "y\n"
     job.stdout.close()
     assert job.wait() == 141
+
+
+@pytest.mark.parametrize(("terminal", "cut"), [(False, b"\n"), (True, b"\r\x1b[K")])
+async def test_bars_show_as_they_move_and_never_replay_their_history(terminal, cut):
+    written = asyncio.Queue()
+    stream = Stream(written.put_nowait, terminal)
+    for turn in range(6):
+        stream.feed(turn % 2, b"\r%d0%%" % turn, b"[%d] " % (turn % 2))
+        assert await written.get() == cut * (turn > 0) + b"\r[%d] %d0%%" % (turn % 2, turn)
+    stream.feed(0, b"\n", b"[0] ")
+    assert written.get_nowait() == cut + b"\r[0] 40%\n"
+
+
+def test_a_tqdm_bar_shows_through_a_pipe_while_it_runs(cli):
+    app = cli.script("from tqdm import tqdm\nfor _ in tqdm(range(1)): input()")
+    job = cli.start("run", "-n", 1, app, text=False)
+    assert b"0/1" in job.stderr.read1()
+    assert b"1/1" in cli.finish(job, b"\n").stderr
+
+
+@pytest.mark.parametrize("command", [[], [sys.executable]])
+def test_signals_do_not_cut_a_large_print_short(cli, command):
+    app = cli.ranks("""
+        signal.signal(signal.SIGALRM, lambda *_: open("ticks", "a").close())
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        print("x" * 5_000_000 + "\\n" * 2_000_000, end="")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """)
+    assert len(cli("run", "-n", 1, *command, app).stdout) == 7_000_000
+    assert (cli.folder / "ticks").exists()
+
+
+def test_a_signal_after_the_ranks_have_finished_loses_no_output(cli):
+    job = cli.start("run", "-n", 1, "sh", "-c", "echo $$ >&2; yes | head -c 200000")
+    pid = int(job.stderr.readline())
+    while psutil.pid_exists(pid):
+        time.sleep(0.01)
+    assert job.poll() is None
+    job.send_signal(signal.SIGUSR1)
+    result = cli.finish(job)
+    assert (len(result.stdout), result.stderr, result.returncode) == (200_000, "", 0)
+
+
+def test_a_debugger_works_on_the_rank_that_gets_the_input(cli):
+    app = cli.ranks("if comm.rank == 2: breakpoint()\nawait comm.barrier()")
+    options = ["-n", 3, "--ranks-per-process", 2, "--stdin", 2]
+    assert "(Pdb) 42" in cli.lines("run", *options, app, input="p 21 * comm.rank\nc\n")
+    assert cli.lines("run", "-n", 1, "--stdin", "None", "cat", input="unread") == []

@@ -56,7 +56,8 @@ HELD = "import logging\nclass Quiet(logging.Filter):\n    def f(self): pass\nlog
 def test_nothing_that_a_script_leaves_for_the_end_is_lost(cli, last_words):
     app = cli.script(HELD + last_words)
     alone = subprocess.check_output([sys.executable, app], cwd=cli.folder, text=True).split()
-    assert cli.lines("run", "-n", 1, app) == alone
+    # Python itself loses the file of a script that has frozen its heap.
+    assert cli.lines("run", "-n", 1, app) == (["kept"] if "freeze" in last_words else alone)
 
 
 def test_a_task_whose_failure_nobody_saw_is_still_reported_at_the_end(cli):
@@ -116,6 +117,8 @@ def test_binding_gives_processes_separate_cores(cli):
         ("-n 2 no-such-command", "nor an executable"),
         ("-n 2 --transport pigeon true", "invalid choice"),
         ("-n 2 --timeout nan true", "positive number"),
+        ("-n 2 --grace -1 true", "positive number"),
+        ("-n 2 --stdin 2 true", "ranks 0 to 1"),
         ("-n 2 --bogus true", "--bogus"),
         ("-n 2 -x UNSET_VARIABLE true", "no such variable"),
         ("-n 2 -x ACTORMPI_SECRET=abc true", "every user can read"),
@@ -136,6 +139,6 @@ def test_help_has_examples_and_version_names_the_release(cli):
     assert cli.lines("--version") == [f"actormpi {VERSION}"]
 
 
-def test_the_command_loads_numpy_only_in_the_keeper():
+def test_the_command_loads_numpy_only_in_the_host_agent():
     check = "import sys, actormpi.launcher.foreground; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import time
 from collections import defaultdict
 
@@ -56,7 +57,38 @@ def test_a_trace_file_that_cannot_be_written_is_refused_before_the_job_starts(cl
     assert not (cli.folder / "started").exists()
 
 
+def test_a_full_disk_names_the_trace_and_the_job_finishes(cli):
+    app = cli.ranks("for _ in range(3000): await comm.sendrecv(1, 0)\nprint('done')")
+    result = cli("run", "-n", 1, "--trace", "/dev/full", app)
+    assert (result.returncode, result.stdout) == (2, "done\n")
+    assert result.stderr.count("cannot write the trace /dev/full: No space left") == 1
+
+
+def test_a_wait_in_progress_is_drawn_once_whether_or_not_it_ends():
+    file = io.StringIO()
+    timeline = Timeline(file)
+    for at in (20, 30):
+        timeline.add([[at, "waiting", rank, "recv", 11] for rank in range(2)])
+    timeline.add([[40, "wait", 0, "recv", 10]])
+    timeline.finish()
+    events = json.loads(file.getvalue())["traceEvents"]
+    assert [event["pid"] for event in events if event["ph"] == "b"] == [1, 2]
+
+
 def test_info_tries_out_the_fast_paths(cli):
     rows = {line[:21].strip(): line[21:] for line in cli.lines("info")}
     assert rows["shared-memory rings"] == rows["encrypted TCP"] == "yes"
-    assert rows["kernel copy"].startswith(("yes", "no ("))
+    assert rows["CMA (single copy)"].startswith(("yes", "no ("))
+
+
+@pytest.mark.parametrize("top", ["", "signal.signal(signal.SIGINT, signal.SIG_IGN)"])
+def test_a_trace_of_a_deadlock_shows_the_calls_that_hang_also_of_killed_ranks(cli, top):
+    body = "asyncio.get_running_loop().call_later(1.5, print, 'hung')\n"
+    app = cli.ranks(body + "await comm.recv(1 - comm.rank)", top=top)
+    job = cli.start("run", "-n", 2, "--grace", 0.5, "--trace", "trace.json", app)
+    assert job.stdout.readline() + job.stdout.readline() == "hung\n" * 2
+    job.send_signal(signal.SIGINT)
+    assert ("killed ranks 0, 1" in cli.finish(job).stderr) == bool(top)
+    events = json.loads((cli.folder / "trace.json").read_text())["traceEvents"]
+    hung = [e["pid"] for e in events if e["ph"] == "b" and e["name"] == "recv"]
+    assert sorted(hung) == [1, 2]
