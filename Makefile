@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build demo test peers lint stubs docs bench dist clean
+.PHONY: build demo test conformance coverage peers lint stubs docs bench dist clean
 
 # Compiles only what has changed.
 build: .venv/installed
@@ -13,6 +13,20 @@ demo: build
 
 test: build peers
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# mpi4py's own tests, on actormpi.
+conformance: build
+	$(BIN)/python tests/compat/conformance.py $(ARGS)
+
+# Compiled modules report their lines only in a build that traces, which is slow. So it is
+# made here, and removed again.
+coverage: clean .venv/installed
+	ACTORMPI_LINETRACE=1 $(MAKE) build
+	-COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_FILE=$(CURDIR)/.coverage \
+	    PYTHONPATH=$(CURDIR) $(MAKE) test
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+	$(MAKE) clean
 
 # mpi4py on Open MPI and on MPICH, for the benchmarks and the differential tests.
 peers: build

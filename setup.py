@@ -1,4 +1,4 @@
-"""Compile each module that has a `.pxd` beside it. All else is in pyproject.toml."""
+"""Compile each module that has a `.pxd` beside it. Metadata is in pyproject.toml."""
 
 import json
 import os
@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("actormpi")
 # Without this flag, x86 compilers turn a prefetch for writing into one for reading.
 PREFETCH = ["-mprfchw"] if platform.machine() == "x86_64" else []
+LINETRACE = "ACTORMPI_LINETRACE" in os.environ  # For `make coverage`.
 check = runpy.run_path(str(PACKAGE / "base/build_check.py"))
 digests = check["digests"](PACKAGE)
 
@@ -42,7 +43,7 @@ class Build(build_ext):
             force=True,
             nthreads=self.parallel,
             cache=os.environ.get("CYTHON_CACHE_DIR", False),
-            compiler_directives={"language_level": 3, "auto_pickle": False},
+            compiler_directives={"language_level": 3, "auto_pickle": False, "linetrace": LINETRACE},
         )
         sources = {result.name: result.sources for result in generated}
         for module in self.extensions:
@@ -59,10 +60,18 @@ def extension(name: str) -> Extension:
         ".".join((PACKAGE / name).with_suffix("").parts),
         [str(PACKAGE / name)],
         include_dirs=[numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("CYTHON_TRACE", str(int(LINETRACE))),
+        ],
         extra_compile_args=["-O2", "-g0", "-fno-plt", *PREFETCH],
     )
 
 
 if __name__ == "__main__":  # Cython's worker processes may import this file.
-    setup(cmdclass={"build_ext": Build}, ext_modules=[extension(name) for name in digests])
+    packages = find_namespace_packages(include=["actormpi", "actormpi.*"], exclude=["*__pycache__"])
+    setup(
+        packages=[*packages, "actormpi.launcher"],
+        cmdclass={"build_ext": Build},
+        ext_modules=[extension(name) for name in digests],
+    )

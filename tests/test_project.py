@@ -12,7 +12,7 @@ import actormpi
 from actormpi.base.build_check import digests
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["base", "transport", "actor", "services", "runtime", "api", "launcher"]
+LAYERS = ["base", "transport", "actor", "services", "runtime", "api", "compat", "launcher"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

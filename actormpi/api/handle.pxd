@@ -19,6 +19,7 @@ cdef class Handle:
     cdef object task
     cdef dict others
     cdef object thrown
+    cdef object value
 
     cpdef object wait(self, object timeout=*)
     cpdef bint done(self) except -1

@@ -44,6 +44,7 @@ class Handle:
     task: object  # The first to suspend on a request,
     others: dict[object, Handle] | None  # and the handles of later ones.
     thrown: BaseException | None  # Raised as soon as the caller's arrays are free.
+    value: object  # The result, between `_advance` and `_collect`.
 
     # A thread's wait.
 
@@ -252,8 +253,7 @@ class Handle:
         """Return the result of a finished operation, or raise its error."""
         if not self.done():
             raise InvalidStateError(f"{self.call}() has not finished. Await it, or check done().")
-        self.awaited = True
-        return _collect(self)
+        return self.wait()
 
     def cancel(self) -> bool:
         """Try to withdraw an unmatched send or receive. See `Request.cancel`."""
@@ -276,11 +276,15 @@ def _advance(awaitable: object) -> object:
     handle: Handle = cython.cast(Handle, awaitable)
     handle.awaited = True
     if handle.session is None:
+        handle.value = handle.operation.collect()
         return ...
     engine: ProgressEngine = handle.session.engine
     engine.lock.acquire()
     try:
-        return handle._of_this_task()._step(engine)
+        yielded = handle._of_this_task()._step(engine)
+        if yielded is ...:
+            handle.value = handle.operation.collect()
+        return yielded
     finally:
         engine.lock.release()
 
@@ -288,13 +292,8 @@ def _advance(awaitable: object) -> object:
 @cython.cfunc
 def _collect(awaitable: object) -> object:
     handle: Handle = cython.cast(Handle, awaitable)
-    if handle.session is None:
-        return handle.operation.collect()
-    handle.session.lock.acquire()
-    try:
-        return handle.operation.collect()
-    finally:
-        handle.session.lock.release()
+    value, handle.value = handle.value, None
+    return value
 
 
 @cython.cfunc

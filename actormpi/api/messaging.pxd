@@ -19,6 +19,7 @@ cdef class Messaging(Buffering):
     cdef readonly Context _context
     cdef readonly BufferSlot _level
     cdef public bint _freed
+    cdef Receive _unused_probe
     cdef object __weakref__
 
     cdef int _check_usable(self) except -1

@@ -443,7 +443,7 @@ class ProgressEngine(Hub):
         if moved:
             self.keep_polling(time)
             return MOVED
-        if stay_awake:
+        if stay_awake and len(self.links) > 1:
             return POLLING
         if self.may_poll() and (self.polls > 0 or (time < self.poll_until and len(self.links) > 1)):
             self.polls -= 1
