@@ -37,7 +37,7 @@ def launch(
     """Run `main(comm, *args)` on `n` ranks in new processes, and return their results by rank.
 
     `main`, `args` and the results travel by cloudpickle. What ranks print appears on
-    `sys.stdout` and `sys.stderr`. `transport` is `"auto"`, `"shm"` or `"zmq"`.
+    `sys.stdout` and `sys.stderr`. `transport` is `"auto"`, `"shm"`, `"tcp"` or `"zmq"`.
 
     If a rank raises, the others are stopped and that first exception is raised here, with a
     note of its rank. A rank that dies raises `RankFailedError`; with `survive` the others go on,

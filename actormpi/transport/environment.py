@@ -16,7 +16,8 @@ from actormpi.base.errors import ArgumentError
 from actormpi.base.settings import parse_flag
 from actormpi.transport.schedulers import Assignment, read_assignment, whole_number
 
-TRANSPORTS = ("auto", "shm", "zmq")
+TRANSPORTS = ("auto", "shm", "tcp", "zmq")
+NETWORK_TRANSPORTS = ("tcp", "zmq")  # They use no shared memory, even on one host.
 MAX_RANKS = 1 << 20
 SECRET_BYTES = range(16, 4097)
 SOCKET_NAME_MAX_BYTES = 100
@@ -63,7 +64,11 @@ def read_job(environ: Mapping[str, str] = os.environ) -> Job | None:
     coordinator = _coordinator(environ, assignment, size) if count < size else ""
     scheduled = assignment if assignment and assignment.coordinator == coordinator else None
     secret = read_secret(environ)
-    if coordinator and not secret and (transport == "zmq" or not coordinator.startswith("@")):
+    if (
+        coordinator
+        and not secret
+        and (transport in NETWORK_TRANSPORTS or not coordinator.startswith("@"))
+    ):
         raise ArgumentError(
             "this job uses TCP, so its processes must share a secret. Set ACTORMPI_SECRET, or "
             f"ACTORMPI_SECRET_FILE to a file that holds it. {_MAKE_SECRET}"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from actormpi.base.errors import name_ranks
 from actormpi.base.settings import Settings
-from actormpi.transport.bootstrap import JoinError, PeerInfo, is_numeric, meet, resolve
+from actormpi.transport.bootstrap import JoinError, meet
 from actormpi.transport.cores import cpu_quota, usable_cores
-from actormpi.transport.environment import Job
+from actormpi.transport.environment import NETWORK_TRANSPORTS, Job
 from actormpi.transport.link import Hub, Link
 from actormpi.transport.placement import Placement, place
 from actormpi.transport.shm_listener import Neighbour, ShmListener
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
     """Return where all ranks run, this process's ranks, and a link to every other process."""
     settings = Settings.from_environment()
+    shares_memory = job.transport not in NETWORK_TRANSPORTS
     sockets: Sockets | None = None
     with closing(ShmListener()) as listener, ExitStack() as unused:
 
@@ -33,7 +34,7 @@ async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
                 "cores": sorted(usable_cores()),
                 "oversubscribed": settings.oversubscribed,
             }
-            wanted = job.transport == "zmq" or (job.transport == "auto" and address is not None)
+            wanted = not shares_memory or (job.transport == "auto" and address is not None)
             if wanted and job.count < job.size:
                 # Imported here, so that a one-host job does not pay for loading ZeroMQ.
                 from actormpi.transport.zmq_sockets import Sockets
@@ -44,9 +45,9 @@ async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
 
         index, peers = await meet(job, make_endpoints)
         mine, others = peers[index], peers[:index] + peers[index + 1 :]
-        placement = place(peers, mine, job.transport != "zmq", cpu_quota())
-        near = [peer for peer in others if peer.host == mine.host and job.transport != "zmq"]
-        far = [peer for peer in others if peer.host != mine.host or job.transport == "zmq"]
+        placement = place(peers, mine, shares_memory, cpu_quota())
+        near = [peer for peer in others if peer.host == mine.host and shares_memory]
+        far = [peer for peer in others if peer.host != mine.host or not shares_memory]
         if far and sockets is None:
             raise JoinError(
                 f"{name_ranks(mine.ranks)} cannot share memory with {name_ranks(far[0].ranks)}, "
@@ -65,24 +66,8 @@ async def join(job: Job, hub: Hub) -> tuple[Placement, range, list[Link]]:
                 "was starting."
             ) from None
         if far and sockets is not None:
-            links += await _link_far(hub, sockets, mine, far)
+            from actormpi.transport.remote import link_remote
+
+            links += await link_remote(hub, sockets, mine, far)
             unused.pop_all()
     return placement, mine.ranks, links
-
-
-async def _link_far(hub: Hub, sockets: Sockets, mine: PeerInfo, far: list[PeerInfo]) -> list[Link]:
-    from actormpi.transport.zmq_link import ZmqReceiver
-    from actormpi.transport.zmq_sockets import Address
-
-    # ZeroMQ would look a name up in its I/O thread, and tell nobody of a failure.
-    names = {peer.endpoints["zmq"][0] for peer in far}
-    seconds = sockets.job.join_timeout
-    numbers = {name: name if is_numeric(name) else await resolve(name, seconds) for name in names}
-    receiver = ZmqReceiver(hub, mine.ranks.start, sockets)
-    links: list[Link] = []
-    # Each starts with the process after itself, so that not all call on rank 0 at once.
-    for peer in sorted(far, key=lambda peer: peer.ranks.start < mine.ranks.start):
-        host, port, salt = peer.endpoints["zmq"]
-        links.append(receiver.add(peer.ranks, Address(numbers[host], port, salt)))
-    hub.batching = True
-    return links

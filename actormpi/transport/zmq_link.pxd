@@ -5,6 +5,8 @@ from actormpi.base.frame cimport Frame
 from actormpi.base.payload cimport Payload, Pin
 from actormpi.transport.link cimport Hub, Link, Stream
 
+cdef size_t FIRST, BODY, ACK_NOW, INVITE, SWITCH
+
 cdef class ZmqReceiver
 
 @cython.final
@@ -13,7 +15,6 @@ cdef class ZeroCopyPin(Pin):
     cdef Py_ssize_t offset
     cdef object view
 
-@cython.final
 cdef class ZmqLink(Link):
     cdef readonly ZmqReceiver receiver
     cdef object peer
@@ -30,13 +31,14 @@ cdef class ZmqLink(Link):
     cdef long last_message
     cdef bint draining
 
+    cdef int take_signal(self, size_t flags, bytes content) except -1
+    cdef bint has_more(self) except -1
     cdef bint _has_room(self) except -1
     cdef size_t _reserve(self, Py_ssize_t nbytes) except 0
     cdef bint _needs_ack(self, Stream stream) except -1
     cdef int _transmit(self, size_t flags, object part, bint copy_part) except -1
     cdef int _take_prefix(self, size_t address, size_t nbytes) except -1
 
-@cython.final
 cdef class ZmqReceiver:
     cdef Hub hub
     cdef long rank

@@ -6,6 +6,7 @@ Each ZeroMQ message starts with four words. Then come frames, each padded to 16 
     flags         FIRST: an empty part follows, by which the receiver learns the connection
                   BODY: the last frame is DATA, and its body follows as a part of its own
                   ACK_NOW: acknowledge this message at once
+                  INVITE, SWITCH: a part follows with a signal about a direct TCP stream
     position      the bytes of frames that came before; a gap fails the link
     acknowledged  the bytes of frames that the sender has taken from the receiver
 
@@ -35,9 +36,8 @@ from actormpi.transport.link import Hub, Link, Stream
 from actormpi.transport.zmq_monitor import Peer, PeerMonitor
 from actormpi.transport.zmq_sockets import PART_MAX_BYTES, Address, Sockets
 
-FIRST = cython.declare(cython.size_t, 1)
-BODY = cython.declare(cython.size_t, 2)
-ACK_NOW = cython.declare(cython.size_t, 4)
+FIRST, BODY, ACK_NOW, INVITE, SWITCH = 1, 2, 4, 8, 16
+WITH_PART = cython.declare(cython.size_t, FIRST | BODY | INVITE | SWITCH)
 PREFIX_BYTES = cython.declare(cython.Py_ssize_t, 32)
 DATA_HEADER_BYTES = cython.declare(cython.Py_ssize_t, 48)  # A header, for DATA has no meta.
 BATCH_MAX_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)  # With the prefix.
@@ -48,6 +48,8 @@ CURVE_CHUNK_BYTES = 256 << 10  # Small enough that one end decrypts while the ot
 ZERO_COPY_MIN_BYTES = cython.declare(cython.Py_ssize_t, 128 << 10)  # Else a copy is cheaper.
 SLEEP_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 SLEEP_NS = cython.declare(cython.long, 2_000_000)  # Waits sleep for so long after such a chunk.
+
+ENDED = "its process has ended, or the network to it is cut"
 
 _BYTE = np.dtype(np.uint8)
 _send: Any = zmq.backend.Socket.send  # Without the wrapper, whose options we do not use.
@@ -163,6 +165,13 @@ class ZmqLink(Link):
     def poll(self) -> cython.bint:
         return self is self.receiver.poller and self.receiver.poll()
 
+    def take_signal(self, flags: cython.size_t, content: bytes) -> cython.int:
+        raise ProtocolError("it wants a direct stream, which the transport zmq does not have")
+
+    def has_more(self) -> cython.bint:
+        """Say whether frames may still come, though ZeroMQ's connection has ended."""
+        return False
+
     def close(self) -> None:
         if self.dead:
             return
@@ -251,7 +260,7 @@ class ZmqReceiver:
     poller: ZmqLink | None  # The one link whose `poll` serves all.
     messages: cython.long
     drained: cython.bint
-    epoll: Epoll  # Holds the listener's descriptor.
+    epoll: Epoll  # Holds the listener's descriptor, and those of any direct streams.
     buffer: Any
     # The message in hand: its sender, the frames not yet delivered, and a separate body.
     sender: ZmqLink | None
@@ -267,16 +276,19 @@ class ZmqReceiver:
         self.listener = sockets.listener
         self.epoll = Epoll()
         self.epoll.add(sockets.listener.fileno())
-        hub.reactor.add_reader(self.epoll.fd, hub.schedule_poll)
+        hub.reactor.add_reader(self.epoll.fd, lambda: self.hub.schedule_poll())
         self.links = {}
         self.buffer = np.empty(BATCH_MAX_BYTES + META_LIMIT, _BYTE)
 
     def add(self, ranks: range, address: Address) -> ZmqLink:
         """Return the link to the process that listens at `address`."""
         peer = Peer(ranks.start, address)
-        link = self.poller = self.links[ranks.start] = ZmqLink(self.hub, ranks, self, peer)
+        link = self.poller = self.links[ranks.start] = self.new_link(ranks, peer)
         self.monitor.add(peer, link.dial)
         return link
+
+    def new_link(self, ranks: range, peer: Peer) -> ZmqLink:
+        return ZmqLink(self.hub, ranks, self, peer)
 
     def remove(self, link: ZmqLink) -> cython.int:
         del self.links[link.first]
@@ -330,14 +342,14 @@ class ZmqReceiver:
             raise ProtocolError(f"a message of {size} bytes is shorter than its prefix")
         flags: cython.size_t = load(address + 8)
         part: Any = None
-        if flags & (FIRST | BODY) and self.listener.get(_RCVMORE):
+        if flags & WITH_PART and self.listener.get(_RCVMORE):
             part = self.listener.recv(0, False)
         link: ZmqLink | None = self.links.get(load(address))
         if link is None:  # It has been lost.
             return 0
         self.sender = link
         link.last_message = self.messages
-        if size > BATCH_MAX_BYTES or size & 15 or (part is None and flags & (FIRST | BODY)):
+        if size > BATCH_MAX_BYTES or size & 15 or (part is None and flags & WITH_PART):
             raise ProtocolError(f"a message of {size} bytes has not the form that it claims")
         if flags & FIRST:
             self.monitor.arrive(link.peer, part.get(zmq.SRCFD))
@@ -346,7 +358,10 @@ class ZmqReceiver:
             self.leave_core_to_io_thread(len(part))
         self.cursor = address + PREFIX_BYTES
         self.end = address + size
-        return link._take_prefix(address, size - PREFIX_BYTES + (0 if part is None else len(part)))
+        link._take_prefix(address, size - PREFIX_BYTES + (0 if part is None else len(part)))
+        if flags & (INVITE | SWITCH) and not link.dead:
+            link.take_signal(flags, bytes(part))
+        return 0
 
     def _deliver(self) -> cython.int:
         link: ZmqLink | None = self.sender
@@ -378,7 +393,8 @@ class ZmqReceiver:
                 link.last_message = self.messages
                 return True
             # The listener serves its connections in turn, so one with a message is not passed by.
-            if not waiting or self.messages - link.last_message > 2 * len(self.links):
-                self.hub.lose(link, "its process has ended, or the network to it is cut")
+            emptied = not waiting or self.messages - link.last_message > 2 * len(self.links)
+            if emptied and not link.has_more():
+                self.hub.lose(link, ENDED)
                 return True
         return False

@@ -33,14 +33,15 @@ LINGER_SECONDS = 2.0  # At exit, for messages that are still queued.
 # while the others show that the peer lives, so that case gets much more time.
 SILENCE_LIMIT, STALL_LIMIT = 0.8, 6
 
-# From Linux's `struct tcp_info`: tcpi_retransmits, tcpi_last_data_recv and tcpi_last_ack_recv.
-_TCP_INFO = struct.Struct("2xB49xII")
+# From Linux's `struct tcp_info`: tcpi_retransmits, and tcpi_last_{data_sent,data_recv,ack_recv}.
+_TCP_INFO = struct.Struct("2xB41xI4xII")
 
 
 class Traffic(NamedTuple):
     """The state of one TCP connection. The defaults stand for one that does not exist."""
 
     retransmitting: bool = True
+    seconds_since_send: float = math.inf
     seconds_since_data: float = math.inf
     seconds_since_ack: float = math.inf
 
@@ -50,8 +51,8 @@ def traffic_on(fd: int | None) -> Traffic:
         # ZeroMQ's thread may just have closed it, as its monitor is about to tell.
         with suppress(OSError), borrowed_socket(fd) as connection:
             info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            retransmits, data_ms, ack_ms = _TCP_INFO.unpack(info)
-            return Traffic(retransmits > 0, data_ms / 1000, ack_ms / 1000)
+            retransmits, *milliseconds = _TCP_INFO.unpack(info)
+            return Traffic(retransmits > 0, *(count / 1000 for count in milliseconds))
     return Traffic()
 
 
@@ -68,6 +69,8 @@ class Peer:
     arrived: bool = False  # Its first message has come.
     outbound: int | None = None  # The descriptors of those connections that exist.
     inbound: int | None = None
+    stream: int | None = None
+    timed_out: bool = False
     checked_at: float = 0.0
     silent_seconds: float = 0.0  # For how long no byte has come from it,
     stalled_seconds: float = 0.0  # and one connection has delivered none of ours.
@@ -171,12 +174,13 @@ class PeerMonitor:
         running = min(now - peer.checked_at, 2 * self.sockets.heartbeat_seconds)
         peer.checked_at = now
         outbound = traffic_on(peer.outbound)
-        silence = min(outbound.seconds_since_data, traffic_on(peer.inbound).seconds_since_data)
+        sending = [outbound] if peer.stream is None else [outbound, traffic_on(peer.stream)]
+        silence = min(each.seconds_since_data for each in (*sending, traffic_on(peer.inbound)))
         if peer.connecting:  # No heartbeats yet, but its kernel answers keepalive probes.
             silence = min(
                 silence, max(outbound.seconds_since_ack - self.sockets.keepalive_seconds, 0)
             )
-        stall = outbound.seconds_since_ack if outbound.retransmitting else 0
+        stall = max(each.seconds_since_ack if each.retransmitting else 0 for each in sending)
         peer.silent_seconds = min(peer.silent_seconds + running, silence)
         peer.stalled_seconds = min(peer.stalled_seconds + running, stall)
         timeout = self.sockets.job.peer_timeout
@@ -184,6 +188,7 @@ class PeerMonitor:
             peer.silent_seconds > SILENCE_LIMIT * timeout
             or peer.stalled_seconds > STALL_LIMIT * timeout
         ):
+            peer.timed_out = True
             self._end(peer, 0)
 
     def _read_inbound(self) -> None:

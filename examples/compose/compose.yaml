@@ -1,4 +1,4 @@
-# Three containers of two ranks each: shared memory inside a container, ZeroMQ between them.
+# Three containers of two ranks each: shared memory inside a container, TCP between them.
 # Start it with ./run.sh, which makes the secret and returns the job's exit code.
 
 x-node: &node

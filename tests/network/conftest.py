@@ -12,11 +12,22 @@ import pytest
 
 SECRET = "a secret that is long enough"
 DEADLINE = 60
-PREAMBLE = """
+PREAMBLE = '''
 import asyncio, os, signal, socket, sys, time
 import numpy as np
 import actormpi as mpi
-"""
+
+def link_to(comm, rank):
+    return comm.session._actor.node.routes[rank]
+
+async def open_streams(comm):
+    """Talk until each pair that can have a direct stream uses it."""
+    others = [rank for rank in range(comm.size) if rank != comm.rank]
+    while await comm.allreduce(sum(not getattr(link_to(comm, r), "reader", 1) for r in others)):
+        for step in range(1, comm.size):
+            await comm.sendrecv(0, (comm.rank + step) % comm.size)
+    await comm.barrier()
+'''
 
 
 class Cluster:
@@ -47,7 +58,8 @@ class Cluster:
         return self.spawn(*starter, **(job | variables))
 
     def start_all(self, size, **variables):
-        return [self.start(size, RANK=rank, TRANSPORT="zmq", **variables) for rank in range(size)]
+        variables = {"TRANSPORT": "zmq", **variables}
+        return [self.start(size, RANK=rank, **variables) for rank in range(size)]
 
     def output(self, process, stdin=None):
         """Return what a process printed. It must succeed without a warning."""
@@ -85,6 +97,12 @@ class Hosts(list):
     def need(self, program):
         if not shutil.which(program):
             pytest.skip(f"needs {program}")
+
+    def add_firewall(self, host, rule):
+        """Have the host treat arriving packets by a rule of nftables."""
+        self.need("nft")
+        chain = "chain input { type filter hook input priority 0; " + rule + "; }"
+        self.run(host, f"nft 'table inet test {{ {chain}; }}'")
 
     def limit_rate(self, rate):
         for host in range(len(self)):

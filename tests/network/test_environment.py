@@ -84,7 +84,7 @@ def test_rank_size_and_coordinator_are_read(variables, rank, size, coordinator):
         (f"{MEET} {SLURM} ACTORMPI_COORDINATOR=a", "host:port"),
         (f"{MEET} {SLURM} ACTORMPI_COORDINATOR=a:70000", "host:port"),
         (f"{MEET} {SLURM} ACTORMPI_COORDINATOR=0.0.0.0:7400", "names no host"),
-        (f"{MEET} {SLURM} ACTORMPI_TRANSPORT=tcp", "auto, shm, zmq"),
+        (f"{MEET} {SLURM} ACTORMPI_TRANSPORT=udp", "auto, shm, tcp, zmq"),
         (f"{MEET} {SLURM} ACTORMPI_PLAINTEXT=maybe", "ACTORMPI_PLAINTEXT is 'maybe'"),
         (f"{MEET} {SLURM} ACTORMPI_PEER_TIMEOUT=nan", "ACTORMPI_PEER_TIMEOUT is 'nan'"),
     ],

@@ -3,12 +3,16 @@
 import signal
 import time
 
+import pytest
+
 ON_HOSTS = {"COORDINATOR": "10.0.0.1:7400"}
+both_paths = pytest.mark.parametrize("transport", ["zmq", "tcp"])
 
 
-def test_a_transfer_that_takes_several_timeouts_ends_well(cluster, hosts):
+@both_paths
+def test_a_transfer_that_takes_several_timeouts_ends_well(cluster, hosts, transport):
     cluster.program("""
-        await comm.barrier()
+        await open_streams(comm)
         start = time.monotonic()
         got = await comm.alltoall([np.full(250_000, comm.rank, "u1")] * comm.size)
         assert [set(array) for array in got] == [{rank} for rank in range(comm.size)]
@@ -16,12 +20,13 @@ def test_a_transfer_that_takes_several_timeouts_ends_well(cluster, hosts):
         print(time.monotonic() - start)
     """)
     hosts.limit_rate("1500kbit")
-    settings = {"PEER_TIMEOUT": 2, **ON_HOSTS}
+    settings = {"PEER_TIMEOUT": 2, "TRANSPORT": transport, **ON_HOSTS}
     processes = [cluster.start(4, *hosts[rank // 2], RANK=rank, **settings) for rank in range(4)]
     assert max(float(cluster.output(process)) for process in processes) > 4
 
 
-def test_a_job_that_is_stopped_for_longer_than_the_timeout_goes_on(cluster):
+@both_paths
+def test_a_job_that_is_stopped_for_longer_than_the_timeout_goes_on(cluster, transport):
     cluster.program("""
         array = np.ones(1 << 20)
         stopped = []
@@ -32,7 +37,7 @@ def test_a_job_that_is_stopped_for_longer_than_the_timeout_goes_on(cluster):
             assert (await comm.allreduce(array))[-1] == 2
         print("went on")
     """)
-    processes = cluster.start_all(2, PEER_TIMEOUT=3)
+    processes = cluster.start_all(2, PEER_TIMEOUT=3, TRANSPORT=transport)
     assert [process.stdout.readline() for process in processes] == ["running\n"] * 2
     for number, pause in [(signal.SIGSTOP, 3.5), (signal.SIGCONT, 0)]:
         for process in processes:
@@ -43,13 +48,7 @@ def test_a_job_that_is_stopped_for_longer_than_the_timeout_goes_on(cluster):
 
 
 def test_a_peer_that_can_be_heard_but_not_reached_is_failed(cluster, hosts):
-    hosts.need("nft")
     cluster.program("await comm.barrier()")
-    hosts.run(
-        1,
-        """nft add table inet test
-        nft 'add chain inet test in { type filter hook input priority 0; }'
-        nft 'add rule inet test in tcp flags == syn drop'""",
-    )
+    hosts.add_firewall(1, "tcp flags == syn drop")
     processes = [cluster.start(2, *host, PEER_TIMEOUT=0.5, **ON_HOSTS) for host in hosts]
     assert "RankFailedError" in cluster.complaint(processes[1])

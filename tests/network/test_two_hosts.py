@@ -9,21 +9,21 @@ LINKS = """
     print(comm.rank, "".join(kinds), total[-1], (await comm.split_shared()).size)
 """
 ADDRESS = """
-    await comm.barrier()
+    await open_streams(comm)
     print(comm.session._actor.node.routes[1 - comm.rank].receiver.monitor.sockets.address.host)
 """
 
 
-def test_rings_link_one_host_and_zeromq_links_two(cluster, hosts):
+def test_rings_link_one_host_and_tcp_links_two(cluster, hosts):
     cluster.program(LINKS)
     cluster.coordinator = "10.0.0.1:7400"
     processes = [cluster.start(5, *hosts[number % 2]) for number in range(5)]
     assert sorted(map(cluster.output, processes)) == [
-        "0 LDDZZ 5.0 3",
-        "1 DLDZZ 5.0 3",
-        "2 DDLZZ 5.0 3",
-        "3 ZZZLD 5.0 2",
-        "4 ZZZDL 5.0 2",
+        "0 LDDTT 5.0 3",
+        "1 DLDTT 5.0 3",
+        "2 DDLTT 5.0 3",
+        "3 TTTLD 5.0 2",
+        "4 TTTDL 5.0 2",
     ]
 
 
@@ -63,11 +63,18 @@ def test_a_setting_that_cannot_work_here_is_named(cluster, hosts, setting, named
     assert named in cluster.complaint(first)
 
 
-@pytest.mark.parametrize("fault", ["link set eth1 down", "address flush dev eth1"])
-def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault):
+@pytest.mark.parametrize(
+    ("fault", "transport"),
+    [
+        ("link set eth1 down", "auto"),
+        ("address flush dev eth1", "auto"),
+        ("link set eth1 down", "zmq"),
+    ],
+)
+def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault, transport):
     cluster.program("""
         array = np.zeros(4 << 20)
-        await comm.barrier()
+        await open_streams(comm)
         print("running")
         try:
             while True:
@@ -75,7 +82,7 @@ def test_a_cut_in_the_middle_of_a_transfer_fails_both_ends(cluster, hosts, fault
         except mpi.RankFailedError as error:
             print(error.ranks)
     """)
-    settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 2}
+    settings = {"COORDINATOR": "10.0.1.1:7400", "PEER_TIMEOUT": 2, "TRANSPORT": transport}
     processes = [cluster.start(2, *host, **settings) for host in hosts]
     assert [process.stdout.readline() for process in processes] == ["running\n"] * 2
     hosts.run(0, "ip " + fault)

@@ -1,4 +1,4 @@
-"""The ZeroMQ transport loses nothing, bounds its queues, and tells the dead from the busy."""
+"""The links between hosts lose nothing, bound their queues, and tell the dead from the busy."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,12 @@ import zmq.utils.garbage
 
 from actormpi.transport.zmq_sockets import borrowed_socket
 
+both_paths = pytest.mark.parametrize("transport", ["zmq", "tcp"])
 
+
+@both_paths
 @pytest.mark.parametrize("plaintext", [0, 1])
-def test_random_traffic_arrives_whole_and_in_order(cluster, plaintext):
+def test_random_traffic_arrives_whole_and_in_order(cluster, plaintext, transport):
     cluster.program("""
         def traffic(source, dest):
             random = np.random.default_rng([source, dest])
@@ -24,13 +27,15 @@ def test_random_traffic_arrives_whole_and_in_order(cluster, plaintext):
         for expected in traffic(left, comm.rank):
             assert np.array_equal(await comm.recv(left), expected)
         await mpi.waitall(sends)
-        print(len(sends))
+        print(len(sends), getattr(link_to(comm, right), "writer", None) is not None)
+        await comm.barrier()
     """)
-    processes = cluster.start_all(3, PLAINTEXT=plaintext)
-    assert [cluster.output(process) for process in processes] == ["1524"] * 3
+    processes = cluster.start_all(3, PLAINTEXT=plaintext, TRANSPORT=transport)
+    assert [cluster.output(process) for process in processes] == [f"1524 {transport == 'tcp'}"] * 3
 
 
-def test_links_outlive_their_loop_and_a_forked_child(cluster):
+@both_paths
+def test_links_outlive_their_loop_and_a_forked_child(cluster, transport):
     cluster.script.write_text("""
 import asyncio, multiprocessing
 import actormpi as mpi
@@ -45,13 +50,13 @@ async def main():
 print([asyncio.run(main()) for _ in range(3)])
 """)
     quiet = ["env", "PYTHONWARNINGS=ignore::DeprecationWarning"]  # For a fork beside threads.
-    processes = [cluster.start(2, *quiet, TRANSPORT="zmq") for _ in range(2)]
+    processes = [cluster.start(2, *quiet, TRANSPORT=transport) for _ in range(2)]
     assert [cluster.output(process) for process in processes] == [str([(0, 2)] * 3)] * 2
 
 
 def test_a_lone_message_leaves_at_once_and_a_burst_is_batched(cluster):
     cluster.program("""
-        link = comm.session._actor.node.routes[1 - comm.rank]
+        link = link_to(comm, 1 - comm.rank)
         if comm.rank == 0:
             await comm.send("awaited", 1)
             await comm.send("awaited too", 1)
@@ -74,7 +79,7 @@ def test_a_busy_receiver_holds_up_no_cancellation_and_its_queue_is_bounded(clust
     cluster.program("""
         array = np.arange(5 << 20)
         if comm.rank == 0:
-            link = comm.session._actor.node.routes[1]
+            link = link_to(comm, 1)
             send = asyncio.create_task(comm.send(array, 1))
             await comm.send("offered", 1, tag=1)
             while link.sent - link.acknowledged < 8 << 20:
@@ -116,23 +121,26 @@ AWAIT_FAILURE = """
 """
 
 
-def test_a_silent_process_is_given_up(cluster):
+@both_paths
+def test_a_silent_process_is_given_up(cluster, transport):
     cluster.program(f"""
-        await comm.barrier()
+        await open_streams(comm)
         if comm.rank == 1:
             await comm.recv(0)
             os.kill(os.getpid(), signal.SIGSTOP)
         await comm.send("stop", 1)
         {AWAIT_FAILURE}
     """)
-    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=2)
+    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=2, TRANSPORT=transport)
     assert cluster.output(survivor) == "(1,)"
 
 
+@both_paths
 @pytest.mark.parametrize(("talk", "fork"), [(False, False), (True, False), (True, True)])
-def test_a_death_is_seen_without_waiting_for_a_timeout(cluster, talk, fork):
+def test_a_death_is_seen_without_waiting_for_a_timeout(cluster, talk, fork, transport):
     cluster.program(f"""
         if {talk}:
+            await open_streams(comm)
             await (comm.ssend("hello", 0) if comm.rank else comm.recv(1))
         if comm.rank == 1:
             if {fork} and os.fork() == 0:
@@ -141,12 +149,14 @@ def test_a_death_is_seen_without_waiting_for_a_timeout(cluster, talk, fork):
             os.kill(os.getpid(), signal.SIGKILL)
         {AWAIT_FAILURE}
     """)
-    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=1000)
+    survivor, _ = cluster.start_all(2, PEER_TIMEOUT=1000, TRANSPORT=transport)
     assert cluster.output(survivor) == "(1,)"
 
 
-def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster):
+@both_paths
+def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster, transport):
     cluster.program("""
+        await open_streams(comm)
         if comm.rank:
             await comm.recv(0)
         else:
@@ -158,7 +168,7 @@ def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster):
         print("queued")
         await asyncio.gather(*sends, comm.recv(0), return_exceptions=True)
     """)
-    victim, *survivors = cluster.start_all(4)
+    victim, *survivors = cluster.start_all(4, TRANSPORT=transport)
     assert victim.stdout.readline() == "stopping\n"
     for survivor in survivors:
         print(file=survivor.stdin, flush=True)
@@ -167,8 +177,10 @@ def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster):
     assert [survivor.wait(30) for survivor in survivors] == [0, 0, 0]
 
 
-def test_what_a_rank_sent_before_it_died_is_delivered(cluster):
+@both_paths
+def test_what_a_rank_sent_before_it_died_is_delivered(cluster, transport):
     cluster.program(f"""
+        await open_streams(comm)
         if comm.rank == 1:
             for number in range(3000):
                 await comm.send(number, 0)
@@ -177,7 +189,7 @@ def test_what_a_rank_sent_before_it_died_is_delivered(cluster):
         assert [await comm.recv(1) for _ in range(3000)] == list(range(3000))
         {AWAIT_FAILURE}
     """)
-    survivor, victim = cluster.start_all(2)
+    survivor, victim = cluster.start_all(2, TRANSPORT=transport)
     assert victim.wait(60) == 3
     assert cluster.output(survivor, "\n") == "(1,)"
 
@@ -195,7 +207,7 @@ def test_a_gap_or_a_malformed_message_fails_its_sender(cluster, words, reason):
     cluster.program(f"""
         if comm.rank == 1:
             await comm.send("first", 0)
-            link = comm.session._actor.node.routes[0]
+            link = link_to(comm, 0)
             link.caller.send(np.array([{words}], np.uint64))
         else:
             await comm.recv(1)

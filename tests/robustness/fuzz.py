@@ -15,7 +15,7 @@ from pathlib import Path
 import atheris
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ("frames", "batches", "descriptors", "hostfiles")
+TARGETS = ("frames", "batches", "stream", "sealed_stream", "descriptors", "hostfiles")
 # Room for an announced message is reserved but not touched, so only resident memory is capped.
 CAPS = ["-timeout=20", "-rss_limit_mb=2048", "-malloc_limit_mb=1000000000", "-max_len=8192"]
 SANITIZER = "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=64"

@@ -13,9 +13,11 @@ import os
 import pickle
 import random
 import re
+import socket
 import struct
 import sys
 import warnings
+from itertools import takewhile
 
 import numpy as np
 import zmq
@@ -42,6 +44,8 @@ from actormpi.runtime.joining import current_rank  # noqa: E402
 from actormpi.runtime.rank import Process  # noqa: E402
 from actormpi.transport import zmq_link  # noqa: E402
 from actormpi.transport.link import Link  # noqa: E402
+from actormpi.transport.sealing import Cipher  # noqa: E402
+from actormpi.transport.tcp_records import RecordReader, Scratch  # noqa: E402
 
 ROOM = 1 << 16
 ALWAYS_READABLE = os.eventfd(1)
@@ -67,8 +71,8 @@ def at_the_fence(data):
     return INPUT.ctypes.data + ROOM - len(data)
 
 
-def records(data):
-    """Split input into records, each behind a length of two bytes."""
+def pieces_of(data):
+    """Split input into pieces, each behind a length of two bytes."""
     while len(data) >= 2:
         end = 2 + int.from_bytes(data[:2], "little")
         yield data[2:end]
@@ -175,7 +179,7 @@ def take_frames(pieces):
 
 
 def frames(data):
-    with_a_peer(Recorder, take_frames(records(data)))
+    with_a_peer(Recorder, take_frames(pieces_of(data)))
 
 
 def conversation():
@@ -234,7 +238,7 @@ def batches(data):
         return zmq_link.ZmqReceiver(engine, 0, listener).add(ranks, None)
 
     def feed(engine, link):
-        listener.parts += records(data)
+        listener.parts += pieces_of(data)
         while engine.advance():
             pass
 
@@ -251,6 +255,59 @@ def batch_seeds():
         parts = parts + ([prefix + frame[:48], frame[48:]] if frame[4] == 1 else [prefix + frame])
         position += len(frame)
     return [*seeds, joined(parts)]
+
+
+def stream(data, cipher=None):
+    """The same frames as a direct stream carries them. The first byte says how it is cut up."""
+
+    def feed(engine, link):
+        ours, theirs = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        reader, step = RecordReader(ours.fileno(), link, cipher, Scratch()), sum(data[:1]) + 20
+        with ours, theirs:
+            try:
+                for start in range(1, len(data), step):
+                    theirs.sendall(data[start : start + step])
+                    while not link.dead and reader.read():
+                        while not link.dead and (reader.deliver() or engine.advance()):
+                            pass
+            except ProtocolError as error:
+                engine.reject(link, str(error))
+        delivered.append(engine.frames)
+
+    delivered = []
+    with_a_peer(Recorder, feed)
+    return delivered[0]
+
+
+def stream_seeds(seal=lambda lengths, text: text):
+    records = []
+    for frame in conversation():
+        head, body = (frame[:48], frame[48:]) if frame[4] == 1 else (frame, b"")
+        head = head.ljust(-(-len(head) // 16) * 16, b"\0")
+        lengths = struct.pack("2Q", len(head), len(body))
+        records.append(lengths + seal(lengths, head) + (body and seal(lengths, body)))
+    return [bytes([step]) + b"".join(records[:end]) for step, end in [(255, None), (3, -1)]]
+
+
+SEALED = []
+
+
+def sealed_stream(data):
+    """No more is delivered than from the part that is as it was sealed."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(data[1:], SEALED[0][1:], strict=False))
+    intact = data[: 1 + len(list(same))]
+    assert stream(data, Cipher(bytes(32))) == stream(intact, Cipher(bytes(32)))
+
+
+def sealed_stream_seeds():
+    cipher = Cipher(bytes(32))
+
+    def seal(lengths, text):
+        cipher.seal(lengths, text, sealed := bytearray(len(text) + 16))
+        return bytes(sealed)
+
+    SEALED[:] = stream_seeds(seal)
+    return SEALED
 
 
 DTYPES = [*map(np.dtype, ["u1", "f8", ">f4", "O", "V0", "M8[s]", "i2,f4", "(2,)i4", "O,i4"]), None]
@@ -311,6 +368,8 @@ def hostfile_seeds():
 TARGETS = {
     "frames": (frames, frame_seeds),
     "batches": (batches, batch_seeds),
+    "stream": (stream, stream_seeds),
+    "sealed_stream": (sealed_stream, sealed_stream_seeds),
     "descriptors": (descriptors, descriptor_seeds),
     "hostfiles": (hostfiles, hostfile_seeds),
 }
