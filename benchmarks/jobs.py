@@ -21,6 +21,9 @@ from benchmarks.rows import Layout
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
+# The addresses of two network namespaces, when `network.sh` has made them.
+HOSTS = os.environ.get("BENCHMARK_HOSTS", "").split()
+REMOTE_SHELL = str(ROOT / "benchmarks/network.sh")
 CORES = len(os.sched_getaffinity(0))
 OURS, OPEN_MPI, ADAPT, MPICH = "actormpi", "Open MPI", "ADAPT", "MPICH"
 COLL_SM, NO_THREAD, COMPAT = "coll/sm", "no thread", "mpi4py interface"
@@ -52,23 +55,31 @@ def command(library: str, layout: Layout) -> list[str]:
     """Return the command that runs Python on every rank, given `-m MODULE` after it."""
     ranks = ["-n", str(layout.ranks)]
     oversubscribed = layout.ranks > CORES
+    slots = -(-layout.ranks // 2)
+    hosts = ",".join(f"{host}:{slots}" for host in HOSTS if layout.transport != "shm")
     if library in (OURS, NO_THREAD, COMPAT):
         words = [str(Path(sys.executable).with_name("actormpi")), "run", *ranks]
         words += ["--ranks-per-process", str(layout.per_process)] * (layout.per_process != 1)
         words += ["--mpi4py"] * (library == COMPAT)
         words += ["-x", "ACTORMPI_PROGRESS_THREAD=0"] * (library == NO_THREAD)
-        words += ["--transport", "zmq"] * (layout.transport != "shm")
-        return words + ["-x", "ACTORMPI_PLAINTEXT=1"] * (layout.transport == "plaintext")
+        if layout.transport != "shm":
+            words += ["--transport", "zmq" if "zmq" in layout.transport else "tcp"]
+        words += ["--host", hosts, "--ssh", REMOTE_SHELL] * bool(hosts)
+        return words + ["-x", "ACTORMPI_PLAINTEXT=1"] * ("plaintext" in layout.transport)
     if library == MPICH:
         home = PEERS / "mpich"
         options = "-hosts 127.0.0.1" + " -bind-to core" * (not oversubscribed)
     else:
         home = PEERS / "openmpi"
         options = "--allow-run-as-root --mca pml ob1 --mca btl "
-        options += (
-            "self,sm" if layout.transport == "shm" else "self,tcp --mca btl_tcp_if_include lo"
-        )
-        options += " --oversubscribe --bind-to none" if oversubscribed else " --use-hwthread-cpus"
+        if layout.transport == "shm":
+            options += "self,sm"
+        else:
+            options += f"self,tcp --mca btl_tcp_if_include {'eth0' if hosts else 'lo'}"
+        if hosts:  # Each namespace would bind its first rank to the same core.
+            options += f" --host {hosts} --mca plm_ssh_agent {REMOTE_SHELL}"
+        unbound = oversubscribed or hosts
+        options += " --oversubscribe --bind-to none" if unbound else " --use-hwthread-cpus"
         options += " --mca coll_adapt_priority 100" * (library == ADAPT)
         options += " --mca coll_sm_priority 100" * (library == COLL_SM)
     return [str(home / "bin/mpiexec"), *options.split(), *ranks, str(home / "bin/python")]

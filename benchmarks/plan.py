@@ -56,24 +56,28 @@ OVERSUBSCRIBED = [
 ]
 
 NETWORK = [
-    row
-    for layout in (TCP, PLAINTEXT)
-    for row in [
-        Row("send_zmq", 8, layout=layout, against="pyzmq_asyncio", gate=2),
-        Row("send_zmq", 8, layout=layout, against="pyzmq_polling", gate=None, goal=1 / 1.1),
-        *(
-            Row("send_zmq", n, layout=layout, against="pyzmq_blocking", gate=1 / 1.15, goal=1)
-            for n in (MIB, 16 * MIB)
-        ),
-        Row("send", 8, layout=layout, gate=None),
-        *(
-            Row("send", n, layout=layout, gate=None, goal=1 if layout == PLAINTEXT else None)
-            for n in (MIB, 16 * MIB)
-        ),
-        Row("stream", 8, layout=layout, gate=2, goal=5),
-        *(Row("allreduce", n, layout=layout, gate=None) for n in (8, MIB)),
-    ]
-] + [
+    *(
+        Row(operation, amount, layout=layout, gate=gate, goal=goal)
+        for operation, amount, *targets in [
+            ("send", 8, (1, 1.3), (0.85, 1.1)),
+            ("send", 64 * KIB, (1, 2), (0.7, 1.4)),
+            ("send", MIB, (0.9, 1.2), (0.5, 0.65)),
+            ("send", 16 * MIB, (0.8, 1.1), (0.55, 0.7)),
+            ("allreduce", 8, (1, 1.3), (0.85, 1.1)),
+            ("allreduce", MIB, (0.9, 1.3), (0.45, 0.7)),
+            ("stream", 8, (4, 8), (4, 8)),
+        ]
+        for layout, (gate, goal) in zip((PLAINTEXT, TCP), targets, strict=True)
+    ),
+    *(
+        row
+        for layout in (Layout(transport="zmq"), Layout(transport="zmq-plaintext"))
+        for row in [
+            Row("send_zmq", 8, layout=layout, against="pyzmq_asyncio", gate=2),
+            Row("send_zmq", MIB, layout=layout, against="pyzmq_blocking", gate=1 / 1.15, goal=1),
+            Row("stream", 8, layout=layout, gate=2, goal=5),
+        ]
+    ),
     Row("histogram", 5000, "count", TCP, goal=2, against="ours_strict"),
     Row("histogram_chunks", 100, "count", TCP, goal=2, against="ours_strict"),
     Row("fetch_behind_bulk", 16 * MIB, layout=TCP, goal=2, against="ours_strict", measure="value"),

@@ -10,11 +10,15 @@ Measure = Literal["time", "memory", "share", "value"]
 
 @dataclass(frozen=True)
 class Layout:
-    """How a job's ranks are started. `tcp` is encrypted ZeroMQ, and `plaintext` is not."""
+    """How a job's ranks are started.
+
+    `tcp` is the default path between hosts, and `zmq` is ZeroMQ alone. Both are encrypted, unlike
+    `plaintext` and `zmq-plaintext`.
+    """
 
     ranks: int = 2
     per_process: int = 1
-    transport: Literal["shm", "tcp", "plaintext"] = "shm"
+    transport: Literal["shm", "tcp", "plaintext", "zmq", "zmq-plaintext"] = "shm"
     loop: Literal["uvloop", "asyncio"] = "uvloop"
 
     def words(self) -> list[str]:
