@@ -26,6 +26,8 @@ from actormpi.transport.waiters import TaskWaiter, ThreadWaiter
 
 # A bare yield to the loop is cheaper than a future, for a few turns.
 BARE_YIELDS_MAX = cython.declare(cython.int, 3)
+# A handle may be freed at exit, when the module's own names have been cleared.
+_warn = cython.declare(object, warnings.warn)
 
 
 @cython.no_gc_clear
@@ -214,7 +216,7 @@ class Handle:
 
     def __dealloc__(self) -> None:
         if self.plain and not self.awaited:
-            warnings.warn(
+            _warn(
                 f"{self.call}() was never awaited. Write `await {self.call}(...)` or "
                 f"`{self.call}(...).wait()`.",
                 RuntimeWarning,

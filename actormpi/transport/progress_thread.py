@@ -9,6 +9,7 @@ Invariant: it runs none of the user's code. An operation that would calls `engin
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import traceback
 from contextlib import suppress
@@ -55,15 +56,17 @@ class ProgressThread(Background):
         os.register_at_fork(before=self.stop, after_in_parent=self._resume)
 
     def wake(self) -> None:
-        self.listening = False
-        if self.thread is not None:
-            self.event.set()
-            return
-        thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
-        # No thread starts while the interpreter exits. The waits there drive the engine.
-        with suppress(RuntimeError):
-            thread.start()
-            self.thread = thread
+        with self.engine.lock:  # It keeps Ctrl-C from landing between these steps.
+            self.listening = False
+            if self.thread is not None:
+                self.event.set()
+                return
+            thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
+            # No thread starts while the interpreter exits. The waits there drive the engine.
+            if not sys.is_finalizing():
+                with suppress(RuntimeError):
+                    thread.start()
+                    self.thread = thread
 
     def stop(self) -> None:
         thread = self.thread
