@@ -1,0 +1,11 @@
+"""`srun python -m actormpi.compat app.py` is to a scheduler what `--mpi4py` is to the launcher."""
+
+from importlib import import_module
+
+from actormpi.compat import activation
+from actormpi.transport.environment import read_job
+
+activation.activate()
+if (job := read_job()) is not None:
+    activation.announce(str(job.rank), str(job.size))
+import_module("mpi4py.run").main()
