@@ -66,6 +66,8 @@ class _Fork:
 class _Heap:
     """One process's arenas. Only `free` may be called without holding `lock`."""
 
+    _is_finalizing = staticmethod(sys.is_finalizing)  # By then this module's globals may be gone.
+
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.lock = threading.Lock()
@@ -108,7 +110,7 @@ class _Heap:
 
     def free(self, block: _Block, first_fork: int) -> None:
         # A forked child does not own the pages. At exit, peers may still be reading them.
-        if self.pid == os.getpid() and not sys.is_finalizing():
+        if not self._is_finalizing() and self.pid == os.getpid():
             self.freed.append((block, range(first_fork, self.fork_count)))
             # A finalizer can run in the middle of `take`. The next call then reclaims the block.
             if self.lock.acquire(blocking=False):

@@ -2,6 +2,8 @@ import mmap
 import os
 import random
 import socket
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -139,6 +141,12 @@ def test_a_forked_child_shares_the_array_and_does_not_free_it():
         os._exit(0)
     os.waitpid(pid, 0)
     assert array.tolist() == [7, 0] and not mpi.alloc(2, "i8").any()
+
+
+def test_an_array_that_outlives_the_librarys_modules_goes_quietly():
+    code = "import os, actormpi.base.arena as a; os.kept = a, a.alloc(5)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(
