@@ -190,8 +190,47 @@ async def test_merged_updates_add_up_to_the_same(comm, make):
 @pytest.mark.parametrize(("flags", "result"), [(FLAGS, 2**24), (FLAGS[:3], 2**24 + 2)])
 async def test_updates_are_merged_only_without_waw(comm, flags, result):
     win = await comm.win_create(np.full(1, 2**24, np.float32), info(flags))
-    await win.fence()
-    win.accumulate(1, 1 - comm.rank)  # Alone, this is rounded away.
-    win.accumulate(1, 1 - comm.rank)
+    async with win.lock_all():
+        win.accumulate(1, 1 - comm.rank)  # Alone, this is rounded away.
+        win.accumulate(1, 1 - comm.rank)
     await win.free()
     assert win.local[0] == result
+
+
+@rule(4)
+async def test_small_and_large_operations_keep_their_order_within_and_across_fences(comm, make):
+    """In each epoch, each row of each rank has one origin, which all ranks draw alike."""
+    size, width = comm.size, 200
+    win, model = await make(comm, (size, width)), np.zeros((size, size, width), np.int64)
+    draw = random.Random(7)
+    await win.fence()
+    for _ in range(150):
+        reads = []
+        for target, row in itertools.product(range(size), repeat=2):
+            origin = draw.randrange(size)
+            for _ in range(draw.choice([0, 0, 1, 1, 3, 20])):
+                verb, count = draw.choice("ppag"), draw.choice([1, 2, 30, 31, width])
+                data, part = np.full(count, draw.randrange(1000)), model[target, row, :count]
+                part[:] = {"p": data, "a": part + data, "g": part}[verb]
+                if origin == comm.rank and verb == "g":
+                    reads.append((win.get(target, row * width, count), part.copy()))
+                elif origin == comm.rank:
+                    (win.put if verb == "p" else win.accumulate)(data, target, row * width)
+        await win.fence()
+        assert all(np.array_equal(read.result(), expected) for read, expected in reads)
+        if draw.random() < 0.2:
+            assert np.array_equal(win.local, model[comm.rank])
+            await win.fence()
+    await win.free()
+    assert np.array_equal(win.local, model[comm.rank])
+
+
+async def test_an_update_that_no_fence_completes_has_landed_after_closing(run):
+    async def main(outer):
+        async with mpi.Session() as session:
+            win = await session.world.win_create(np.zeros(1))
+            await win.fence()
+            win.put(3, 1 - outer.rank)
+        return win.local[0]
+
+    assert await run(main, 2) == [3, 3]

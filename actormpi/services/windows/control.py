@@ -9,6 +9,7 @@ Each part begins a cache line.
     TICKETS     with EXPOSED and LOCK_WORDS, the lock table: see `locks`
     signals     a line, and three counters for each rank: see `signals`
     guards      a line for each origin, nonzero while that is inside a plain copy
+    staging     only if the array cannot be mapped: see `staging`
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ SHAPE = OPEN + 16
 TICKETS = OPEN + 576  # numpy allows 64 axes.
 EXPOSED = TICKETS + 8
 LOCK_WORDS = TICKETS + 16
+STAGING_BYTES = 128 + 4096
 
 
 def counters_span(ranks: cython.long) -> cython.size_t:
@@ -44,9 +46,17 @@ def guard_offset(ranks: cython.long, origin: cython.long) -> cython.size_t:
     return signals_offset(ranks) + 64 + 3 * counters_span(ranks) + 64 * origin
 
 
+def staging_offset(ranks: cython.long) -> cython.size_t:
+    return guard_offset(ranks, ranks)
+
+
+def control_size(ranks: cython.long, shared: cython.bint) -> cython.size_t:
+    return staging_offset(ranks) + (0 if shared else STAGING_BYTES)
+
+
 def new_control(ranks: cython.long, array: Any, shared: cython.bint) -> Any:
     """Return the control memory for `array`, which other ranks will map if it is `shared`."""
-    memory = alloc(guard_offset(ranks, ranks), np.uint8)
+    memory = alloc(control_size(ranks, shared), np.uint8)
     control: cython.size_t = array_address(memory)
     store(control + OPEN, 1)
     if shared:

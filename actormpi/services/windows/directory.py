@@ -10,7 +10,7 @@ from typing import Any
 import cython
 from cython.cimports.actormpi.base.arrays import array_address, array_at
 from cython.cimports.actormpi.base.native import load
-from cython.cimports.actormpi.services.windows.control import ADDRESS, guard_offset, shape_in
+from cython.cimports.actormpi.services.windows.control import ADDRESS, control_size, shape_in
 
 from actormpi.actor.context import Context
 from actormpi.transport.link import Link
@@ -40,7 +40,7 @@ class Directory:
         """Return the address of a rank's control memory, or 0 if this process cannot map it."""
         address = self.controls.get(rank)
         if address is None:
-            nbytes = guard_offset(self.context.size, self.context.size)
+            nbytes = control_size(self.context.size, self.shared)
             there = load(self.rows + 16 * rank + 8)
             address = self.controls[rank] = self.link_to(rank).mapped(there, nbytes)
         return address

@@ -8,6 +8,7 @@ from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.windows.actions cimport Action
 from actormpi.services.windows.directory cimport Directory
+from actormpi.services.windows.staging cimport Stager
 from actormpi.services.windows.targets cimport TargetQueue, RmaOp
 from actormpi.services.windows.records cimport Batch
 from actormpi.transport.link cimport Link
@@ -23,6 +24,7 @@ cdef class RemoteTarget(TargetQueue):
     cdef Actor actor
     cdef Link link
     cdef size_t guard
+    cdef Stager stager
     cdef object express
     cdef Batch express_tail
     cdef Batch queue_tail

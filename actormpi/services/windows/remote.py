@@ -7,6 +7,7 @@ leaves before the next piece. An update that may pass the rest of its batch is m
 an earlier one on the same elements.
 
 On one host, a put or get that has nothing to wait for is one CMA copy, up to a limit on its size.
+Between fences, a small update goes through `staging` instead.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action
 from actormpi.services.windows.directory import Directory
 from actormpi.services.windows.records import Batch, error_of
+from actormpi.services.windows.staging import Stager
 from actormpi.services.windows.targets import RmaOp, TargetQueue
 from actormpi.transport.link import Link
 
@@ -73,6 +75,7 @@ class RemoteTarget(TargetQueue):
     actor: Actor
     link: Link
     guard: cython.size_t  # This rank's guard in the target's control memory.
+    stager: Stager | None
     express: deque[Batch]  # These come before all that is in the queue.
     express_tail: Batch | None  # The last of either, while it can take more.
     queue_tail: Batch | None
@@ -102,6 +105,10 @@ class RemoteTarget(TargetQueue):
         result: cython.size_t,
     ) -> cython.bint:
         nbytes: cython.Py_ssize_t = count * self.itemsize
+        fenced: cython.bint = not self.epoch  # Or the operation would have been refused.
+        stages: cython.bint = fenced and not action.fetches and self.worker is None
+        if stages and self.stager is not None and self.stager.stage(action, offset, count, source):
+            return True
         if action.verb < ACCUMULATE and self.worker is None and self.control:
             here: cython.size_t = result if action.fetches else source
             if self._copy_by_cma(action, offset * self.itemsize, nbytes, here):
@@ -128,6 +135,8 @@ class RemoteTarget(TargetQueue):
     ) -> cython.bint:
         there: cython.size_t = load(self.control + ADDRESS)
         if not there or nbytes > RMA_CMA_MAX_BYTES:
+            return False
+        if self.stager is not None and not self.stager.may_bypass():
             return False
         swap(self.guard, 1)  # A full fence: pairs with the one in `Region.withdraw`.
         try:

@@ -9,11 +9,13 @@ from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
 from actormpi.services.windows.actions cimport Action, Actions
 from actormpi.services.windows.region cimport Region
+from actormpi.services.windows.staging cimport Staging
 
 @cython.final
 cdef class Order(Receive):
     cdef Region region
     cdef Actions actions
+    cdef Staging staging
     cdef bytes records
     cdef Payload reply
     cdef Py_ssize_t position
@@ -32,3 +34,4 @@ cdef class Server(Routine):
     cdef Order order
     cdef Region region
     cdef Actions actions
+    cdef Staging staging

@@ -37,6 +37,7 @@ from actormpi.base.payload import Payload
 from actormpi.services.windows.actions import Action, Actions
 from actormpi.services.windows.records import refusal_of
 from actormpi.services.windows.region import Region
+from actormpi.services.windows.staging import Staging
 
 _BYTE = cython.declare(object, np.dtype(np.uint8))
 
@@ -44,6 +45,7 @@ _BYTE = cython.declare(object, np.dtype(np.uint8))
 class Order(Receive):
     region: Region
     actions: Actions
+    staging: Staging | None
     records: bytes
     reply: Payload | None
     position: cython.Py_ssize_t  # Of the next record,
@@ -53,6 +55,8 @@ class Order(Receive):
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
         region: Region = self.region
         self.stores = True
+        if self.staging is not None:
+            self.staging.drain()
         if frame.nbytes > 2 * BATCH_BYTES + PIECE_BYTES + region.itemsize:
             raise ProtocolError(f"an order of {frame.nbytes} bytes is too long")
         if not frame.meta:
@@ -142,9 +146,16 @@ class Server(Routine):
     order: Order  # The latest.
     region: Region
     actions: Actions
+    staging: Staging | None
 
     def __init__(
-        self, actor: Actor, context: Context, origin: int, region: Region, actions: Actions
+        self,
+        actor: Actor,
+        context: Context,
+        origin: int,
+        region: Region,
+        actions: Actions,
+        staging: Staging | None,
     ) -> None:
         """Serve `origin` until this routine is failed, or the origin dies."""
         self.actor = actor
@@ -152,6 +163,7 @@ class Server(Routine):
         self.origin = origin
         self.region = region
         self.actions = actions
+        self.staging = staging
         self.start(context.session, self._serve(), True)
 
     def abandon(self, plain: cython.bint) -> cython.bint:
@@ -167,6 +179,7 @@ class Server(Routine):
             self.order = order
             order.region = self.region
             order.actions = self.actions
+            order.staging = self.staging
             order.expect(self.context, self.origin, ORDER)
             reply: Payload | None
             try:

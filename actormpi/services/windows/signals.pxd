@@ -4,6 +4,7 @@ from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.directory cimport Directory
+from actormpi.services.windows.staging cimport Staging
 
 cdef int POST, COMPLETE, ARRIVAL
 
@@ -25,6 +26,7 @@ cdef class Signals:
     cdef Context context
     cdef object window
     cdef Directory directory
+    cdef Staging staging
     cdef size_t start
     cdef size_t home
     cdef size_t barrier_address

@@ -31,6 +31,7 @@ from actormpi.base.errors import CollectiveMismatchError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.kinds import NAMES
 from actormpi.services.windows.directory import Directory
+from actormpi.services.windows.staging import Staging
 
 POST, COMPLETE, ARRIVAL = range(3)
 POLLS_BEFORE_SLEEP = cython.declare(cython.int, 1000)  # Some tens of microseconds.
@@ -50,6 +51,8 @@ class SignalWait(Operation):
         self.passed = self.signals.count_passed(self.kind, self.ranks, self.passed)
         if self.passed == len(self.ranks):
             error = self.signals.mismatch() if self.kind == ARRIVAL else None
+            if self.kind == ARRIVAL and self.signals.staging is not None and not self.finished:
+                self.signals.staging.end_epoch()
             if error is not None:
                 self.fail(error)
             self.finish()
@@ -90,6 +93,7 @@ class Signals:
     context: Context  # That of the window's collectives.
     window: int  # The context by which control messages name the window.
     directory: Directory
+    staging: Staging | None
     start: cython.size_t  # The offset of `asleep` in a control memory,
     home: cython.size_t  # and its address in this rank's.
     barrier_address: cython.size_t  # The address of the arrivals, if all ranks map them.

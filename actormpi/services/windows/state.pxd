@@ -9,7 +9,9 @@ from actormpi.services.windows.actions cimport Actions
 from actormpi.services.windows.directory cimport Directory
 from actormpi.services.windows.locks cimport Locks
 from actormpi.services.windows.region cimport Region
+from actormpi.services.windows.remote cimport RemoteTarget
 from actormpi.services.windows.signals cimport Signals
+from actormpi.services.windows.staging cimport Staging
 from actormpi.services.windows.targets cimport DirectTarget, TargetQueue
 
 cdef int CLOSED, OPENING, LOCKED, STARTED
@@ -28,6 +30,7 @@ cdef class WindowState:
     cdef readonly Region region
     cdef readonly Actions actions
     cdef readonly Locks locks
+    cdef Staging staging
     cdef list queues
     cdef dict busy
     cdef dict servers

@@ -15,7 +15,7 @@ import cython
 from cython.cimports.actormpi.base.native import fence
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.services.collectives.collective import begin
-from cython.cimports.actormpi.services.windows.control import guard_offset
+from cython.cimports.actormpi.services.windows.control import guard_offset, staging_offset
 from cython.cimports.actormpi.services.windows.flush import is_quiet, start_flush
 
 from actormpi.actor.actor import Actor
@@ -34,6 +34,7 @@ from actormpi.services.windows.region import Region
 from actormpi.services.windows.remote import RemoteTarget
 from actormpi.services.windows.server import Server
 from actormpi.services.windows.signals import Signals
+from actormpi.services.windows.staging import Stager, Staging
 from actormpi.services.windows.targets import DirectTarget, TargetQueue
 
 CLOSED, OPENING, LOCKED, STARTED = range(4)  # The epoch on one target, other than between fences.
@@ -53,6 +54,7 @@ class WindowState:
     region: Region
     actions: Actions
     locks: Locks
+    staging: Staging | None  # For a created window whose ranks share a host.
     queues: list[TargetQueue | None]  # By target, up to the highest in use.
     busy: dict[TargetQueue, None]
     servers: dict[int, Server]  # By origin.
@@ -90,6 +92,9 @@ class WindowState:
         self.region = Region(array, self.directory.control_of(rank), rank, 0)
         self.actions = Actions(array.dtype, policy)
         self.locks = Locks(actor, self.context, self.region.control)
+        if not shared and self.signals.barrier_address:
+            ring = self.region.control + staging_offset(parent.size)
+            self.staging = self.signals.staging = Staging(self.region, self.actions, ring)
         self.queues = []
         self.busy = {}
         self.servers = {}
@@ -124,7 +129,12 @@ class WindowState:
             queue = DirectTarget(context, target, region, self.busy)
         else:
             itemsize = self.region.itemsize
-            queue = RemoteTarget(self.actor, self.directory, target, itemsize, self.busy)
+            remote: RemoteTarget = RemoteTarget(
+                self.actor, self.directory, target, itemsize, self.busy
+            )
+            if self.staging is not None and control:
+                remote.stager = Stager(self.staging, control + staging_offset(context.size))
+            queue = remote
         queue.control = control
         self.queues += [None] * (target + 1 - len(self.queues))
         self.queues[target] = queue
@@ -173,6 +183,8 @@ class WindowState:
 
     def sync(self) -> cython.int:
         self.session.engine.test(_NEVER)
+        if self.staging is not None:
+            self.staging.drain()
         fence()
         return 0
 
@@ -216,7 +228,9 @@ class WindowState:
 
     def serve(self, origin: int) -> None:
         if origin not in self.servers:
-            server = Server(self.actor, self.context, origin, self.region, self.actions)
+            server = Server(
+                self.actor, self.context, origin, self.region, self.actions, self.staging
+            )
             self.servers[origin] = server
 
     def review(self) -> None:
@@ -234,6 +248,8 @@ class WindowState:
 
         False asks to be called again later: a peer is in the middle of a copy.
         """
+        if self.staging is not None and not self.stopped:
+            self.staging.drain()
         self.freed = self.stopped = True
         self.region.withdraw()
         free: cython.bint = True
