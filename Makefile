@@ -21,7 +21,7 @@ conformance: build
 # Compiled modules report their lines only in a build that traces, which is slow. So it is
 # made here, and removed again.
 coverage: clean .venv/installed
-	ACTORMPI_LINETRACE=1 $(MAKE) build
+	ACTORMPI_LINETRACE=1 ACTORMPI_OPTIMIZE=-O0 $(MAKE) build
 	-COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_FILE=$(CURDIR)/.coverage \
 	    PYTHONPATH=$(CURDIR) $(MAKE) test
 	$(BIN)/coverage combine --quiet

@@ -25,12 +25,13 @@ HEAD = """\
 <!-- `make docs` writes this page. Edit the docstrings instead. -->
 
 Every name is on `actormpi`, which these pages import as `mpi`, except `actormpi.launcher.launch`.
-`await` marks the calls that must be awaited. [The guide](guide.md) shows how they fit together.
+`await` marks the calls that must be awaited, or else given [`.wait()`](blocking.md). `with` may
+stand for any `async with`. [The guide](guide.md) shows how they fit together.
 """
 SECTIONS = {
     "Starting": "run run_inprocess launch Session",
     "Communicators": "Comm CartComm GraphComm Group dims_create",
-    "Requests and messages": "Request Persistent Message Status waitall waitany waitsome",
+    "Requests and messages": "Call Request Persistent Message Status waitall waitany waitsome",
     "Reductions": "Op reduce_local",
     "Windows": "Window",
     "Memory": "alloc attach_buffer detach_buffer flush_buffer iflush_buffer",
@@ -85,8 +86,8 @@ def call(name: str, function: Function) -> str:
     text, result = f"{name}({ast.unparse(parameters)})", ast.unparse(function.returns)
     if result.startswith("AbstractAsyncContextManager"):
         return f"async with {text}"
-    if result.startswith("Coroutine[Any, Any, "):
-        text, result = f"await {text}", result.removeprefix("Coroutine[Any, Any, ")[:-1]
+    if result.startswith("Call["):
+        text, result = f"await {text}", result.removeprefix("Call[")[:-1]
     elif isinstance(function, ast.AsyncFunctionDef):
         text = f"await {text}"
     return text if result == "None" else f"{text} -> {result}"

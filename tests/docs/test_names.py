@@ -36,11 +36,11 @@ PROMISED = {
         +neighbor_allgather +neighbor_alltoall""",
     mpi.GraphComm: "+neighbor_allgather +neighbor_alltoall",
     mpi.Group: "incl excl union intersection difference translate",
-    mpi.Request: "done() result() cancel() status",
+    mpi.Request: "wait(timeout=None) done() result() cancel() status",
     mpi.Persistent: "start()",
     mpi.Message: "recv(out=None)",
     mpi.Status: "source tag count nbytes",
-    mpi.MPIError: "error_class",
+    mpi.MPIError: "error_class rank call",
     mpi.Window: """local shared_query(rank) sync() put(data,target,offset=0)
         get(target,offset=0,count=None,*,out=None) accumulate(data,target,offset=0,op=SUM)
         get_accumulate(data,target,offset=0,op=SUM) fetch_and_op(data,target,offset=0,op=SUM)

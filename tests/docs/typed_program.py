@@ -47,6 +47,18 @@ async def main(comm: mpi.Comm, length: int) -> float:
     return float(request.result()[0])
 
 
+def blocking(array: Vector) -> None:
+    with mpi.Session() as session:
+        comm = session.world
+        assert_type(comm.allreduce(array).wait(), Vector)
+        assert_type(comm.iallgather("name").wait(timeout=5), list[str])
+        assert_type(mpi.waitall([comm.iscan(array)]).wait(), list[Vector])
+        win = assert_type(comm.dup().wait().win_allocate(1, np.int64).wait(), mpi.Window)
+        with win.lock(0):
+            win.put(1, 0).wait()
+        win.free().wait()
+
+
 async def both_ways() -> None:
     assert assert_type(await mpi.run_inprocess(main, 2, 10), list[float]) == [2.0, 2.0]
     assert assert_type(await launch(main, 2, 10, transport="shm"), list[float]) == [2.0, 2.0]
@@ -55,3 +67,5 @@ async def both_ways() -> None:
 if __name__ == "__main__":
     asyncio.run(both_ways())
     assert assert_type(mpi.run(main, 10), float) == 1.0
+    assert assert_type(mpi.run_inprocess(main, 2, 10).wait(), list[float]) == [2.0, 2.0]
+    blocking(np.ones(3))
