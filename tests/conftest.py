@@ -1,4 +1,4 @@
-"""Run one test body on each of the three transports."""
+"""Run one test body on each transport. `tcp` begins on ZeroMQ, and then changes path."""
 
 import pytest
 
@@ -6,7 +6,7 @@ import actormpi as mpi
 from actormpi.launcher import launch
 
 
-@pytest.fixture(params=["inprocess", "shm", "zmq"])
+@pytest.fixture(params=["inprocess", "shm", "tcp"])
 def transport(request):
     return request.param
 

@@ -15,7 +15,7 @@ import actormpi as mpi
 from actormpi.launcher import launch
 
 LARGE = 1_000_000  # Elements.
-processes = pytest.mark.ranks(2, transport=["shm", "zmq"])
+processes = pytest.mark.ranks(2, transport=["shm", "zmq", "tcp"])
 
 
 def compute_until(path, seconds=60):

@@ -45,7 +45,7 @@ async def obey_without_warnings(world, modules, size):
     return ran
 
 
-@pytest.mark.parametrize("transport", ["shm", "zmq"])
+@pytest.mark.parametrize("transport", ["shm", "zmq", "tcp"])
 @pytest.mark.parametrize(
     ("module", "size"),
     [(module, size) for module in MODULES for size in (2, 3) if rules([module], size)],
