@@ -1,6 +1,7 @@
 """`launch`: run a function as a job of processes, and bring back its results or its error."""
 
 import codecs
+import math
 import pickle
 import sys
 from collections.abc import Awaitable, Callable
@@ -33,6 +34,7 @@ def launch(
     transport: str = "auto",
     ranks_per_process: int = 1,
     survive: bool = False,
+    grace: float = Job.grace,
 ) -> "Call[list[T]]":
     """Run `main(comm, *args)` on `n` ranks in new processes, and return their results by rank.
 
@@ -41,12 +43,13 @@ def launch(
 
     If a rank raises, the others are stopped and that first exception is raised here, with a
     note of its rank. A rank that dies raises `RankFailedError`; with `survive` the others go on,
-    and that error is its result. Cancelling stops all ranks.
+    and that error is its result. Cancelling stops all ranks. Ranks that are being stopped have
+    `grace` seconds to clean up, and are then killed.
     """
     # Host agents import this package too, and must not load numpy before thread counts are set.
     from actormpi.api.waitable import waitable
 
-    return waitable(_launch)(main, n, args, transport, ranks_per_process, survive)
+    return waitable(_launch)(main, n, args, transport, ranks_per_process, survive, grace)
 
 
 async def _launch(
@@ -56,6 +59,7 @@ async def _launch(
     transport: str,
     ranks_per_process: int,
     survive: bool,
+    grace: float,
 ) -> list[T]:
     from actormpi.api.running import check_main, rank_count
 
@@ -66,6 +70,8 @@ async def _launch(
     check_main(main)
     if transport not in TRANSPORTS:
         raise ArgumentError(f"transport is {transport!r}; choose from {', '.join(TRANSPORTS)}")
+    if not isinstance(grace, int | float) or not 0 <= grace < math.inf:
+        raise ArgumentError(f"grace must be a number of seconds, not {grace!r}.")
     size = rank_count("n", n)
     job = Job(
         "call",
@@ -75,6 +81,7 @@ async def _launch(
         rank_count("ranks_per_process", ranks_per_process),
         exports={"ACTORMPI_TRANSPORT": transport, "ACTORMPI_TRACE": "", **new_secret()},
         survive=survive,
+        grace=grace,
     )
     with open(memory_file("actormpi-call"), "wb") as file:
         pickle.dump(sys.path, file)

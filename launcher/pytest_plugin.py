@@ -39,6 +39,7 @@ Test = Callable[..., Awaitable[object]]
 
 _TRANSPORTS = ("inprocess", *TRANSPORTS)
 _LAUNCH_OPTIONS = ("ranks_per_process", "survive")
+_GRACE_SECONDS = 3.0  # A failed test has nothing to save, and the next one is waiting.
 _USAGE = "ranks(*sizes, transport=None, ranks_per_process=1, survive=False)"
 _OUTCOMES: dict[str, Any] = {"xfail": pytest.xfail, "fail": pytest.fail, "skip": pytest.skip}
 
@@ -236,7 +237,7 @@ async def _run(test: Test, job: _Job, fixtures: dict[str, object], ranks: list[R
         await actormpi.run_inprocess(run_here, job.size)
     else:
         main = partial(_run_rank, _Rewritten(sys.modules[test.__module__]), test, fixtures)
-        await launch(main, job.size, transport=job.transport, **job.options)
+        await launch(main, job.size, transport=job.transport, grace=_GRACE_SECONDS, **job.options)
 
 
 async def _run_rank(module: object, test: Test, fixtures: dict[str, object], comm: object) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import os
 import signal
+import subprocess
 import sys
 import threading
 
@@ -62,6 +63,17 @@ async def test_the_first_exception_is_raised_with_its_rank_and_traceback():
         await launch(main, 3)
     assert ["rank 1" in note for note in caught.value.__notes__] == [True]
     assert 'raise KeyError("boom")' in str(caught.value.__cause__)
+
+
+@pytest.mark.timeout(20)
+async def test_a_rank_that_ignores_the_stop_is_killed_after_the_grace():
+    async def main(comm):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        await comm.barrier()
+        threading.Event().wait(600 / comm.rank)
+
+    with pytest.raises(ZeroDivisionError):
+        await launch(main, 2, grace=0.1)
 
 
 async def test_an_exception_or_result_without_a_pickle_is_still_explained():
@@ -139,6 +151,8 @@ async def test_bad_arguments_are_refused_before_anything_starts():
         await launch(bump, "2")
     with pytest.raises(ValueError, match="auto, shm"):
         await launch(bump, 2, transport="pigeon")
+    with pytest.raises(ValueError, match="grace must be"):
+        await launch(bump, 2, grace=-1)
     with pytest.raises(TypeError, match="cannot be pickled"):
         await launch(bump, 2, threading.Lock())
 
@@ -175,6 +189,19 @@ async def main(comm, fail=False):
         raise Failed
     return point, function
 """
+
+
+def test_the_scripts_classes_and_functions_stay_each_processs_own(cli):
+    script = cli.script(f"""{SCRIPT_CODE}
+for point, function in asyncio.run(launch(main, 2)):
+    assert type(point) is Point and function is look and point.seen() is seen
+try:
+    asyncio.run(launch(main, 2, True))
+except Failed:
+    print(Point.owner, Failed.owner, seen)
+""")
+    done = subprocess.run([sys.executable, cli.folder / script], capture_output=True, timeout=60)
+    assert (done.stdout, done.stderr) == (b"caller caller []\n", b"")
 
 
 @pytest.mark.parametrize("profiled", ["0|1", "0"])
