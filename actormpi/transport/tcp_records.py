@@ -29,8 +29,10 @@ from actormpi.transport.sealing import Cipher
 LENGTHS_BYTES = cython.declare(cython.Py_ssize_t, 16)
 DATA_HEADER_BYTES = cython.declare(cython.Py_ssize_t, 48)
 FRAMES_MAX_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)
-SEALED_BODY_MAX_BYTES = 128 << 10  # One end opens a body while the other seals the next.
-PLAIN_BODY_MAX_BYTES = 512 << 10
+# One end opens a body while the other seals the next. Such a record just fills three of the
+# kernel's 64 KiB packets, which are what a write pays for.
+SEALED_BODY_MAX_BYTES = 188 << 10
+PLAIN_BODY_MAX_BYTES = 1 << 20
 # A reader holds a whole sealed record. A plain body that must be copied is taken in parts.
 BUFFER_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 PART_MIN_BYTES = cython.declare(cython.Py_ssize_t, 64 << 10)

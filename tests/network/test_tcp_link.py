@@ -98,7 +98,7 @@ def test_a_busy_receiver_holds_up_no_cancellation_and_one_record_is_queued(clust
             print(np.array_equal(await receive, array))
     """)
     sender, receiver = cluster.start_all(2, TRANSPORT="tcp", PLAINTEXT=plaintext, PROGRESS_THREAD=0)
-    assert int(sender.stdout.readline()) < 1 << 20
+    assert int(sender.stdout.readline()) < 2 << 20
     assert cluster.output(receiver, "\n") == "True"
     cluster.output(sender)
 

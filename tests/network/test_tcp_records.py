@@ -69,7 +69,7 @@ def delivered(stream, cipher, step=50_000):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
-    st.lists(st.integers(0, 200) | st.integers(60_000, 128 << 10), max_size=8),
+    st.lists(st.integers(0, 200) | st.integers(60_000, 188 << 10), max_size=8),
     st.integers(500, 100_000),
     st.booleans(),
 )
