@@ -1,7 +1,7 @@
 """Run an `async def` of the library eagerly, with no task and no future.
 
 The coroutine may await only `Operation`s. It runs at once up to its first unfinished one,
-and is resumed by the progress loop, never from inside a delivery.
+and is resumed by the progress engine, never from inside a delivery.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Any
 
 import cython
 from cython.cimports.actormpi.base.native import resume, returned
+from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.context import SessionState
 from actormpi.base.operation import Operation
@@ -23,7 +24,8 @@ class Routine(Operation):
     value: Any
     coroutine: Any
     borrowed: Any  # None, a payload, or a list of several.
-    counted: cython.bint
+    counted: cython.bint  # Closing the session waits for it.
+    runs_user_code: cython.bint  # So the progress thread takes none of its steps.
     released: cython.bint  # The caller's arrays have been given back.
 
     def start(
@@ -53,18 +55,27 @@ class Routine(Operation):
     def pause(self) -> Operation:
         """Return something to await between pieces of a long computation."""
         pause = _Pause()
-        self.session.node.schedule(pause)
+        self.session.engine.schedule(pause)
         return pause
+
+    def user_thread(self) -> Operation:
+        """Return what to await ahead of the user's code: only the user's threads go on."""
+        self.runs_user_code = True
+        return self.pause() if self.session.engine.in_background else DONE
 
     def step(self) -> object:
         if self.finished:
+            return None
+        if self.runs_user_code and self.session.engine.in_background:
+            self.session.engine.defer(self)
             return None
         self.awaiting = None
         try:
             value = resume(self.coroutine)
         except BaseException as error:
+            reported: cython.bint = self.counted  # By a wait, or at close.
             self.fail(error)
-            if isinstance(error, KeyboardInterrupt | SystemExit):
+            if not reported and isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
             return None
         if returned():
@@ -77,7 +88,7 @@ class Routine(Operation):
         return None
 
     def notify(self, operation: Operation) -> cython.int:
-        return self.session.node.schedule(self)
+        return self.session.engine.schedule(self)
 
     def fail(self, error: Any) -> cython.int:
         if not self.finished:
@@ -113,6 +124,39 @@ class Routine(Operation):
 
     def needs(self) -> Iterable[int]:
         return () if self.awaiting is None else self.awaiting.needs()
+
+
+class Event(Operation):
+    """Lets one coroutine sleep, again and again, until any of many operations has finished.
+
+    It only listens, and never finishes itself.
+    """
+
+    is_set: cython.bint
+    waiter: Operation | None
+
+    def set(self) -> cython.int:
+        waiter: Operation | None = self.waiter
+        self.is_set, self.waiter = waiter is None, None
+        return 0 if waiter is None else waiter.finish()
+
+    def set_after(self, operation: Operation) -> Operation:
+        if operation.finished:
+            self.set()
+        else:
+            operation.listen(self)
+        return operation
+
+    def notify(self, operation: Operation) -> cython.int:
+        return self.set()
+
+    def wait(self) -> Operation:
+        """Return what finishes once the event has been set since the last wait."""
+        if self.is_set:
+            self.is_set = False
+            return DONE
+        self.waiter = Operation.__new__(Operation)
+        return self.waiter
 
 
 @cython.cclass

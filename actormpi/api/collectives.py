@@ -6,8 +6,8 @@ await them in any order. Each plain call and its `i` twin run the same code.
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Sequence
-from typing import Any, SupportsIndex, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
 import cython
 from cython.cimports.actormpi.api.handle import as_call, as_request
@@ -16,24 +16,23 @@ from cython.cimports.actormpi.services.collectives.collective import begin
 
 from actormpi.actor.context import Context
 from actormpi.api.messaging import Messaging
-from actormpi.api.request import Request
+from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
+from actormpi.services.collectives.allreduce import allreduce, barrier
+from actormpi.services.collectives.broadcast import bcast
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext
-from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
+from actormpi.services.collectives.exchange import allgather, alltoall
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.quick import (
-    allreduce,
-    barrier,
-    bcast,
-    exscan,
-    reduce,
-    reduce_scatter,
-    scan,
-)
+from actormpi.services.collectives.prefix import reduce_scatter
+from actormpi.services.collectives.quick import exscan, gather, scan, scatter
+from actormpi.services.collectives.reduce import reduce
+
+if TYPE_CHECKING:
+    from actormpi.api.session import Session
 
 T = TypeVar("T")
 
@@ -41,28 +40,28 @@ ABSENT = cython.declare(object, object())  # The root or op of a collective that
 
 
 @cython.cclass
-class _Way:
-    """A collective's kind and algorithm."""
+class _Algorithm:
+    """A collective's kind, and the function that starts it."""
 
     kind: cython.int
-    algorithm: Any
+    start: Any
 
-    def __init__(self, algorithm: Any) -> None:
-        self.kind = kind_of(algorithm.__name__)
-        self.algorithm = algorithm
+    def __init__(self, start: Any) -> None:
+        self.kind = kind_of(start.__name__)
+        self.start = start
 
 
-_BARRIER = cython.declare(_Way, _Way(barrier))
-_BCAST = cython.declare(_Way, _Way(bcast))
-_REDUCE = cython.declare(_Way, _Way(reduce))
-_ALLREDUCE = cython.declare(_Way, _Way(allreduce))
-_SCAN = cython.declare(_Way, _Way(scan))
-_EXSCAN = cython.declare(_Way, _Way(exscan))
-_REDUCE_SCATTER = cython.declare(_Way, _Way(reduce_scatter))
-_GATHER = cython.declare(_Way, _Way(gather))
-_ALLGATHER = cython.declare(_Way, _Way(allgather))
-_SCATTER = cython.declare(_Way, _Way(scatter))
-_ALLTOALL = cython.declare(_Way, _Way(alltoall))
+_BARRIER = cython.declare(_Algorithm, _Algorithm(barrier))
+_BCAST = cython.declare(_Algorithm, _Algorithm(bcast))
+_REDUCE = cython.declare(_Algorithm, _Algorithm(reduce))
+_ALLREDUCE = cython.declare(_Algorithm, _Algorithm(allreduce))
+_SCAN = cython.declare(_Algorithm, _Algorithm(scan))
+_EXSCAN = cython.declare(_Algorithm, _Algorithm(exscan))
+_REDUCE_SCATTER = cython.declare(_Algorithm, _Algorithm(reduce_scatter))
+_GATHER = cython.declare(_Algorithm, _Algorithm(gather))
+_ALLGATHER = cython.declare(_Algorithm, _Algorithm(allgather))
+_SCATTER = cython.declare(_Algorithm, _Algorithm(scatter))
+_ALLTOALL = cython.declare(_Algorithm, _Algorithm(alltoall))
 
 
 class Collectives(Messaging):
@@ -71,7 +70,7 @@ class Collectives(Messaging):
 
     def __init__(
         self,
-        session: Any,
+        session: Session,
         context_id: int,
         members: Sequence[int],
         rank: int,
@@ -93,7 +92,7 @@ class Collectives(Messaging):
             self._services.process.layouts,
         )
 
-    def barrier(self) -> Coroutine[Any, Any, None]:
+    def barrier(self) -> Call[None]:
         """Wait until every rank has called this."""
         return as_call(self._state, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "barrier")
 
@@ -103,9 +102,7 @@ class Collectives(Messaging):
             self._state, _start(self, _BARRIER, None, None, ABSENT, ABSENT), "ibarrier"
         )
 
-    def bcast(
-        self, data: Any, root: SupportsIndex = 0, *, out: Any = None
-    ) -> Coroutine[Any, Any, Any]:
+    def bcast(self, data: Any, root: SupportsIndex = 0, *, out: Any = None) -> Call[Any]:
         """Return the root's `data` on every rank, in `out` if given.
 
         Only the root's `data` counts. Elsewhere pass `None`, or the same array as `out`.
@@ -119,7 +116,7 @@ class Collectives(Messaging):
 
     def reduce(
         self, data: T, op: OpLike = SUM, root: SupportsIndex = 0, *, out: Any = None
-    ) -> Coroutine[Any, Any, T | None]:
+    ) -> Call[T | None]:
         """Return x0 ∘ x1 ∘ ... on the root, in `out` if given, and `None` elsewhere."""
         return as_call(self._state, _start(self, _REDUCE, data, out, root, op), "reduce")
 
@@ -129,7 +126,7 @@ class Collectives(Messaging):
         """Start `reduce`, and return its request."""
         return as_request(self._state, _start(self, _REDUCE, data, out, root, op), "ireduce")
 
-    def allreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
+    def allreduce(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Call[T]:
         """Return x0 ∘ x1 ∘ ... on every rank, bit for bit the same. `out` may be `data`.
 
         `data` is an array, a number, or dicts, lists and tuples of them. Under your own
@@ -143,7 +140,7 @@ class Collectives(Messaging):
             self._state, _start(self, _ALLREDUCE, data, out, ABSENT, op), "iallreduce"
         )
 
-    def scan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Coroutine[Any, Any, T]:
+    def scan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Call[T]:
         """Return the reduction over the ranks up to and including this one."""
         return as_call(self._state, _start(self, _SCAN, data, out, ABSENT, op), "scan")
 
@@ -151,9 +148,7 @@ class Collectives(Messaging):
         """Start `scan`, and return its request."""
         return as_request(self._state, _start(self, _SCAN, data, out, ABSENT, op), "iscan")
 
-    def exscan(
-        self, data: T, op: OpLike = SUM, *, out: Any = None
-    ) -> Coroutine[Any, Any, T | None]:
+    def exscan(self, data: T, op: OpLike = SUM, *, out: Any = None) -> Call[T | None]:
         """Return the reduction over the ranks below this one, and `None` on rank 0."""
         return as_call(self._state, _start(self, _EXSCAN, data, out, ABSENT, op), "exscan")
 
@@ -161,9 +156,7 @@ class Collectives(Messaging):
         """Start `exscan`, and return its request."""
         return as_request(self._state, _start(self, _EXSCAN, data, out, ABSENT, op), "iexscan")
 
-    def reduce_scatter(
-        self, items: Any, op: OpLike = SUM, *, out: Any = None
-    ) -> Coroutine[Any, Any, Any]:
+    def reduce_scatter(self, items: Any, op: OpLike = SUM, *, out: Any = None) -> Call[Any]:
         """Return the reduction of every rank's `items[self.rank]`."""
         return as_call(
             self._state, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "reduce_scatter"
@@ -175,9 +168,7 @@ class Collectives(Messaging):
             self._state, _start(self, _REDUCE_SCATTER, items, out, ABSENT, op), "ireduce_scatter"
         )
 
-    def gather(
-        self, data: T, root: SupportsIndex = 0, *, out: Any = None
-    ) -> Coroutine[Any, Any, list[T] | None]:
+    def gather(self, data: T, root: SupportsIndex = 0, *, out: Any = None) -> Call[list[T] | None]:
         """Return every rank's `data` as a list on the root, and `None` elsewhere.
 
         `out` is as for `allgather`.
@@ -190,7 +181,7 @@ class Collectives(Messaging):
         """Start `gather`, and return its request."""
         return as_request(self._state, _start(self, _GATHER, data, out, root, ABSENT), "igather")
 
-    def allgather(self, data: T, *, out: Any = None) -> Coroutine[Any, Any, list[T]]:
+    def allgather(self, data: T, *, out: Any = None) -> Call[list[T]]:
         """Return every rank's `data` as a list. Sizes may differ.
 
         `out` is a list of arrays, an array with one row for each rank, or a 1-D array that
@@ -206,9 +197,7 @@ class Collectives(Messaging):
             self._state, _start(self, _ALLGATHER, data, out, ABSENT, ABSENT), "iallgather"
         )
 
-    def scatter(
-        self, items: Any, root: SupportsIndex = 0, *, out: Any = None
-    ) -> Coroutine[Any, Any, Any]:
+    def scatter(self, items: Any, root: SupportsIndex = 0, *, out: Any = None) -> Call[Any]:
         """Return the root's `items[self.rank]`. Only the root's `items` counts."""
         return as_call(self._state, _start(self, _SCATTER, items, out, root, ABSENT), "scatter")
 
@@ -216,7 +205,7 @@ class Collectives(Messaging):
         """Start `scatter`, and return its request."""
         return as_request(self._state, _start(self, _SCATTER, items, out, root, ABSENT), "iscatter")
 
-    def alltoall(self, items: Any, *, out: Any = None) -> Coroutine[Any, Any, list[Any]]:
+    def alltoall(self, items: Any, *, out: Any = None) -> Call[list[Any]]:
         """Send `items[r]` to each rank r, and return a list of what each sent to this one.
 
         `out` is as for `allgather`, and may be `items`.
@@ -231,10 +220,11 @@ class Collectives(Messaging):
 
 
 @cython.cfunc
-def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any) -> Operation:
+def _start(
+    comm: Collectives, algorithm: _Algorithm, data: Any, out: Any, root: Any, op: Any
+) -> Operation:
     """A bad root or op is bad on every rank, so it is refused before a tag is spent."""
-    comm._state.node.prepare_send()
-    comm._check_usable()
+    comm._state.engine.prepare_send()
     rank: cython.long = -1
     if root is not ABSENT:
         try:
@@ -245,7 +235,14 @@ def _start(comm: Collectives, way: _Way, data: Any, out: Any, root: Any, op: Any
             error.error_class = "ERR_ROOT"
             raise
     reduction: Op | None = None if op is ABSENT else as_reduction(op)
-    collective: Collective = begin(comm._coll, way.kind, way.algorithm, data, out, rank, reduction)
-    if collective.sends and not collective.finished:
-        comm._progress_if_blocked(collective.sends[0])
-    return collective
+    comm._state.lock.acquire()
+    try:
+        comm._check_usable()
+        collective: Collective = begin(
+            comm._coll, algorithm.kind, algorithm.start, data, out, rank, reduction
+        )
+        if collective.sends and not collective.finished:
+            comm._progress_if_blocked(collective.sends[0])
+        return collective
+    finally:
+        comm._state.lock.release()

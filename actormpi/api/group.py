@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.actormpi.services.communicators.construct import compact
 
 from actormpi.base.errors import ArgumentError, ArgumentTypeError
 from actormpi.base.status import PROC_NULL
 
-MOST_RANKS = 2**31 - 1
+MAX_RANKS = 2**31 - 1
+MAX_AXES = 1024
+_BOOLS = (int, np.integer, np.bool)
 
 
 def integer(value: Any, name: str, error_class: str) -> Any:
@@ -39,6 +43,28 @@ def ranks_below(size: cython.long, values: Any, name: str) -> list[Any]:
     return ranks
 
 
+def as_dims(dims: Any, size: cython.long) -> tuple[Any, ...]:
+    """Return the extents of a grid that `size` ranks can fill."""
+    extents = tuple(integers(dims, "dims", "ERR_DIMS"))
+    ranks = math.prod(extents) if len(extents) <= MAX_AXES else 0
+    if not 0 < ranks <= size or min(extents, default=0) < 0:
+        raise ArgumentError(
+            f"a grid of {extents!r:.200} cannot be made of {size} ranks. "
+            f"dims_create({size}, {len(extents)}) gives one that can.",
+            "ERR_DIMS",
+        )
+    return extents
+
+
+def as_flags(values: Any, dims: tuple[Any, ...], name: str) -> tuple[Any, ...]:
+    flags = list(values) if hasattr(values, "__iter__") else [None]
+    if [flag for flag in flags if not isinstance(flag, _BOOLS) or flag not in (0, 1)]:
+        raise ArgumentTypeError(f"{name} must be a bool for each axis, not {values!r}.", "ERR_DIMS")
+    if len(flags) != len(dims):
+        raise ArgumentError(f"{name} has {len(flags)} entries, for {len(dims)} axes.", "ERR_DIMS")
+    return tuple([bool(flag) for flag in flags])
+
+
 class Group:
     """Group(world_ranks=())\n--\n\nAn ordered set of ranks.
 
@@ -49,7 +75,7 @@ class Group:
     _members: Sequence[int]  # In the form that `compact` gives.
 
     def __init__(self, world_ranks: Iterable[int] = ()) -> None:
-        self._members = compact(_distinct(MOST_RANKS, world_ranks))
+        self._members = compact(_distinct(MAX_RANKS, world_ranks))
 
     def incl(self, ranks: Iterable[int]) -> Group:
         """Return the group of these ranks of this one, in the order given."""
@@ -63,16 +89,16 @@ class Group:
 
     def union(self, other: Group) -> Group:
         """Return this group's members, followed by the rest of `other`'s."""
-        rest = _sift(members_of(other), self._members, False)
+        rest = _filter(members_of(other), self._members, False)
         return group_of(compact([*self._members, *rest])) if rest else self
 
     def intersection(self, other: Group) -> Group:
         """Return the members that are in both, in this group's order."""
-        return group_of(compact(_sift(self._members, members_of(other), True)))
+        return group_of(compact(_filter(self._members, members_of(other), True)))
 
     def difference(self, other: Group) -> Group:
         """Return the members that are not in `other`, in this group's order."""
-        return group_of(compact(_sift(self._members, members_of(other), False)))
+        return group_of(compact(_filter(self._members, members_of(other), False)))
 
     def translate(self, ranks: Iterable[int], other: Group) -> list[int | None]:
         """Return what these ranks are in `other`: None if absent. `PROC_NULL` stays."""
@@ -146,6 +172,6 @@ def _distinct(size: cython.long, ranks: Iterable[int]) -> list[Any]:
 
 
 @cython.cfunc
-def _sift(members: Sequence[int], others: Sequence[int], shared: cython.bint) -> list[Any]:
+def _filter(members: Sequence[int], others: Sequence[int], shared: cython.bint) -> list[Any]:
     theirs: Any = others if type(others) is range else set(others)
     return [member for member in members if (member in theirs) == shared]

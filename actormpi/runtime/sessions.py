@@ -106,6 +106,7 @@ class Close(Routine):
         if process.engine.has_backlog():
             process.engine.advance()
         leftovers = closing.take_leftovers(actor, self.state)
+        self.rank.collective_errors.close(self.state)
         del actor.sessions[self.state.index]
         self.buffer_slot.close()
         if not actor.sessions:

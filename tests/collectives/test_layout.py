@@ -9,6 +9,7 @@ import actormpi as mpi
 from actormpi.launcher import launch
 from actormpi.services.collectives.layout import Layout
 from actormpi.services.collectives.trees import SHAPES
+from actormpi.transport.placement import Placement
 
 
 def scattered(seed, size, in_runs):
@@ -50,7 +51,7 @@ async def everything(comm, seed):
 
 async def on_labelled_hosts(comm, seed, in_runs):
     node = comm._actor.node
-    node.hosts, node.processes = scattered(seed, comm.size, in_runs)
+    node.placement = Placement(*scattered(seed, comm.size, in_runs))
     await everything(comm, seed)
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict, deque
+from itertools import product
 from types import SimpleNamespace
 
 from actormpi.services.communicators import agreement
@@ -10,7 +11,7 @@ LEFT = object()
 
 
 class Rank:
-    """Stands for both an actor and its channel."""
+    """Stands for both an actor and its context."""
 
     context_id = 0
 
@@ -23,12 +24,17 @@ class Rank:
         self.coroutine = self.part.decision(agreement.Agreements(self))
         self.state, self.decided = "idle", None
         self.unswept = self.killed = False
+        self.unreachable = set()
 
     def local_rank(self, rank):
         return rank
 
+    def find_context(self, context_id):
+        return None if self.state == "idle" else self
+
     def tell(self, rank, topic, value):
-        self.outgoing[rank].append(value)
+        if rank not in self.unreachable:
+            self.outgoing[rank].append(value)
 
     def step(self):
         self.state = "running"
@@ -60,13 +66,31 @@ class Rank:
             queue.append(LEFT)
 
 
-def simulate(seed):
+def sever(choose, ranks):
+    """Cut the path between two of three hosts. Each end loses any tail of what is on its way."""
+    hosts = [[rank] for rank in choose.sample(ranks, 3)]
+    for rank in [rank for rank in ranks if [rank] not in hosts]:
+        choose.choice(hosts).append(rank)
+    for one, other in product(hosts[0], hosts[1]):
+        for sender, receiver in ((one, other), (other, one)):
+            queue = sender.outgoing[receiver.rank]
+            for _ in range(choose.randint(0, len(queue))):
+                queue.pop()
+            queue.append(LEFT)
+            sender.unreachable.add(receiver.rank)
+
+
+def simulate(seed, cut=False):
     choose = random.Random(seed)
     size = choose.randint(3, 5)
     ranks = [Rank(rank, size) for rank in range(size)]
-    closers = [rank for rank in ranks if choose.random() < 0.4]
+    closers = [rank for rank in ranks if not cut and choose.random() < 0.4]
     speeds = defaultdict(lambda: choose.choice([1, 30, 900]))  # So that some links lag far.
+    cut_at, moved = choose.randrange(30) if cut else -1, 0
     while present := [rank for rank in ranks if rank.state != "gone"]:
+        if moved == cut_at:
+            sever(choose, ranks)
+        moved += 1
         listening = [rank for rank in ranks if not rank.killed]
         moves = [(to.take, by) for to in listening for by in ranks if by.outgoing[to.rank]]
         for rank in present:
@@ -81,7 +105,11 @@ def simulate(seed):
         move, *arguments = choose.choices(moves, [speeds[move] for move in moves])[0]
         move(*arguments)
         mover = move.__self__
-        if mover.state != "gone" and choose.random() < (0.2 if mover is present[0] else 0.05):
+        if (
+            not cut
+            and mover.state != "gone"
+            and choose.random() < (0.2 if mover is present[0] else 0.05)
+        ):
             mover.leave(choose.choice([choose, choose, None]))
     return ranks
 
@@ -94,3 +122,10 @@ def test_all_survivors_decide_and_even_the_dead_never_decided_otherwise():
         assert len(decisions) <= 1, seed
         for _, *voters in decisions:
             assert {rank.rank for rank in ranks if rank.decided} <= set(voters), seed
+
+
+def test_a_cut_between_two_of_three_hosts_leaves_no_rank_waiting_or_deciding_otherwise():
+    for seed in range(5000):
+        ranks = simulate(seed, cut=True)
+        assert all(rank.state == "done" for rank in ranks), seed
+        assert len({rank.decided for rank in ranks}) == 1 and ranks[0].decided, seed

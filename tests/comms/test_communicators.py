@@ -10,6 +10,7 @@ import pytest
 from batching import on_ranks, refused
 
 import actormpi as mpi
+from actormpi.api.spellings import _SPELLINGS
 from actormpi.launcher import launch
 
 rule = on_ranks(5)
@@ -62,7 +63,7 @@ async def test_split_orders_by_key_and_then_by_rank(comm):
 
 @rule
 async def test_split_shared_gathers_the_ranks_that_can_share_memory(comm):
-    near, hosts = await comm.split_shared(), comm._actor.node.hosts
+    near, hosts = await comm.split_shared(), comm._actor.node.placement.hosts
     assert list(near.group) == [rank for rank in range(5) if hosts[rank] == hosts[comm.rank]]
 
 
@@ -217,3 +218,17 @@ async def test_memory_for_a_shuffled_split_grows_in_step_with_the_ranks():
             tracemalloc.stop()
 
     assert await peak(1024) < 1.2 * await peak(128)
+
+
+async def test_mpi4pys_names_point_to_ours():
+    async def main(comm):
+        names = {"Allreduce": "allreduce", "Iallgatherv": "iallgather", "Get_rank": "rank"}
+        for theirs, ours in names.items():
+            with pytest.raises(AttributeError, match=rf"{theirs} is mpi4py's.* comm\.{ours}\b"):
+                getattr(await comm.cart([1]), theirs)
+            assert not hasattr(comm, theirs) and theirs not in dir(comm)
+        return [
+            name for name in _SPELLINGS.values() if not hasattr(mpi.CartComm, name.split("(")[0])
+        ]
+
+    assert await mpi.run_inprocess(main, 1) == [[]]

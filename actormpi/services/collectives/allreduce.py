@@ -3,6 +3,7 @@
 The leaders are one rank of each host, or on one host one rank of each process. They combine
 
     small values   by recursive doubling: log n steps, in which partners compute the same bits
+    middle sizes   by recursive halving: the same sums in 2 log n steps, each made by one rank
     large arrays   round a ring: 2 (n - 1) steps, in which each rank sends 2 (n - 1) / n of it
 
 Where neither would give all ranks the same bits in rank order, rank 0 is the only leader.
@@ -13,7 +14,6 @@ from __future__ import annotations
 from typing import Any
 
 import cython
-from cython.cimports.actormpi.services.collectives.collective import INLINE
 from cython.cimports.actormpi.services.collectives.context import (
     ALL_BY_TREE,
     ALL_IN_ORDER,
@@ -48,7 +48,7 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
     partial: Partial
     for partial in parts_of(whole):
         plan: Plan = _plan_for(partial)
-        if _goes_round(partial) or is_segmented(partial):
+        if _goes_round(partial) or _halves(partial) or is_segmented(partial):
             await _in_stages(cython.cast(ArrayPartial, partial), plan)
         else:
             await follow(partial, plan.steps)
@@ -59,17 +59,21 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
 
 
 def _goes_round(partial: Partial) -> cython.bint:
+    partial.collective.coll.on_one_host()  # The layout settles `ring_from`.
     # A ring of two never wraps round, so it keeps the order of operands.
     in_order: cython.bint = partial.commutes or partial.collective.context.size == 2
     return in_order and partial.nbytes >= partial.collective.coll.ring_from
+
+
+def _halves(partial: Partial) -> cython.bint:
+    return partial.commutes and partial.nbytes >= partial.collective.coll.halving_from
 
 
 def _plan_for(partial: Partial) -> Plan:
     collective: Collective = partial.collective
     if _goes_round(partial):
         return collective.coll.plan(RING, 0)
-    bulky: cython.bint = partial.nbytes > INLINE and collective.coll.layout().takes_turns
-    if partial.portable and not bulky:
+    if partial.portable or _halves(partial):
         return collective.coll.plan(DOUBLING, 0)
     return collective.coll.plan(ALL_BY_TREE if partial.commutes else ALL_IN_ORDER, 0)
 
@@ -80,14 +84,37 @@ async def _in_stages(partial: ArrayPartial, plan: Plan) -> None:
     if in_tree:
         await gather_up(partial, plan)
     if plan.parent < 0:
-        await (
-            _ring(partial, plan.peers)
-            if _goes_round(partial)
-            else follow(partial, across(plan.peers))
-        )
+        if _goes_round(partial):
+            await _ring(partial, plan.peers)
+        elif _halves(partial):
+            await _halve(partial, plan.peers)
+        else:
+            await follow(partial, across(plan.peers))
         await partial.keep()
     if in_tree:
         await spread(partial.collective, plan, partial.home, partial.segment_size())
+
+
+async def _halve(partial: ArrayPartial, partners: list[int]) -> None:
+    """Reduce one half with the first partner and then with the rest, and swap the results."""
+    if partners:
+        partner: cython.long = partners[0]
+        half: cython.Py_ssize_t = partial.nbytes // partial.kernel.itemsize // 2
+        half *= partial.kernel.itemsize
+        ours: ArrayPartial = partial.segment(0, half)
+        theirs: ArrayPartial = partial.segment(half, partial.nbytes)
+        if partner < partial.collective.context.rank:
+            ours, theirs = theirs, ours
+        send: Operation = theirs.offer(partner)
+        await ours.take(partner)
+        await send
+        await ours.keep()
+        ours.current = ours.home  # type: ignore[assignment]
+        await _halve(ours, partners[1:])
+        send = ours.offer(partner)
+        await theirs.adopt(partner)
+        await send
+        partial.current = partial.home  # type: ignore[assignment]
 
 
 async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
@@ -103,7 +130,7 @@ async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
     position: cython.Py_ssize_t = ring.index(collective.context.rank)
     left, right = ring[position - 1], ring[(position + 1) % size]
     itemsize: cython.Py_ssize_t = partial.kernel.itemsize
-    rounds: cython.Py_ssize_t = -(-partial.nbytes // size // min(coll.segment_size, partial.nbytes))
+    rounds: cython.Py_ssize_t = -(-partial.nbytes // size // min(coll.ring_block, partial.nbytes))
     length: cython.Py_ssize_t = -(-partial.nbytes // itemsize // size // rounds) * itemsize
     start: cython.Py_ssize_t
     step: cython.Py_ssize_t

@@ -1,9 +1,10 @@
+from actormpi.actor.routine cimport Event
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Bell, Collective, Driver, Piece
+from actormpi.services.collectives.collective cimport Collective, Piece
 from actormpi.services.collectives.context cimport Plan, CollectiveContext
 
-cdef class Opening(Driver):
+cdef class Opening(Piece):
     cdef bint is_header(self) noexcept
     cdef int unfold(self) except -1
 

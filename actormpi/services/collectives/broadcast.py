@@ -19,10 +19,11 @@ from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.collective import has_room
 from cython.cimports.actormpi.services.collectives.context import BROADCAST
 
+from actormpi.actor.routine import Event
 from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
-from actormpi.services.collectives.collective import Bell, Collective, Driver, Piece
+from actormpi.services.collectives.collective import Collective, Piece
 from actormpi.services.collectives.context import CollectiveContext, Plan
 
 # A form that no value has. Its meta is the value's, and its body holds the rest.
@@ -33,6 +34,7 @@ _ndarray = np.ndarray
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
     plan: Plan = collective.coll.plan(BROADCAST, collective.root)
+    collective.dependents = plan.children
     if plan.parent >= 0:
         if out is None and isinstance(data, _ndarray):
             raise ArgumentTypeError(
@@ -54,12 +56,16 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
 async def originate(
     collective: Collective, plan: Plan, payload: Payload, data: Any, copy: Piece | None
 ) -> Any:
+    borrowed: cython.bint = payload.borrowed
     size: cython.Py_ssize_t = send_opening(collective, plan, payload)
     if size:
         await spread(collective, plan, payload, size)
     if copy is not None:
         await copy
     await collective.drain()
+    if copy is None and borrowed and collective.released:  # The caller may have reused `data`.
+        copy = collective.copy(payload, None)
+        await copy
     return data if copy is None else copy.result()
 
 
@@ -85,7 +91,7 @@ async def relay(collective: Collective, plan: Plan, opening: Opening, last: cyth
     return opening.result()
 
 
-class Opening(Driver):
+class Opening(Piece):
     """The first message of a broadcast: the value, or its header."""
 
     def is_header(self) -> cython.bint:
@@ -125,46 +131,45 @@ async def spread(
     coll: CollectiveContext = collective.coll
     count: cython.Py_ssize_t = -(-payload.nbytes // size)
     posted: cython.Py_ssize_t = 0 if plan.parent >= 0 else count
-    bell: Bell = Bell.__new__(Bell)
+    event: Event = Event.__new__(Event)
     receives: deque[Operation] = deque()
-    lanes: list[_Lane] = [_Lane(child) for child in reversed(plan.children)]
-    lane: _Lane
+    children: list[_Child] = [_Child(rank) for rank in reversed(plan.children)]
+    child: _Child
     while True:
-        bell.silence()
         while has_room(receives, coll.max_receives) and posted < count:
             segment: Payload = _segment(payload, posted, size)
-            receives.append(bell.watch(collective.receive_into(plan.parent, segment)))
+            receives.append(event.set_after(collective.receive_into(plan.parent, segment)))
             posted += 1
-            if coll.actor.node.overdue():
-                bell.finish()
+            if collective.context.session.engine.overdue():
+                event.set()
                 break
         arrived: cython.Py_ssize_t = posted - len(receives)
-        for lane in lanes:
+        for child in children:
             # One segment for each child in turn, while that segment is in the cache.
-            if lane.sent < arrived and lane.has_room(coll.max_sends):
-                first: cython.bint = plan.parent < 0 and lane.sent < coll.max_sends
-                segment = _segment(payload, lane.sent, size)
-                send = collective.send(lane.child, segment, coll.synchronous and first)
-                lane.sends.append(bell.watch(send))
-                lane.sent += 1
-                bell.finish()
-        lanes = [lane for lane in lanes if lane.sent < count and not lane.broken]
-        if arrived == count and not lanes:
+            if child.sent < arrived and child.has_room(coll.max_sends):
+                first: cython.bint = plan.parent < 0 and child.sent < coll.max_sends
+                segment = _segment(payload, child.sent, size)
+                send = collective.send(child.rank, segment, coll.synchronous and first)
+                child.sends.append(event.set_after(send))
+                child.sent += 1
+                event.set()
+        children = [child for child in children if child.sent < count and not child.broken]
+        if arrived == count and not children:
             return
-        await collective.yield_if_overdue(bell)
+        await collective.yield_if_overdue(event.wait())
 
 
 @cython.cclass
-class _Lane:
-    """The way to one child."""
+class _Child:
+    """The segments that have gone to one child."""
 
-    child: cython.long
+    rank: cython.long
     sent: cython.Py_ssize_t
     sends: Any
     broken: cython.bint
 
-    def __init__(self, child: int) -> None:
-        self.child = child
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
         self.sends = deque()
 
     @cython.cfunc

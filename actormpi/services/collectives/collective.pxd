@@ -2,12 +2,13 @@ cimport cython
 
 from actormpi.actor.context cimport Context
 from actormpi.actor.receive cimport Receive
-from actormpi.actor.routine cimport Routine
+from actormpi.actor.routine cimport Event, Routine
 from actormpi.base.frame cimport Frame
 from actormpi.base.operation cimport Operation
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
 from actormpi.services.collectives.context cimport CollectiveContext
+from actormpi.services.collectives.mismatch cimport History
 
 cdef Py_ssize_t INLINE
 
@@ -15,20 +16,17 @@ cdef class Collective
 
 cdef class Piece(Receive):
     cdef bint lent
+    cdef bint runs_user_code
 
     cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
     cdef int land(self, int form, bytes meta, Py_ssize_t nbytes, Payload held) except -1
+    cdef int compute(self) except -1
     cpdef object result(self)
 
 cdef class Driver(Piece):
     cdef bint last
 
     cdef int proceed(self, Collective collective) except -1
-
-@cython.final
-cdef class Bell(Operation):
-    cdef Operation watch(self, Operation operation)
-    cdef int silence(self) noexcept
 
 @cython.final
 cdef class Collective(Routine):
@@ -39,13 +37,15 @@ cdef class Collective(Routine):
     cdef readonly Op op
     cdef public unsigned int signature
     cdef public unsigned int common
-    cdef readonly object subject
+    cdef public object subject
+    cdef public object dependents
     cdef readonly list[Operation] sends
     cdef list[Piece] receives
     cdef Piece latest
     cdef Driver driver
     cdef Py_ssize_t tracked
-    cdef public object verdict
+    cdef public object remote_error
+    cdef public object notice
     cdef public bint settled
 
     cpdef int sign(self, size_t fact) noexcept
@@ -57,7 +57,7 @@ cdef class Collective(Routine):
     cdef Piece post(self, Piece piece, long source)
     cdef Operation yield_if_overdue(self, Operation operation)
     cpdef object drain(self)
-    cdef Piece copy(self, Payload payload, object out)
+    cdef Piece copy(self, Payload payload, object out, long source=*)
     cdef int drive(self, Driver driver, long source) except -1
     cdef int conclude(self, object value) except -1
     cdef int _post(self, Piece piece, long source) except -1

@@ -11,16 +11,19 @@ of a coroutine it may set a `driver`, or `conclude` at once, and return None.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from asyncio import CancelledError
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.actormpi.base.codec import aim, allocate, encode, exact_room
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.transport.policy import floods
 
 from actormpi.actor.context import Context
 from actormpi.actor.receive import Receive
-from actormpi.actor.routine import Routine
+from actormpi.actor.routine import Event, Routine
 from actormpi.base.errors import MPIError
 from actormpi.base.frame import Frame
 from actormpi.base.operation import Operation
@@ -28,24 +31,32 @@ from actormpi.base.ops import Op
 from actormpi.base.out_buffers import fill
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
+from actormpi.base.status import Status
 from actormpi.services.collectives.context import CollectiveContext
-from actormpi.services.collectives.faults import mismatch
 from actormpi.services.collectives.kinds import KIND_SHIFT, NAMES
+from actormpi.services.collectives.mismatch import (
+    MAX_CALL_CHARS,
+    History,
+    UnexplainedMismatch,
+    outline,
+)
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
 SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
-FLOOD_MIN_BYTES = cython.declare(cython.Py_ssize_t, 32 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
+_PLAIN = (np.ndarray, float, int, bool, complex)
+FIRST_WITHOUT_DATA = cython.declare(cython.int, NAMES.index("dup"))
 
 
 class Piece(Receive):
     """A collective's receive. It takes its message even if that does not fit into `out`."""
 
     lent: cython.bint  # It was given an `out`.
+    runs_user_code: cython.bint  # In `compute`.
 
     def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
         if frame.signature != self.signature or frame.nbytes != nbytes:
-            raise mismatch(self.signature, self.context.local_rank(frame.source), frame.signature)
+            raise UnexplainedMismatch(self.context.local_rank(frame.source), frame.signature)
         return 0
 
     def prepare(self, frame: Frame, held: Payload | None) -> cython.int:
@@ -75,10 +86,24 @@ class Piece(Receive):
         return self.posted
 
     def complete(self) -> cython.int:
+        if self.runs_user_code and self.is_postponed():
+            return 0
+        try:
+            return self.compute()
+        except BaseException as error:  # The user's operation may raise anything.
+            return self.refuse(error)
+
+    def compute(self) -> cython.int:
+        """Use the message, which is all here, and finish."""
         return self.finish()
 
     def refuse(self, error: Any) -> cython.int:
-        return self.fail(error)
+        return self.fail(_awaitable_error(error))
+
+    def status(self) -> Status:
+        status: Status = Receive.status(self)
+        status.source = self.context.local_rank(self.source)  # A local copy has no frame.
+        return status
 
     def result(self) -> Any:
         """Return the value that has been received, in `out` if there is one."""
@@ -101,25 +126,6 @@ class Driver(Piece):
         return 0
 
 
-class Bell(Operation):
-    """Lets a coroutine sleep until any of many operations has finished."""
-
-    def watch(self, operation: Operation) -> Operation:
-        if operation.finished:
-            self.finish()
-        else:
-            operation.listen(self)
-        return operation
-
-    def notify(self, operation: Operation) -> cython.int:
-        return self.finish()
-
-    def silence(self) -> cython.int:
-        """Forget what has rung so far. Call it before looking at the operations."""
-        self.finished = False
-        return 0
-
-
 class Collective(Routine):
     coll: CollectiveContext
     context: Context
@@ -128,13 +134,15 @@ class Collective(Routine):
     op: Op | None
     signature: cython.uint
     common: cython.uint  # If ranks rightly differ in `signature`, the part that they share.
-    subject: Any  # The data, for `describe`.
+    subject: Any  # The arguments that all ranks must share, other than `root` and `op`.
+    dependents: Collection[int] | None  # The ranks that may wait for this one. None means all.
     sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
     receives: list[Piece] | None  # Likewise, but for the latest.
     latest: Piece | None
     driver: Driver | None
     tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
-    verdict: Exception | None  # Another rank's failure, which ends this call too.
+    remote_error: Exception | None  # Another rank's failure, which ends this call too,
+    notice: Any  # and the `faults.Notice` that brought it.
     settled: cython.bint  # No other rank waits for this one any more.
 
     def sign(self, fact: cython.size_t) -> cython.int:
@@ -150,8 +158,8 @@ class Collective(Routine):
         self, dest: cython.long, payload: Payload, synchronous: cython.bint = False
     ) -> Operation:
         """Start a send, which `drain` will wait for."""
-        if self.verdict is not None:
-            raise self.verdict
+        if self.remote_error is not None:
+            raise self.remote_error
         # Its receive is sure to come, so a large message should wait for it, not for spare memory.
         synchronous |= payload.nbytes > SYNC_SEND_MIN_BYTES
         send: Operation = self.coll.actor.send(
@@ -168,12 +176,12 @@ class Collective(Routine):
     def floods(self, payload: Payload, count: cython.Py_ssize_t) -> cython.bint:
         """Say whether so many sends like this should wait for their receives, to be copied once.
 
-        Where ranks take turns on the cores, the rings that hold them would not stay in the cache.
+        On an oversubscribed host, the rings that would hold them do not stay in the cache.
         """
-        if payload.nbytes < FLOOD_MIN_BYTES or payload.nbytes * count <= 2 * SYNC_SEND_MIN_BYTES:
+        if not floods(payload.nbytes, count):
             return False
-        takes_turns: cython.bint = self.coll.layout().takes_turns
-        return takes_turns
+        oversubscribed: cython.bint = self.coll.layout().oversubscribed
+        return oversubscribed
 
     def receive(self, source: cython.long, out: Any = None) -> Piece:
         """Start receiving any value. `out` is as `as_out` returns it."""
@@ -204,13 +212,15 @@ class Collective(Routine):
         self.settled = True
         self.driver = None
         if self.sends is not None:
-            self.coroutine = _all(self.sends, value)
+            self.coroutine = _all(self.sends, DONE, value)
             return 0
         self.value = value
         return self.finish()
 
     def step(self) -> object:
         if self.coroutine is None and self.driver is not None and not self.finished:
+            if self.session.engine.in_background:
+                return self.session.engine.defer(self)
             driver: Driver = self.driver
             try:
                 driver.proceed(self)
@@ -236,31 +246,39 @@ class Collective(Routine):
         return [piece for piece in pieces if piece is not None]
 
     def _post(self, piece: Piece, source: cython.long) -> cython.int:
-        if self.verdict is not None:
-            raise self.verdict
+        if self.remote_error is not None:
+            raise self.remote_error
         piece.expect(self.context, source, self.tag)
         piece.signature = self.signature
+        piece.runs_user_code = self.runs_user_code and type(piece) is not Piece
         return self.coll.actor.inbox.post(piece)
 
     def yield_if_overdue(self, operation: Operation) -> Operation:
         """Return `operation` to await in a long loop, or a pause if that would starve others."""
-        if operation.finished and operation.error is None and self.session.node.overdue():
+        if operation.finished and operation.error is None and self.session.engine.overdue():
             return self.pause()
         return operation
 
     def drain(self) -> Any:
-        """Say that all transfers have been started, and return what waits for the sends."""
-        self.settled = True
-        return DONE if self.sends is None else _all(self.sends, None)
+        """Say that all transfers have been started, and return what waits for the sends.
 
-    def copy(self, payload: Payload, out: Any) -> Piece:
-        """Receive a value that this rank holds. A large one goes as a message, in turns."""
+        Building a result may unpickle, so what follows runs on one of the user's threads.
+        """
+        self.settled = True
+        ready: Operation = self.user_thread() if 0 < self.kind < FIRST_WITHOUT_DATA else DONE
+        return ready if self.sends is None else _all(self.sends, ready, None)
+
+    def copy(self, payload: Payload, out: Any, source: cython.long = -1) -> Piece:
+        """Receive a value that this rank holds, its own or one from `source`.
+
+        A large one goes as a message, so that the loop runs during the copy.
+        """
         if payload.nbytes > INLINE:
             piece: Piece = self.receive(self.context.rank, out)
             self.send(self.context.rank, payload)
             return piece
         piece = Piece.__new__(Piece)
-        piece.context = self.context
+        piece.expect(self.context, self.context.rank if source < 0 else source, self.tag)
         piece.out = None if self.released else out
         piece.land(payload.form, payload.meta, payload.nbytes, None)
         assert piece.payload is not None
@@ -302,11 +320,26 @@ class Collective(Routine):
     def fail(self, error: Any) -> cython.int:
         if self.finished:
             return 0
-        self.coll.watch.abort(self, error)
+        if type(error) is UnexplainedMismatch:
+            self.coroutine = self.driver = None
+            self.coll.errors.inquire(self, error)
+            return 0
+        if not self.context.session.closed:  # Closing is the only one to cancel a collective.
+            error = _awaitable_error(error)
+        self.coll.errors.abort(self, error)
         return Routine.fail(self, error)
 
     def describe(self) -> str:
-        details = [] if self.op is None else [describe(self.subject), f"op={self.op!r}"]
+        return self._as_call(describe)
+
+    def describe_in_full(self) -> str:
+        return self._as_call(outline)
+
+    def _as_call(self, show: Callable[[object], str]) -> str:
+        if self.op is not None:
+            details = [show(self.subject), f"op={self.op!r}"]
+        else:
+            details = [f"{name}={value!r:.400}" for name, value in (self.subject or {}).items()]
         if self.root >= 0:
             details.append(f"root={self.root}")
         return f"{NAMES[self.kind]}({', '.join(details)})"
@@ -327,7 +360,7 @@ def begin(
     root: cython.long = -1,
     op: Op | None = None,
 ) -> Collective:
-    """Start a collective on the team's next tag.
+    """Start a collective on the context's next tag.
 
     If `algorithm` refuses its arguments, the tag is spent all the same, and the ranks that
     would wait for this one are told, so that the communicator stays in step.
@@ -335,26 +368,27 @@ def begin(
     collective: Collective = Collective.__new__(Collective)
     context: Context = coll.context
     collective.coll = coll
+    collective.session = context.session
     collective.context = context
-    collective.context_id = context.context_id
     collective.tag = context.counter
     context.counter += 1
     collective.kind = kind
     collective.root = root
     collective.op = op
     collective.subject = None if op is None else data
+    collective.runs_user_code = op is not None and not (op.code and type(data) in _PLAIN)
     facts: cython.size_t = (root + 1) << 4 | (0 if op is None else op.code)
     collective.signature = extended(extended(kind << SHIFT, coll.seed), facts)
-    questions = coll.watch.catch_up(collective) if coll.early else None
+    questions = coll.errors.catch_up(collective) if coll.early else None
     try:
         if context.revoked:
-            collective.verdict = context.error_for(-1, collective)
-            assert collective.verdict is not None
-            raise collective.verdict
+            collective.remote_error = context.error_for(-1, collective)
+            assert collective.remote_error is not None
+            raise collective.remote_error
         coroutine = algorithm(collective, data, out)
     except BaseException as error:
         collective.fail(error)
-        if error is not collective.verdict:  # That one belongs to the wait, not to the call.
+        if error is not collective.remote_error:  # That one belongs to the wait, not to the call.
             raise
     else:
         if not collective.finished:
@@ -362,9 +396,24 @@ def begin(
                 context.session, collective.coroutine if coroutine is None else coroutine
             )
     finally:
-        if questions is not None:
-            coll.watch.answer_all(questions)
+        if questions:
+            coll.errors.answer_all(questions)
+    history: History = coll.history
+    history.add(context.context_id, collective.tag, collective.signature)
+    # A call that not all ranks depend on may be over before another rank finds a mismatch.
+    if collective.dependents is not None and collective.signature not in history.texts:
+        history.explain(collective.signature, collective.describe_in_full()[:MAX_CALL_CHARS])
     return collective
+
+
+@cython.cfunc
+def _awaitable_error(error: Any) -> Any:
+    """Wrap an exception of the user's code that `await` would take for a result or a cancel."""
+    if not isinstance(error, StopIteration | CancelledError):
+        return error
+    wrapped = RuntimeError(f"an operation or a pickling hook raised {error!r}")
+    wrapped.__cause__ = error
+    return wrapped
 
 
 def transcribe(source: Payload, target: Payload) -> cython.int:
@@ -404,13 +453,13 @@ def extended(signature: cython.uint, fact: cython.size_t) -> cython.uint:
     return signature & ~mask | mixed & mask
 
 
-async def _all(sends: list[Operation], value: Any) -> Any:
+async def _all(sends: list[Operation], then: Operation, value: Any) -> Any:
     """Wait for every send, and then raise the first error: one dead rank stops no other."""
-    bell: Bell = Bell.__new__(Bell)
+    event: Event = Event.__new__(Event)
     for send in sends:
-        bell.silence()
-        bell.watch(send)
-        await bell
+        event.set_after(send)
+        await event.wait()
     for send in sends:
         await send
+    await then
     return value

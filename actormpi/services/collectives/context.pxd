@@ -2,19 +2,20 @@ cimport cython
 
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
+from actormpi.services.collectives.mismatch cimport History
 
 cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN
-cdef int FAN_IN, LIGHT_REDUCTION
+cdef int FAN_IN
 cdef int ISEND, SEND, RECV_REDUCE
 
 @cython.final
 cdef class Plan:
     cdef readonly long parent
     cdef readonly list children
+    cdef readonly list above
     cdef readonly list peers
     cdef list[int] steps
     cdef bint yields
-    cdef long key
     cdef bint cuts
 
 @cython.final
@@ -23,7 +24,8 @@ cdef class CollectiveContext:
     cdef readonly Context context
     cdef readonly object settings
     cdef readonly object layouts
-    cdef readonly object watch
+    cdef readonly object errors
+    cdef History history
     cdef dict early
     cdef size_t seed
     cdef readonly Py_ssize_t segment_size
@@ -33,9 +35,9 @@ cdef class CollectiveContext:
     cdef readonly bint synchronous
     cdef readonly bint any_order
     cdef readonly Py_ssize_t ring_from
-    cdef Py_ssize_t script_limit
+    cdef Py_ssize_t halving_from
+    cdef Py_ssize_t ring_block
     cdef dict plans
-    cdef list recent
     cdef list ranks
     cdef object known_layout
     cdef bint one_host
@@ -44,5 +46,4 @@ cdef class CollectiveContext:
     cpdef object layout(self)
     cdef bint on_one_host(self) except -1
     cpdef Plan plan(self, int purpose, long root)
-    cpdef Plan reduction(self, bint commutes, Py_ssize_t nbytes, long root)
     cdef Plan _make_plan(self, int purpose, long root)

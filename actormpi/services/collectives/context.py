@@ -1,13 +1,16 @@
 """What the collectives of one communicator share: its context, settings and cached trees.
 
-A team never changes. New settings make a new team on the same context, so a collective
-that is under way keeps the algorithm that it began with.
+Its settings never change. New ones make a new `CollectiveContext` on the same context, so a
+collective that is under way keeps the algorithm that it began with.
+
+Invariant: the order in which a reduction folds does not depend on the number of cores. Only the
+way in which the operands travel does.
 """
 
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cython
 
@@ -15,18 +18,19 @@ from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
 from actormpi.base.settings import Settings
 from actormpi.services.collectives import steps as listing
-from actormpi.services.collectives.faults import CollectiveErrors
 from actormpi.services.collectives.layout import Layout, Layouts, doubling
+from actormpi.services.collectives.mismatch import History
+
+if TYPE_CHECKING:
+    from actormpi.services.collectives.faults import CollectiveErrors
 
 # What a plan is for. Those from `DOUBLING` to `ALL_IN_ORDER` are an allreduce's.
-BROADCAST, REDUCTION, IN_ORDER, LIGHT_REDUCTION = range(4)
-DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(4, 11)
+BROADCAST, REDUCTION, IN_ORDER = range(3)
+DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(3, 10)
 ISEND, SEND, RECV_REDUCE = listing.ISEND, listing.SEND, listing.RECV_REDUCE
 
-SEGMENT = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
-SMALLEST_BLOCK = 16 << 10  # A ring's many steps pay only if each moves this much.
-# Up to this size, copying an operand costs less than borrowing it.
-SCRIPT_LIMIT = cython.declare(cython.Py_ssize_t, 4096)
+SEGMENT_BYTES = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
+MIN_BLOCK_BYTES = 16 << 10  # Giving each rank a block to reduce pays only from this size on.
 
 
 class Plan:
@@ -34,9 +38,9 @@ class Plan:
 
     parent: cython.long
     children: list[int]
+    above: list[int]  # The ranks that wait for this one in a reduction: its parent and the root.
     peers: list[int]  # The other leaders of an allreduce: its partners, or the whole ring.
     steps: list[int]
-    key: cython.long  # Its root and purpose.
     yields: cython.bint  # This rank gets a result.
     cuts: cython.bint  # A broadcast sends a large value in segments.
 
@@ -52,8 +56,9 @@ class CollectiveContext:
     context: Context
     settings: Settings
     layouts: Layouts
-    watch: CollectiveErrors
-    early: dict[tuple[int, int], Any]  # The watch's.
+    errors: CollectiveErrors
+    history: History  # Those of `errors`, which every call uses.
+    early: dict[tuple[int, int], Any]
     seed: cython.size_t  # In every signature, because ranks must agree on the settings too.
     segment_size: cython.Py_ssize_t
     cuts: cython.bint  # Large values go through trees in segments.
@@ -61,10 +66,10 @@ class CollectiveContext:
     max_receives: cython.Py_ssize_t
     synchronous: cython.bint
     any_order: cython.bint
-    ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring.
-    script_limit: cython.Py_ssize_t
+    ring_from: cython.Py_ssize_t  # The bytes from which an allreduce goes round a ring,
+    ring_block: cython.Py_ssize_t  # in blocks of at most this size.
+    halving_from: cython.Py_ssize_t  # The bytes from which, short of that, it halves the array.
     plans: dict[int, Plan]
-    recent: list[Any]  # Some of those, which are found without hashing.
     ranks: list[Any] | None
     known_layout: Layout | None
     one_host: cython.bint  # The layout's.
@@ -81,32 +86,32 @@ class CollectiveContext:
         self.layouts = layouts
         self.context = context
         self.settings = settings
-        self.watch = errors
-        self.early = self.watch.early
+        self.errors = errors
+        self.history = errors.history
+        self.early = errors.early
         self.seed = settings.digest
-        oversubscribed: cython.bint = (
-            len(actor.node.oversubscribed_hosts) > 0
-        )  # Each wait costs a turn there.
-        size = SEGMENT << oversubscribed if settings.segment_size is None else settings.segment_size
-        self.segment_size = size or sys.maxsize
+        size = SEGMENT_BYTES if settings.segment_size is None else settings.segment_size
+        self.segment_size = self.ring_block = size or sys.maxsize
+        if settings.segment_size is None and actor.node.placement.oversubscribed_hosts:
+            self.segment_size *= 2  # Each segment costs a wait for a core.
         # Between two ranks nothing is forwarded, and the transport has a pipeline of its own.
         self.cuts = settings.segment_size is not None or context.size > 2
         self.max_sends = settings.max_send_requests
         self.max_receives = settings.max_recv_requests
         self.synchronous = settings.synchronous_send
         self.any_order = settings.reduce_order == "arrival"
+        self.ring_from = 1 if settings.allreduce_algorithm == "bandwidth" else sys.maxsize
+        self.halving_from = sys.maxsize
         if settings.allreduce_algorithm == "auto":
-            block = SEGMENT if oversubscribed else SMALLEST_BLOCK
-            self.ring_from = block * context.size
-        else:
-            self.ring_from = 1 if settings.allreduce_algorithm == "bandwidth" else sys.maxsize
-        limit = min(SCRIPT_LIMIT, self.segment_size, self.ring_from - 1)
-        self.script_limit = -1 if self.synchronous else limit
+            self.ring_from = self.halving_from = MIN_BLOCK_BYTES * context.size
         self.plans = {}
-        self.recent = [None] * 8
+
+    def free(self) -> None:
+        self.context.free()
+        self.errors.free(self.context)
 
     def share_plans(self, other: CollectiveContext) -> None:
-        """Save making plans anew, if a team of the same members has the same settings."""
+        """Save making plans anew, if a context of the same members has the same settings."""
         if self.settings is other.settings:
             self.plans = other.plans
 
@@ -120,6 +125,9 @@ class CollectiveContext:
         if self.known_layout is None:
             self.known_layout = self.layouts.of(self.context.members)
             self.one_host = self.known_layout.one_host
+            if self.one_host and self.context.size > 2 and self.halving_from < sys.maxsize:
+                # A ring's many steps are slow where ranks share cores, which must not decide.
+                self.ring_from = SEGMENT_BYTES * self.context.size
         return self.known_layout
 
     def on_one_host(self) -> cython.bint:
@@ -129,21 +137,10 @@ class CollectiveContext:
 
     def plan(self, purpose: cython.int, root: cython.long) -> Plan:
         key: cython.long = root * 16 + purpose
-        plan: Plan | None = self.recent[(root + purpose) & 7]
-        if plan is None or plan.key != key:
-            plan = self.plans.get(key)
-            if plan is None:
-                plan = self.plans[key] = self._make_plan(purpose, root)
-                plan.key = key
-            self.recent[(root + purpose) & 7] = plan
+        plan: Plan | None = self.plans.get(key)
+        if plan is None:
+            plan = self.plans[key] = self._make_plan(purpose, root)
         return plan
-
-    def reduction(
-        self, commutes: cython.bint, nbytes: cython.Py_ssize_t, root: cython.long
-    ) -> Plan:
-        """Return the plan for reducing so many bytes to a root. 0 stands for any other value."""
-        light: cython.bint = 0 < nbytes <= SCRIPT_LIMIT
-        return self.plan((LIGHT_REDUCTION if light else REDUCTION) if commutes else IN_ORDER, root)
 
     def _make_plan(self, purpose: cython.int, root: cython.long) -> Plan:
         rank, settings = self.context.rank, self.settings
@@ -158,18 +155,18 @@ class CollectiveContext:
         shape = settings.bcast_algorithm if purpose == BROADCAST else settings.reduce_algorithm
         if purpose in (IN_ORDER, ALL_IN_ORDER):
             shape = "ordered"
-        light = purpose in (BROADCAST, LIGHT_REDUCTION, DOUBLING)
-        takes_turns = self.layout().takes_turns
-        algorithm = settings.allreduce_algorithm
-        if purpose == DOUBLING and (algorithm == "tree" or (algorithm == "auto" and takes_turns)):
+        layout: Layout = self.layout()
+        if purpose == DOUBLING and settings.allreduce_algorithm == "tree":
             purpose = ALL_BY_TREE
-        top, leaders = self.layout().summit() if purpose in (DOUBLING, RING) else (0, [])
-        plan = Plan(*self.layout().links(rank, root, shape, top, light))
+        top, leaders = layout.leaders() if purpose in (DOUBLING, RING) else (0, [])
+        plan = Plan(*layout.links(rank, root, shape, top, purpose == BROADCAST))
+        plan.above = list({plan.parent, root} - {-1, rank})
         if plan.parent < 0 and purpose == DOUBLING:
-            plan.parent, paired, plan.peers = doubling(leaders, rank)
-            plan.children += paired
+            as_tree = layout.oversubscribed and settings.allreduce_algorithm == "auto"
+            plan.parent, below, plan.peers = doubling(leaders, rank, as_tree)
+            plan.children += below
         # Segments let one rank forward while another receives, which takes two cores.
-        plan.cuts = settings.segment_size is not None or (self.cuts and not takes_turns)
+        plan.cuts = settings.segment_size is not None or (self.cuts and not layout.oversubscribed)
         plan.steps = listing.up(plan.parent, plan.children)
         if purpose < DOUBLING:
             plan.yields = plan.parent < 0

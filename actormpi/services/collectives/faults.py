@@ -1,139 +1,187 @@
 """Turn a collective that cannot finish into an error on every rank that waits for it.
 
 A rank whose call fails tells the ranks that depend on it, and they tell theirs. It also
-drops whatever still comes for that tag, so no sender waits for it. A mismatch fails every
-rank. Calls that differ so much that no message meets a receive are found by asking: one
-that has waited a second sends its signature to the ranks that it waits for.
+drops whatever still comes for that tag, so no sender waits for it, until every rank is known
+to have left that call. A mismatch fails every rank. Calls that differ so much that no message
+meets a receive are found by asking: one that has waited a second sends its signature to the
+ranks that it waits for.
 """
 
 from __future__ import annotations
 
 import time
 from asyncio import CancelledError
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from actormpi.actor.actor import Actor
-from actormpi.actor.context import Context
+from actormpi.actor.context import Context, SessionState
 from actormpi.actor.receive import Receive
 from actormpi.base.errors import (
     CollectiveMismatchError,
-    DeadlockError,
     MPIError,
-    RankFailedError,
     RevokedError,
+    from_wire,
+    to_wire,
 )
-from actormpi.services.collectives.kinds import NAMES, name_in
+from actormpi.base.operation import Operation
+from actormpi.services.collectives.collective import Collective
+from actormpi.services.collectives.kinds import name_in
+from actormpi.services.collectives.late_messages import Key, LateMessages
+from actormpi.services.collectives.mismatch import (
+    MAX_CALL_CHARS,
+    History,
+    UnexplainedMismatch,
+    mismatch,
+)
 
-if TYPE_CHECKING:
-    from actormpi.services.collectives.collective import Collective
-
-PATIENCE = 1.0  # Seconds of waiting before a collective asks.
-QUESTIONS = 256  # After so many, younger collectives wait for the next look.
-ANY, BROADCAST = -1, 0
-_KNOWN_TO_ALL = (RevokedError, CancelledError)  # The second comes from a session that breaks off.
-_CURE = "All ranks must make the same collective calls, in the same order."
-
-Key = tuple[int, int]  # A context's context and a tag.
-Notice = tuple[str, str, tuple[int, ...], bool]  # Error class, text, dead ranks, all were told.
-Question = tuple[int, Key, int, str]  # Who asks, about which call, its signature and its text.
+ASK_AFTER_SECONDS = 1.0  # Also how long a rank waits to hear what another has passed.
+MAX_QUESTIONS = 256  # In one check. Younger collectives wait for the next.
 
 
-def mismatch(ours: int, rank: int, theirs: int, call: str = "") -> CollectiveMismatchError:
-    """Return the error for a rank whose signature is `theirs`."""
-    call = call or name_in(theirs)
-    if name_in(theirs) == name_in(ours):
-        call += " with another root, op, structure, shape, dtype or setting"
-    return CollectiveMismatchError(f"rank {rank} called {call}. {_CURE}")
+class Notice(NamedTuple):
+    """The failure of one rank's call, as others hear of it."""
+
+    error: Sequence[Any]  # From `to_wire`.
+    to_all: bool  # Every rank has been sent it, so none need pass it on.
+
+    @property
+    def is_mismatch(self) -> bool:
+        return isinstance(from_wire(self.error), CollectiveMismatchError)
+
+
+class Question(NamedTuple):
+    """Asks a rank whether it is in the same call."""
+
+    source: int
+    key: Key
+    signature: int
+    call: str
+    received: int | None  # The wrong signature, if the source has already been sent one.
 
 
 class CollectiveErrors:
-    """One actor's record of collectives in trouble. Those that go well never come here."""
+    """One actor's record of collectives in trouble."""
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
-        self.early: dict[Key, tuple[list[Notice], list[Question]]] = {}  # Not started here yet.
-        self._aborted: dict[Key, Notice] = {}
-        self._told: dict[Collective, bool] = {}  # Whether the notice that ends it went to all.
+        self.history = History()
+        # What has come for calls that this rank has yet to make.
+        self.early: dict[Key, list[Notice | Question]] = {}
+        self._late = LateMessages(actor)
+        self._unexplained: dict[Collective, tuple[UnexplainedMismatch, float]] = {}  # Till when.
         self._index: dict[Key, Collective] = {}
         self._indexed: dict[int, int] = {}  # By context, the tag below which `_index` is whole.
         self._waiting: dict[Key, tuple[float, set[object]]] = {}  # Since when; asked about what.
-        self._next_look = 0.0
-        actor.on_tick.append(self._look)
-        actor.handlers["collective failed"] = lambda _, value: self.hear(*value)
-        actor.handlers["collective waits"] = lambda source, value: self.answer(
-            (source, value[0], value[1], value[2])
-        )
-        actor.handlers["collective over"] = lambda source, value: self.hear_over(source, *value)
+        self._next_check = 0.0
+        actor.on_tick.append(self._check)
+        actor.handlers["collective failed"] = lambda _, v: self._hear(v[0], Notice(*v[1]))
+        actor.handlers["collective waits"] = lambda source, v: self._answer(Question(source, *v))
+        actor.handlers["collective over"] = lambda source, v: self._hear_over(source, *v)
 
     def abort(self, collective: Collective, error: BaseException) -> None:
-        """Withdraw a failing collective from the ranks that it deals with."""
-        context, key = collective.context, (collective.context_id, collective.tag)
-        all_told = self._told.pop(collective, False)
-        notice = _notice(collective, error)
+        """Name the call in its error, and withdraw it from the ranks that it deals with."""
+        context, key = collective.context, _key(collective)
+        self._unexplained.pop(collective, None)
+        self._index.pop(key, None)
+        notice = collective.notice
+        if notice is None or error is not collective.remote_error:
+            notice = Notice(_named(collective, error), False)
         for receive in collective.pieces():
             receive.cancel()
         everyone = isinstance(error, CollectiveMismatchError)
-        if (collective.settled and not everyone) or isinstance(error, _KNOWN_TO_ALL):
+        # Only a session that breaks off cancels a collective, and all ranks hear of that.
+        if (collective.settled and not everyone) or isinstance(
+            error, RevokedError | CancelledError
+        ):
             return
-        self._sink(context, key, notice)
-        if all_told:
+        self._late.drop(context, collective.tag, notice.error)
+        if notice.to_all:
             return
-        ranks = range(context.size) if everyone else _dependents(collective)
-        notice = (*notice[:3], len(ranks) == context.size)
+        ranks = collective.dependents
+        ranks = range(context.size) if everyone or ranks is None else ranks
+        message = key, (notice.error, len(ranks) == context.size)
         for rank in map(context.world_rank, ranks):
             if rank != self.actor.rank and rank not in context.session.departed:
-                self.actor.tell(rank, "collective failed", (key, notice))
+                self.actor.tell(rank, "collective failed", message)
 
-    def catch_up(self, collective: Collective) -> list[Question] | None:
+    def inquire(self, collective: Collective, error: UnexplainedMismatch) -> None:
+        """Ask a mismatched message's sender what it called. The answer fails the collective."""
+        self._unexplained[collective] = error, time.monotonic() + ASK_AFTER_SECONDS
+        self._ask(collective, collective.context.world_rank(error.sender), error.signature)
+
+    def catch_up(self, collective: Collective) -> list[Question]:
         """Apply what came for a collective before it began. Return the questions to answer."""
-        notices, questions = self.early.pop((collective.context_id, collective.tag), ([], None))
-        for notice in notices[:1]:
-            collective.verdict = _error(notice)
-            self._told[collective] = notice[3]
-        return questions
+        early = self.early.pop(_key(collective), [])
+        for notice in [each for each in early if isinstance(each, Notice)][:1]:
+            self._adopt(collective, notice)
+        return [each for each in early if isinstance(each, Question)]
 
     def answer_all(self, questions: Iterable[Question]) -> None:
         for question in questions:
-            self.answer(question)
+            self._answer(question)
 
-    def hear(self, key: Key, notice: Notice) -> None:
+    def free(self, context: Context) -> None:
+        self._late.free(context)
+
+    def close(self, session: SessionState) -> None:
+        """Forget a session that has ended."""
+        self._late.close(session)
+        self._index, self._indexed = {}, {}
+
+    def _adopt(self, collective: Collective, notice: Notice) -> MPIError:
+        collective.notice = notice
+        error = collective.remote_error = from_wire(notice.error)
+        if not isinstance(error, CollectiveMismatchError):
+            call = "it" if error.call == collective.describe() else error.call
+            error.cause = f"rank {error.rank} could not finish {call}: {error.cause}"
+        return error._at(collective.context.rank, collective.describe())
+
+    def _hear(self, key: Key, notice: Notice) -> None:
         """Learn that another rank's call has failed."""
         collective, context = self._find(key)
         if collective is not None:
-            if notice[0] == CollectiveMismatchError.error_class or not collective.settled:
-                self._told[collective] = notice[3]
-                collective.verdict = _error(notice)
-                collective.fail(collective.verdict)
-        elif context is None or context.counter <= key[1]:
-            self.early.setdefault(key, ([], []))[0].append(notice)
-        elif notice[0] == CollectiveMismatchError.error_class:
-            self._sink(context, key, notice)
+            if not collective.settled or notice.is_mismatch:
+                collective.fail(self._adopt(collective, notice))
+        elif not self._has_begun(key, context):
+            self.early.setdefault(key, []).append(notice)
+        elif context is not None and notice.is_mismatch:
+            self._late.drop(context, key[1], notice.error)
 
-    def answer(self, question: Question) -> None:
-        source, key, signature, call = question
+    def _has_begun(self, key: Key, context: Context | None) -> bool:
+        return key[0] in self._late.freed if context is None else key[1] < context.counter
+
+    def _ask(self, collective: Collective, world_rank: int, received: int | None = None) -> None:
+        signature = collective.common or collective.signature
+        question = _key(collective), signature, _in_full(collective), received
+        self.actor.tell(world_rank, "collective waits", question)
+
+    def _answer(self, question: Question) -> None:
+        source, key, signature, call, received = question
         collective, context = self._find(key)
         if collective is not None:
-            if (collective.common or collective.signature) != signature:
-                rank = collective.context.local_rank(source)
-                collective.fail(mismatch(collective.signature, rank, signature, call))
-        elif context is None or context.counter <= key[1]:
-            self.early.setdefault(key, ([], []))[1].append(question)
+            if received is not None or signature != (collective.common or collective.signature):
+                _fail_as_mismatch(collective, source, call)
+        elif self._has_begun(key, context) or received is not None:
+            answer = key, self._late.error_of(key), self.history.call(*key, received)
+            self.actor.tell(source, "collective over", answer)
         else:
-            self.actor.tell(source, "collective over", (key, self._aborted.get(key)))
+            self.early.setdefault(key, []).append(question)
 
-    def hear_over(self, source: int, key: Key, notice: Notice | None) -> None:
+    def _hear_over(
+        self, source: int, key: Key, error: Sequence[Any] | None, call: str | None
+    ) -> None:
         """Learn that a rank has left a collective. All that it sent has come before this."""
         collective = self._find(key)[0]
         if collective is None:
             return
         stuck = [transfer for transfer in _unmatched(collective) if source in transfer.needs()]
-        if notice is None and stuck:
-            rank = collective.context.local_rank(source)
-            text = f"rank {rank} has finished a different collective in its place. {_CURE}"
-            collective.fail(CollectiveMismatchError(text))
-        elif notice is not None and any(isinstance(transfer, Receive) for transfer in stuck):
-            self.hear(key, (*notice[:3], False))
+        unexplained = collective in self._unexplained
+        if error is None:
+            if stuck or unexplained:
+                _fail_as_mismatch(collective, source, call or "another collective")
+        elif unexplained or any(isinstance(transfer, Receive) for transfer in stuck):
+            self._hear(key, Notice(error, False))
 
     def _find(self, key: Key) -> tuple[Collective | None, Context | None]:
         """Return the unfinished collective with this key, and its context, as far as they exist."""
@@ -149,73 +197,53 @@ class CollectiveErrors:
         return None if collective.finished else collective, collective.context
 
     def _running(self) -> dict[Key, Collective]:
-        sessions = self.actor.sessions.values()
-        routines: Iterable[Any] = (routine for session in sessions for routine in session.running())
-        return {(r.context_id, r.tag): r for r in routines if hasattr(r, "verdict")}
+        routines = (each for session in self.actor.sessions.values() for each in session.running())
+        return {_key(each): each for each in routines if isinstance(each, Collective)}
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         """Ask about the transfers of collectives that have waited long."""
         now = time.monotonic()
-        if now < self._next_look:
+        if now < self._next_check:
             return
+        for collective, (error, deadline) in list(self._unexplained.items()):
+            sender = collective.context.world_rank(error.sender)
+            if now > deadline or sender in collective.context.session.departed:
+                call = f"{name_in(error.signature)}, with arguments that it has not told"
+                _fail_as_mismatch(collective, sender, call)
         self._index, self._indexed = {}, {}
         running = self._running()
-        self._told = {key: told for key, told in self._told.items() if not key.finished}
         self._waiting = {key: self._waiting.get(key) or (now, set()) for key in running}
+        long_ago = now - ASK_AFTER_SECONDS
         questions = 0
-        for key in sorted(
-            key for key, (since, _) in self._waiting.items() if now >= since + PATIENCE
-        ):
+        for key in sorted(key for key, (since, _) in self._waiting.items() if since <= long_ago):
             collective, asked = running[key], self._waiting[key][1]
             fresh = set(_unmatched(collective)) - asked
             asked.update(fresh)
             for rank in {rank for transfer in fresh for rank in transfer.needs()}:
-                signature = collective.common or collective.signature
-                question = (key, signature, collective.describe()[:1000])
-                self.actor.tell(rank, "collective waits", question)
+                self._ask(collective, rank)
                 questions += 1
-            if questions >= QUESTIONS:
+            if questions >= MAX_QUESTIONS:
                 break
-        # However many are running, looking takes only a small share of the time.
-        self._next_look = now + max(PATIENCE / 5, 20 * (time.monotonic() - now))
-
-    def _sink(self, context: Context, key: Key, notice: Notice) -> None:
-        if key not in self._aborted:
-            self._aborted[key] = notice
-            _Sink(self.actor, context, key[1]).stand()
+        # However many are running, checking takes only a small share of the time.
+        self._next_check = now + max(ASK_AFTER_SECONDS / 5, 20 * (time.monotonic() - now))
 
 
-class _Sink(Receive):
-    """Drops every message of one tag, for as long as the session lasts."""
-
-    def __init__(self, actor: Actor, context: Context, tag: int) -> None:
-        self.expect(context, ANY, tag)
-        self.actor = actor
-        self.claims = True
-        self.standing = False
-
-    def stand(self) -> None:
-        self.standing = False
-        while self.actor.inbox.try_match(self):
-            pass
-        self.standing = True
-        self.actor.post(self)
-
-    def complete(self) -> int:
-        assert self.arrival is not None
-        self.actor.inbox.discard(self.arrival)
-        self.arrival = None
-        if self.standing:
-            self.stand()
-        return 0
-
-    def fail(self, error: Any) -> int:
-        if isinstance(error, RankFailedError):  # A wildcard hears of each death once.
-            self.stand()
-        return 0
+def _key(collective: Collective) -> Key:
+    return collective.context.context_id, collective.tag
 
 
-def _unmatched(collective: Collective) -> list[Any]:
+def _in_full(collective: Collective) -> str:
+    return collective.describe_in_full()[:MAX_CALL_CHARS]
+
+
+def _fail_as_mismatch(collective: Collective, world_rank: int, call: str) -> None:
+    context = collective.context
+    collective.fail(
+        mismatch(context.rank, _in_full(collective), context.local_rank(world_rank), call)
+    )
+
+
+def _unmatched(collective: Collective) -> list[Operation]:
     sends: list[Any] = collective.sends or []
     return [
         *(piece for piece in collective.pieces() if piece.is_unmatched()),
@@ -223,47 +251,10 @@ def _unmatched(collective: Collective) -> list[Any]:
     ]
 
 
-def _dependents(collective: Collective) -> range | list[int]:
-    """Return the ranks that may be waiting for this rank's messages."""
-    name, root, coll = NAMES[collective.kind], collective.root, collective.coll
-    rank, size = collective.context.rank, collective.context.size
-    if name == "bcast":
-        return coll.plan(BROADCAST, root).children
-    if name == "reduce" and collective.op is not None:
-        # The tree depends on the size of the operand, which may be what the call has refused.
-        plans = [coll.reduction(collective.op.commute, nbytes, root) for nbytes in (0, 1)]
-        return list({plan.parent for plan in plans} - {-1})
-    if name in ("scan", "exscan"):
-        return range(rank, size)
-    if name == "gather":
-        return [root]
-    return [] if name == "scatter" and rank != root else range(size)
-
-
-def _notice(collective: Collective, error: BaseException) -> Notice:
+def _named(collective: Collective, error: BaseException) -> Sequence[Any]:
     """Name the call in `error`, and return what other ranks are to be told of it."""
-    error_class = getattr(error, "error_class", "ERR_OP" if collective.op else "ERR_OTHER")
-    dead = error.ranks if isinstance(error, RankFailedError) else ()
-    call = f"rank {collective.context.rank} cannot finish {collective.describe()}"
-    if error is collective.verdict:
-        text = str(error)
-        if not isinstance(error, RevokedError):
-            cause = text.replace(f" cannot finish {collective.describe()}:", " could not:", 1)
-            error.args = (f"{call}, because {cause}",)
-    elif isinstance(error, MPIError):
-        # A transfer's error begins by naming the transfer, which the caller never made.
-        cause = error.cause
-        error.args = (text := f"{call}: {cause}",)
-    else:
-        error.add_note(call)
-        text = f"{call}: {error!r}"
-    return error_class, text[:2000], dead[:1000], False
-
-
-def _error(notice: Notice) -> MPIError:
-    error_class, text, dead, _ = notice
-    if error_class == RankFailedError.error_class:
-        return RankFailedError(text, dead)
-    kinds = (CollectiveMismatchError, DeadlockError)
-    kind = next((kind for kind in kinds if kind.error_class == error_class), MPIError)
-    return kind(text, error_class)
+    rank, call = collective.context.rank, collective.describe()
+    if not isinstance(error, MPIError):
+        error.add_note(f"rank {rank} cannot finish {call}")
+        error = MPIError(repr(error), "ERR_OP" if collective.op else "ERR_OTHER")
+    return to_wire(error._at(rank, call))

@@ -1,5 +1,6 @@
+from actormpi.actor.routine cimport Event
 from actormpi.base.operation cimport Operation
-from actormpi.services.collectives.collective cimport Bell, Collective
+from actormpi.services.collectives.collective cimport Collective
 from actormpi.services.collectives.partial cimport ArrayPartial, Partial
 from actormpi.services.collectives.context cimport Plan, CollectiveContext
 

@@ -2,7 +2,7 @@
 
 Children are folded in the order of the plan, unless order cannot change the result or the
 user has waived it. A segment that comes out of turn is parked, so a slow child holds up its
-siblings only once `LOOKAHEAD` bytes are parked.
+siblings only once `MAX_PARKED_BYTES` bytes are parked.
 """
 
 from __future__ import annotations
@@ -13,25 +13,34 @@ from typing import Any
 import cython
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.services.collectives.collective import has_room
-from cython.cimports.actormpi.services.collectives.context import ISEND, RECV_REDUCE, SEND
+from cython.cimports.actormpi.services.collectives.context import (
+    IN_ORDER,
+    ISEND,
+    RECV_REDUCE,
+    REDUCTION,
+    SEND,
+)
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 
+from actormpi.actor.routine import Event
 from actormpi.base.operation import Operation
-from actormpi.services.collectives.collective import Bell, Collective
+from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext, Plan
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 
-LOOKAHEAD = cython.declare(cython.Py_ssize_t, 8 << 20)
+MAX_PARKED_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
 
 
 def reduce(collective: Collective, data: Any, out: Any) -> Any:
-    wanted: cython.bint = collective.context.rank == collective.root
-    return _reduce(collective, operand(collective, data, out, wanted))
-
-
-async def _reduce(collective: Collective, whole: Partial) -> Any:
     assert collective.op is not None
-    plan: Plan = collective.coll.reduction(collective.op.commute, whole.nbytes, collective.root)
+    plan: Plan = collective.coll.plan(
+        REDUCTION if collective.op.commute else IN_ORDER, collective.root
+    )
+    collective.dependents = plan.above
+    return _reduce(collective, operand(collective, data, out, plan.parent < 0), plan)
+
+
+async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
     partial: Partial
     for partial in parts_of(whole):
         if is_segmented(partial):
@@ -73,12 +82,12 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     children: cython.Py_ssize_t = len(plan.children)
     # Each segment that is begun may take scratch for each child's part, and for its sums.
     places: cython.Py_ssize_t = max(children + (partial.home is None), 1)
-    horizon: cython.Py_ssize_t = max(-(-LOOKAHEAD // size // places), 2)
+    horizon: cython.Py_ssize_t = max(-(-MAX_PARKED_BYTES // size // places), 2)
     if coll.settings.segment_size is not None:
         horizon = max(horizon, coll.max_receives)
     if partial.home is not None and partial.is_unordered():
         horizon = count  # Nothing is parked for long, and the sums need no scratch.
-    bell: Bell = Bell.__new__(Bell)
+    event: Event = Event.__new__(Event)
     segments: dict[int, ArrayPartial] = {}  # Those that are begun and not yet passed on.
     posted: list[int] = [0] * children
     receives: list[deque[Operation]] = [deque() for _ in plan.children]
@@ -88,27 +97,28 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     index: cython.Py_ssize_t
     segment: ArrayPartial
     while passed < count:
-        bell.silence()
         for turn in range(children):
             while has_room(receives[turn], coll.max_receives):
                 index = posted[turn]
                 if index == min(count, passed + horizon):
                     break
                 segment = _segment(segments, partial, index, size)
-                receives[turn].append(bell.watch(segment.take_turn(plan.children[turn], turn)))
+                receives[turn].append(event.set_after(segment.take_turn(plan.children[turn], turn)))
                 posted[turn] = index + 1
         if has_room(sends, coll.max_sends):
             segment = _segment(segments, partial, passed, size)
             if segment.folded == children:
                 if plan.parent < 0:
-                    sends.append(bell.watch(segment.keep()))
+                    sends.append(event.set_after(segment.keep()))
                 else:
                     first: cython.bint = not children and passed < coll.max_sends
-                    sends.append(bell.watch(segment.offer(plan.parent, coll.synchronous and first)))
+                    sends.append(
+                        event.set_after(segment.offer(plan.parent, coll.synchronous and first))
+                    )
                 del segments[passed]
                 passed += 1
-                bell.finish()
-        await collective.yield_if_overdue(bell)
+                event.set()
+        await collective.yield_if_overdue(event.wait())
     for send in sends:
         await send
     if plan.parent < 0 and partial.home is not None:

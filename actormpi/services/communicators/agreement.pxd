@@ -21,6 +21,7 @@ cdef class Agreement(Operation):
 
     cdef int review(self) except -1
     cdef int hear(self, object source, int step, object value) except -1
+    cdef int _conclude(self, object proposal, bytes skipped) except -1
     cdef int _lead(self) except -1
     cdef bint _has_left(self, long rank) except -1
     cdef int _tell(self, object ranks, int step, object value) except -1

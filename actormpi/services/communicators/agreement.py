@@ -8,16 +8,23 @@ Invariant: nobody decides until every living rank holds the proposal. So later l
 only repeat it, and a rank that has decided needs no memory: whoever comes to it with a
 proposal has the right one. This rests on a death never being reported falsely, and after
 all that the dead rank sent. Control messages carry it, so it works when revoked.
+
+A cut between two hosts breaks that assumption: the leader goes on without a rank that others
+still hear, and that may wait for them. So the decision lists the ranks that have not accepted
+it, and whoever still reaches one passes the decision on.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cython
+import numpy as np
 
-from actormpi.base.errors import RankFailedError
+from actormpi.actor.actor import Actor
+from actormpi.actor.context import Context
 from actormpi.base.operation import Operation
 
 VOTE = cython.declare(cython.int, 0)
@@ -33,8 +40,8 @@ Propose = Callable[[list[Any], list[int]], Any]
 class Agreement(Operation):
     """One rank's part. It finishes with the decided value in `proposal`."""
 
-    actor: Any
-    context: Any
+    actor: Actor
+    context: Context
     members: Sequence[int]
     departed: dict[int, str | None]
     rank: cython.long
@@ -48,7 +55,9 @@ class Agreement(Operation):
     votes: dict[int, Any]
     missing: set[int]  # Whose vote or acceptance a leader waits for.
 
-    def __init__(self, actor: Any, context: Any, call: str, vote: Any, propose: Propose) -> None:
+    def __init__(
+        self, actor: Actor, context: Context, call: str, vote: Any, propose: Propose
+    ) -> None:
         self.actor = actor
         self.context = context
         self.members = context.members
@@ -65,21 +74,15 @@ class Agreement(Operation):
         self.missing = set()
         context.counter += 1
 
-    async def decision(self, agreements: Any) -> Any:
+    async def decision(self, agreements: Agreements) -> Any:
         agreements.open[self.key] = self
         try:
-            for source, vote in agreements.early.pop(self.key, {}).items():
-                self.hear(source, VOTE, (vote, False))
+            for source, (step, value) in agreements.early.pop(self.key, {}).items():
+                self.hear(source, step, value)
             self.review()
             await self
         finally:
             del agreements.open[self.key]
-        if self.proposal is None:
-            raise RankFailedError(
-                f"rank {self.rank} cannot finish {self.describe()}: the other ranks have "
-                "lost touch with it, and count it as failed.",
-                [self.rank],
-            )
         return self.proposal
 
     def review(self) -> cython.int:
@@ -105,12 +108,13 @@ class Agreement(Operation):
 
     def hear(self, source: Any, step: cython.int, value: Any) -> cython.int:
         rank = self.context.local_rank(source)
-        if step == PROPOSAL and rank > self.proposer:
-            self.proposal, self.proposer = value, rank
+        if self.finished:
+            return 0
+        if step == PROPOSAL and (rank > self.proposer or value == self.proposal):
+            self.proposal, self.proposer = value, max(rank, self.proposer)
             self._tell([rank], ACCEPTED, None)
         elif step == DECIDED:
-            self._tell(self.votes, DECIDED, None)  # They took this rank for the next leader.
-            self.finish()
+            self._conclude(value[0] or self.proposal, value[1])
         elif step in (VOTE, ACCEPTED):
             if step == VOTE:
                 self.votes[rank] = value[0]
@@ -133,9 +137,20 @@ class Agreement(Operation):
             self.missing = set(others)
             self._tell(others, PROPOSAL, self.proposal)
         if not self.missing:
-            self._tell(others, DECIDED, None)
+            skipped = (
+                [other for other in everyone if self._has_left(other)] if self.departed else []
+            )
+            self._tell(others, DECIDED, (None, to_bitmap(skipped)))
             self.finish()
         return 0
+
+    def _conclude(self, proposal: Any, skipped: bytes) -> cython.int:
+        self.proposal = proposal
+        # Those who have voted here took this rank for the next leader.
+        waiting = {*self.votes, *from_bitmap(skipped)}
+        present = [rank for rank in waiting if not self._has_left(rank)]
+        self._tell(present, DECIDED, (proposal, b""))
+        return self.finish()
 
     def _has_left(self, rank: cython.long) -> cython.bint:
         return len(self.departed) > 0 and self.members[rank] in self.departed
@@ -157,11 +172,11 @@ class Agreement(Operation):
 class Agreements:
     """One actor's agreements."""
 
-    actor: Any
+    actor: Actor
     open: dict[Key, Agreement]
-    early: dict[Key, dict[int, Any]]  # Votes for those not begun here, by source.
+    early: dict[Key, dict[int, tuple[int, Any]]]  # Steps of those not begun here, by source.
 
-    def __init__(self, actor: Any) -> None:
+    def __init__(self, actor: Actor) -> None:
         self.actor = actor
         self.open = {}
         self.early = {}
@@ -179,7 +194,25 @@ class Agreements:
         if agreement is not None and not agreement.finished:
             if source not in agreement.departed:
                 agreement.hear(source, step, value)
-        elif step == VOTE and not value[1]:
-            self.early.setdefault(key, {})[source] = value[0]
-        elif step in (VOTE, PROPOSAL):  # A proposal exists, so this rank has voted, and decided.
-            self.actor.tell(source, "agreement", (key, DECIDED if step == VOTE else ACCEPTED, None))
+        elif step == PROPOSAL:  # A proposal exists, so this rank has voted, and decided.
+            self.actor.tell(source, "agreement", (key, ACCEPTED, None))
+        elif step == VOTE and value[1]:
+            self.actor.tell(source, "agreement", (key, DECIDED, (None, b"")))
+        elif step == VOTE or (step == DECIDED and value[0] and not self._has_begun(key)):
+            self.early.setdefault(key, {})[source] = step, value
+
+    def _has_begun(self, key: Key) -> bool:
+        context = self.actor.find_context(key[0])
+        return context is not None and context.counter > key[1]
+
+
+def to_bitmap(ranks: Collection[int]) -> bytes:
+    """Return a set of ranks in a form that fits into a control message, however many they are."""
+    bits = sum([1 << rank for rank in ranks])
+    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
+
+
+@lru_cache(16)
+def from_bitmap(bitmap: bytes) -> list[Any]:
+    bits = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")
+    return np.flatnonzero(bits).tolist()

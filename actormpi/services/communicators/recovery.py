@@ -1,9 +1,6 @@
-"""What `agree` and `shrink` vote on, and what a rank remembers of their decisions.
+"""What `agree` and `shrink` vote on, and what a rank remembers of their decisions."""
 
-Sets of ranks travel as bitmaps, so that a control message holds any of them.
-"""
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
 from operator import and_
 from typing import Any, TypeVar
@@ -21,7 +18,7 @@ from actormpi.base.errors import (
     RevokedError,
     name_ranks,
 )
-from actormpi.services.communicators.agreement import Agreement, Agreements
+from actormpi.services.communicators.agreement import Agreement, Agreements, from_bitmap, to_bitmap
 from actormpi.services.communicators.construct import compact
 
 T = TypeVar("T")
@@ -59,7 +56,7 @@ async def shrink(
     """Return `build(context_id, members, rank)` for the survivors."""
     context_id, dead = await _decide(agreements, context, "shrink", 0)
     context.session.shrunk.add(context.context_id)
-    rank = context.rank - sum(other < context.rank for other in _ranks(dead))
+    rank = context.rank - sum(other < context.rank for other in from_bitmap(dead))
     return build(context_id, _survivors(context.members, dead), rank)
 
 
@@ -77,21 +74,26 @@ async def _decide(
     agreements: Agreements, context: Context, call: str, flag: int
 ) -> tuple[int, bytes]:
     actor = agreements.actor
-    vote = call, flag, _bitmap(failed(context))
+    vote = call, flag, to_bitmap(failed(context))
     agreement = Agreement(actor, context, call, vote, partial(_propose, actor, context))
+    if actor.rank in context.session.agreed_dead:  # The others have gone on without it.
+        raise _lost(context, call)
     value, dead, closed, matching = await agreement.decision(agreements)
-    if dead:
-        context.session.agreed_dead.update(map(context.world_rank, _ranks(dead)))
-    cannot = f"rank {context.rank} cannot finish {call}()"
+    context.session.agreed_dead.update(map(context.world_rank, from_bitmap(dead)))
+    if context.rank in from_bitmap(dead):
+        raise _lost(context, call)
     if closed:
-        cause = f"{name_ranks(_ranks(closed))} closed without a matching call"
-        raise DeadlockError(f"{cannot}: {cause}.")
+        cause = f"{name_ranks(from_bitmap(closed))} closed without a matching call."
+        raise DeadlockError(cause)._at(context.rank, f"{call}()")
     if not matching:
-        raise CollectiveMismatchError(f"{cannot}: some ranks called agree(), and some shrink().")
-    if context.rank in _ranks(dead):
-        cause = "another rank has lost touch with it, so all count it as failed"
-        raise RankFailedError(f"{cannot}: {cause}.", [context.rank])
+        cause = "some ranks called agree(), and some shrink()."
+        raise CollectiveMismatchError(cause)._at(context.rank, f"{call}()")
     return value, dead
+
+
+def _lost(context: Context, call: str) -> RankFailedError:
+    cause = "another rank has lost touch with it, so all count it as failed."
+    return RankFailedError(cause, [context.rank])._at(context.rank, f"{call}()")
 
 
 def _propose(
@@ -99,26 +101,13 @@ def _propose(
 ) -> tuple[int, bytes, bytes, bool]:
     """Return the result, the dead ranks, the closed ones, and whether all made the same call."""
     calls, flags, bitmaps = zip(*votes, strict=True)
-    dead = set(context.failed()).union(*map(_ranks, set(bitmaps)))
+    dead = set(context.failed()).union(*map(from_bitmap, set(bitmaps)))
     value = actor.new_context_id() if "shrink" in calls else reduce(and_, flags)
-    return value, _bitmap(dead), _bitmap(set(absent) - dead), len(set(calls)) == 1
-
-
-def _bitmap(ranks: Collection[int]) -> bytes:
-    if not ranks:
-        return b""
-    bits = sum(1 << rank for rank in ranks)
-    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
-
-
-@lru_cache(16)
-def _ranks(bitmap: bytes) -> list[Any]:
-    bits = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")
-    return np.flatnonzero(bits).tolist()
+    return value, to_bitmap(dead), to_bitmap(set(absent) - dead), len(set(calls)) == 1
 
 
 @lru_cache(16)
 def _survivors(members: Sequence[int], dead: bytes) -> Any:
     """The cache lets the actors of a process share one tuple."""
-    gone = set(_ranks(dead))
+    gone = set(from_bitmap(dead))
     return compact([member for rank, member in enumerate(members) if rank not in gone])

@@ -24,6 +24,8 @@ class Revocations:
     def revoke(self, context_id: int) -> None:
         """Fail the communicator's operations, present and future, on every rank."""
         if not self.known.setdefault(context_id, False):
+            self._node.revoked.update((context_id, context_id + 1))
+            self._node.schedule_failure_sweep()
             for actor in self._actors:
                 for context in _contexts(actor, context_id):
                     self.shut(context)
@@ -31,8 +33,7 @@ class Revocations:
     def shut(self, context: Context) -> None:
         """Revoke one of a communicator's two contexts on this rank."""
         node, context_id = self._node, context.context_id & ~1
-        context.revoked = True
-        node.schedule_failure_sweep()
+        context.revoke()
         if not self.known.get(context_id):
             self.known[context_id] = True
             for link in {node.routes[member] for member in context.members}:

@@ -71,7 +71,7 @@ class Creation(Routine):
 
     async def _exchange(self, collective: Collective, blocks: list[Any]) -> None:
         actor, rank = self.coll.actor, self.parent.rank
-        parent, children = self.coll.layout().links(rank, 0, "auto", light=True)
+        parent, children = self.coll.layout().links(rank, 0, "auto", flat=True)
         dtype = self.array.dtype
         rows = np.array([rank, self.array.size, array_address(blocks[0])], np.int64).tobytes()
         subtree = [rows]

@@ -85,7 +85,7 @@ class WindowState:
         self.context = Context(session, context_ids[0], members, rank, "window")
         self.context.lingers = True
         collectives = Context(session, context_ids[1], members, rank, "collectives")
-        self.coll = CollectiveContext(actor, collectives, actor.settings, coll.watch, coll.layouts)
+        self.coll = CollectiveContext(actor, collectives, actor.settings, coll.errors, coll.layouts)
         self.coll.share_plans(coll)
         self.directory = Directory(self.context, table, shared)
         self.signals = Signals(actor, collectives, self.directory, coll.layout().one_host)

@@ -1,0 +1,1 @@
+# Nothing here is called from C. It is compiled for the constants that it imports.
