@@ -43,7 +43,7 @@ class Routine(Operation):
     def borrow(self, payload: Payload) -> Payload:
         """Note a payload that a cancelled wait or an error must release."""
         if self.released:
-            payload.release()
+            payload.release_now()
         elif self.borrowed is None:
             self.borrowed = payload
         elif type(self.borrowed) is Payload:
@@ -51,6 +51,9 @@ class Routine(Operation):
         else:
             self.borrowed.append(payload)
         return payload
+
+    def payloads(self) -> list[Payload]:
+        return [self.borrowed] if type(self.borrowed) is Payload else self.borrowed or []
 
     def pause(self) -> Operation:
         """Return something to await between pieces of a long computation."""
@@ -112,7 +115,7 @@ class Routine(Operation):
         done: cython.bint = True
         if self.borrowed is not None:
             payload: Payload
-            for payload in [self.borrowed] if type(self.borrowed) is Payload else self.borrowed:
+            for payload in self.payloads():
                 done &= payload.release()
         return done
 

@@ -26,6 +26,8 @@ async def outcome(call, *args, **kwargs):
     try:
         return await call(*args, **kwargs)
     except BaseException as error:
+        if asyncio.current_task().cancelling():
+            raise
         return error
 
 

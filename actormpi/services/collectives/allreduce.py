@@ -27,6 +27,7 @@ from actormpi.base.operation import Operation
 from actormpi.services.collectives.broadcast import spread
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext, Plan
+from actormpi.services.collectives.operands import deliver
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.reduce import follow, gather_up
 from actormpi.services.collectives.steps import across
@@ -55,7 +56,7 @@ async def combine(collective: Collective, whole: Partial, last: cython.bint) -> 
             await partial.keep()
     if last:
         await collective.drain()
-    return whole.result()
+    return await deliver(whole)
 
 
 def _goes_round(partial: Partial) -> cython.bint:

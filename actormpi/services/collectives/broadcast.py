@@ -12,13 +12,13 @@ from collections import deque
 from typing import Any
 
 import cython
-import numpy as np
-from cython.cimports.actormpi.base.codec import check_out
-from cython.cimports.actormpi.base.kernel import touches
+from cython.cimports.actormpi.base.array_types import is_mutable_array
+from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.collective import has_room
 from cython.cimports.actormpi.services.collectives.context import BROADCAST
 
+from actormpi.actor.filling import fill_in_steps
 from actormpi.actor.routine import Event
 from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
@@ -29,14 +29,13 @@ from actormpi.services.collectives.context import CollectiveContext, Plan
 # A form that no value has. Its meta is the value's, and its body holds the rest.
 HEADER = cython.declare(cython.int, 126)
 _header = struct.Struct("=BQ")  # The value's form and size.
-_ndarray = np.ndarray
 
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
     plan: Plan = collective.coll.plan(BROADCAST, collective.root)
     collective.dependents = plan.children
     if plan.parent >= 0:
-        if out is None and isinstance(data, _ndarray):
+        if out is None and is_mutable_array(data):
             raise ArgumentTypeError(
                 "this rank is not the root, so the array passed as data would not be filled. "
                 f"Write `await comm.bcast(array, {collective.root}, out=array)`, or pass None "
@@ -44,18 +43,22 @@ def bcast(collective: Collective, data: Any, out: Any) -> Any:
             )
         return relay(collective, plan, expect(collective, plan, check_out(out)), True)
     payload: Payload = collective.encode(data)
-    copy: Piece | None = None
-    if out is not None and out is not data:
-        out = check_out(out)
-        if payload.borrowed and touches(data, out):
-            payload.release()
-        copy = collective.copy(payload, out)
-    return originate(collective, plan, payload, data, copy)
+    out = None if out is data else check_out(out)
+    overlapping: cython.bint = payload.borrowed and overlaps(data, out)
+    return originate(collective, plan, payload, data, out, overlapping)
 
 
 async def originate(
-    collective: Collective, plan: Plan, payload: Payload, data: Any, copy: Piece | None
+    collective: Collective,
+    plan: Plan,
+    payload: Payload,
+    data: Any,
+    out: Any,
+    overlapping: cython.bint,
 ) -> Any:
+    while overlapping and not payload.privatize():
+        await collective.pause()
+    copy: Piece | None = None if out is None else collective.copy(payload, out)
     borrowed: cython.bint = payload.borrowed
     size: cython.Py_ssize_t = send_opening(collective, plan, payload)
     if size:
@@ -66,7 +69,9 @@ async def originate(
     if copy is None and borrowed and collective.released:  # The caller may have reused `data`.
         copy = collective.copy(payload, None)
         await copy
-    return data if copy is None else copy.result()
+    if copy is None:
+        return data
+    return await fill_in_steps(collective, copy.out, copy.outcome())
 
 
 def expect(collective: Collective, plan: Plan, out: Any) -> Opening:
@@ -88,7 +93,9 @@ async def relay(collective: Collective, plan: Plan, opening: Opening, last: cyth
     if not last:
         return None
     await collective.drain()
-    return opening.result()
+    if opening.out is None:
+        return opening.outcome()
+    return await fill_in_steps(collective, opening.out, opening.outcome())
 
 
 class Opening(Piece):

@@ -16,7 +16,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import cython
-import numpy as np
 from cython.cimports.actormpi.base.codec import aim, allocate, encode, exact_room
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.transport.policy import floods
@@ -44,7 +43,6 @@ from actormpi.services.collectives.mismatch import (
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
 SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
-_PLAIN = (np.ndarray, float, int, bool, complex)
 FIRST_WITHOUT_DATA = cython.declare(cython.int, NAMES.index("dup"))
 
 
@@ -52,7 +50,7 @@ class Piece(Receive):
     """A collective's receive. It takes its message even if that does not fit into `out`."""
 
     lent: cython.bint  # It was given an `out`.
-    runs_user_code: cython.bint  # In `compute`.
+    runs_user_code: cython.bint
 
     def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
         if frame.signature != self.signature or frame.nbytes != nbytes:
@@ -86,8 +84,6 @@ class Piece(Receive):
         return self.posted
 
     def complete(self) -> cython.int:
-        if self.runs_user_code and self.is_postponed():
-            return 0
         try:
             return self.compute()
         except BaseException as error:  # The user's operation may raise anything.
@@ -224,7 +220,7 @@ class Collective(Routine):
             driver: Driver = self.driver
             try:
                 driver.proceed(self)
-            except Exception as error:
+            except BaseException as error:
                 self.fail(error)
         return None if self.coroutine is None else Routine.step(self)
 
@@ -245,12 +241,14 @@ class Collective(Routine):
         pieces = [*(self.receives or ()), self.latest, self.driver]
         return [piece for piece in pieces if piece is not None]
 
+    def transfers(self) -> list[Operation]:
+        return [*self.pieces(), *(self.sends or ())]
+
     def _post(self, piece: Piece, source: cython.long) -> cython.int:
         if self.remote_error is not None:
             raise self.remote_error
         piece.expect(self.context, source, self.tag)
         piece.signature = self.signature
-        piece.runs_user_code = self.runs_user_code and type(piece) is not Piece
         return self.coll.actor.inbox.post(piece)
 
     def yield_if_overdue(self, operation: Operation) -> Operation:
@@ -311,6 +309,10 @@ class Collective(Routine):
     def abandon(self, plain: cython.bint) -> cython.bint:
         if self.finished and self.error is None:
             return True
+        if self.finished and not [each for each in self.transfers() if not each.finished]:
+            self.released = True  # Nothing is left that would need a private copy.
+            held = [each for each in self.transfers() if each.held()]
+            return not held + [payload for payload in self.payloads() if not payload.quiet()]
         done: cython.bint = Routine.abandon(self, plain)
         piece: Piece
         for piece in self.pieces():
@@ -345,10 +347,7 @@ class Collective(Routine):
         return f"{NAMES[self.kind]}({', '.join(details)})"
 
     def needs(self) -> Iterable[int]:
-        transfers = [*self.pieces(), *(self.sends or ())]
-        return {
-            rank for transfer in transfers if not transfer.finished for rank in transfer.needs()
-        }
+        return {rank for each in self.transfers() if not each.finished for rank in each.needs()}
 
 
 def begin(
@@ -376,7 +375,6 @@ def begin(
     collective.root = root
     collective.op = op
     collective.subject = None if op is None else data
-    collective.runs_user_code = op is not None and not (op.code and type(data) in _PLAIN)
     facts: cython.size_t = (root + 1) << 4 | (0 if op is None else op.code)
     collective.signature = extended(extended(kind << SHIFT, coll.seed), facts)
     questions = coll.errors.catch_up(collective) if coll.early else None

@@ -140,6 +140,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
     while not make_way(collective, slots.in_the_way):
         await collective.pause()
     joined: Partial = value_partial(collective, _CONCATENATE, _framed(collective, own), None)
+    collective.runs_user_code = False  # The operation is our own.
     await follow(joined, collective.coll.plan(DOUBLING, 0).steps)
     local: list[Any] = [None] * len(slots.sources)
     _unframe(joined.result(), local)

@@ -10,8 +10,9 @@ from copy import deepcopy
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.actormpi.base.array_types import restore
-from cython.cimports.actormpi.base.codec import encode
+from cython.cimports.actormpi.base.codec import PICKLED, encode
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.base.out_buffers import fill
 from cython.cimports.actormpi.base.payload import of_bytes
@@ -25,6 +26,7 @@ from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.collective import Collective, Piece
 
+_BUILTIN_NUMBERS = {bool, *(np.dtype(char).type for char in "?bBhHiIlLqQefdFD")}
 NOTHING = cython.declare(Payload, of_bytes(b""))
 
 
@@ -93,9 +95,12 @@ class Combine(Piece):
     left: cython.bint
     replaces: cython.bint
 
-    def complete(self) -> cython.int:
+    def compute(self) -> cython.int:
         partial: ValuePartial | None = self.partial
-        assert partial is not None
+        assert partial is not None and self.frame is not None
+        partial.collective.runs_user_code |= self.frame.form == PICKLED
+        if partial.collective.runs_user_code and self.is_postponed():
+            return 0
         self.partial = None
         if partial.encoded is not None and partial.encoded.borrowed and partial.collective.sends:
             # A send may yet read this value's arrays, which a user's function may change.
@@ -266,9 +271,11 @@ class Fold(Piece):
         assert self.partial is not None
         return self.partial.fold(offset, address, nbytes, self.left)
 
-    def complete(self) -> cython.int:
+    def compute(self) -> cython.int:
         partial: ArrayPartial | None = self.partial
         assert partial is not None and partial.room is not None
+        if not partial.kernel.standard and self.is_postponed():
+            return 0
         self.partial = None
         if self.payload is None:
             partial.busy = False
@@ -296,10 +303,19 @@ def array_partial(
     return partial
 
 
+@cython.cfunc
+def _is_builtin(value: Any) -> cython.bint:
+    """Say whether a value holds only numbers whose arithmetic is Python's or numpy's own."""
+    if type(value) is list:
+        return not [entry for entry in value if not _is_builtin(entry)]
+    return type(value) is float or type(value) is int or type(value) in _BUILTIN_NUMBERS
+
+
 def value_partial(collective: Collective, op: Op, value: Any, out: Any) -> ValuePartial:
     partial: ValuePartial = ValuePartial.__new__(ValuePartial)
     partial.collective = collective
     partial.portable = op.code != 0
+    collective.runs_user_code |= not (partial.portable and _is_builtin(value))
     partial.commutes = op.commute
     partial.op = op
     partial.value = value

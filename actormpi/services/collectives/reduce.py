@@ -26,6 +26,7 @@ from actormpi.actor.routine import Event
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext, Plan
+from actormpi.services.collectives.operands import deliver
 from actormpi.services.collectives.partial import ArrayPartial, Partial
 
 MAX_PARKED_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
@@ -49,7 +50,7 @@ async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
         await follow(partial, plan.steps)
         await partial.keep()
     await collective.drain()
-    return whole.result() if plan.parent < 0 else None
+    return await deliver(whole) if plan.parent < 0 else None
 
 
 async def follow(partial: Partial, steps: list[int]) -> None:

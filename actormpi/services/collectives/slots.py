@@ -87,7 +87,9 @@ class Slots(Driver):
     def hold(self, collective: Collective, payload: Payload) -> cython.int:
         """Add a value that this rank holds."""
         out = self.next_out()
-        self.entries.append(out if copy_at_once(payload, out) else collective.copy(payload, out))
+        if not copy_at_once(payload, out):
+            out = collective.copy(payload, out, self.sources[len(self.entries)])
+        self.entries.append(out)
         return 0
 
     def missing(self) -> Piece | None:
@@ -198,7 +200,7 @@ def make_way(collective: Collective, payloads: list[Payload]) -> cython.bint:
     """Move the payloads, a step at a time, to private memory. Say whether all have moved."""
     while payloads and payloads[-1].privatize():
         payloads.pop()
-        if payloads and collective.context.session.node.overdue():
+        if payloads and collective.context.session.engine.overdue():
             break
     return not payloads
 
