@@ -264,7 +264,8 @@ class Bundle(Partial):
             assert self.rest is not None
             return fill(out, self.rest.value[leaf.offset], copies)
         if leaf.columns is not None:
-            return fill(out, rebuild(leaf.value, [*map(restore, leaf.label, leaf.columns)]), copies)
+            pair = [restore(leaf.label[index], leaf.columns[index]) for index in range(2)]
+            return fill(out, rebuild(leaf.value, pair), copies)
         array = leaf.home.owner
         if leaf.packed:
             direct = out is not None and leaf.target is not None and is_contiguous(leaf.target)
