@@ -163,6 +163,10 @@ async def test_thousands_of_unawaited_fences_keep_their_operations_apart(comm, m
 async def test_the_ranks_of_a_process_share_one_table():
     async def main(comm):
         win = await created(comm, comm.rank)
+        await win.fence()
+        win.put(np.ones(0 if comm.rank == 0 else comm.rank - 1, np.int64), max(comm.rank - 1, 0))
+        await win.fence()
+        assert win.local.all() or comm.rank == comm.size - 1
         async with win.lock(comm.size - 1, exclusive=False):
             count = len(await win.get(comm.size - 1))
         (membership,) = comm._services.windows.memberships.values()

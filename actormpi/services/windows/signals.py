@@ -9,7 +9,7 @@ After its lock table, each rank's control memory holds, each from a new cache li
                (54 bits), and the kinds of the last two (5 bits each)
 
 A rank that maps a counter raises it itself; any other sends a message to its owner.
-Arrivals serve only where all ranks share a host. A wait polls for a moment, and then sleeps.
+Arrivals serve only where a few ranks share a host. A wait polls for a moment, and then sleeps.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ from actormpi.services.windows.staging import Staging
 
 POST, COMPLETE, ARRIVAL = range(3)
 POLLS_BEFORE_SLEEP = cython.declare(cython.int, 1000)  # Some tens of microseconds.
+# Each rank reads all arrivals. Among more ranks than this, the barrier of a communicator is faster.
+ARRIVALS_MAX_RANKS = 64
 
 
 class SignalWait(Operation):
@@ -116,13 +118,11 @@ class Signals:
         self.start = signals_offset(context.size)
         self.home = directory.control_of(context.rank) + self.start
         self.span = counters_span(context.size)
-        if one_host and directory.control_of(0):
+        if one_host and context.size <= ARRIVALS_MAX_RANKS and directory.control_of(0):
             self.barrier_address = directory.control_of(0) + self.start + 64 + ARRIVAL * self.span
-        self.counts = np.zeros(2 * self.span, np.uint8)
-        self.expected = array_address(self.counts)
         engine = actor.engine
         alone = len(actor.node.ranks) == 1 and not engine.oversubscribed and not engine.throttled
-        self.polling = alone and self.barrier_address != 0
+        self.polling = alone and one_host
         self.asleep = {}
 
     def send(self, kind: cython.int, ranks: list[Any]) -> cython.int:
@@ -145,6 +145,9 @@ class Signals:
 
     def anticipate(self, kind: cython.int, ranks: list[Any], change: cython.long) -> cython.int:
         """Have waits wait for one more signal from each of these ranks, or one fewer."""
+        if self.counts is None:
+            self.counts = np.zeros(2 * self.span, np.uint8)
+            self.expected = array_address(self.counts)
         rank: cython.long
         for rank in ranks:
             word: cython.size_t = self.expected + kind * self.span + 8 * rank

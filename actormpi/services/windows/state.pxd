@@ -31,7 +31,8 @@ cdef class WindowState:
     cdef readonly Actions actions
     cdef readonly Locks locks
     cdef Staging staging
-    cdef list queues
+    cdef dict queues
+    cdef TargetQueue recent
     cdef dict busy
     cdef dict servers
     cdef Operation latest

@@ -54,8 +54,9 @@ class WindowState:
     region: Region
     actions: Actions
     locks: Locks
-    staging: Staging | None  # For a created window whose ranks share a host.
-    queues: list[TargetQueue | None]  # By target, up to the highest in use.
+    staging: Staging | None  # For a created window whose fences use the shared counters.
+    queues: dict[int, TargetQueue]  # By target. Each is made on first use.
+    recent: TargetQueue | None  # The one last asked for.
     busy: dict[TargetQueue, None]
     servers: dict[int, Server]  # By origin.
     latest: Operation | None  # The latest collective,
@@ -95,7 +96,7 @@ class WindowState:
         if not shared and self.signals.barrier_address:
             ring = self.region.control + staging_offset(parent.size)
             self.staging = self.signals.staging = Staging(self.region, self.actions, ring)
-        self.queues = []
+        self.queues = {}
         self.busy = {}
         self.servers = {}
 
@@ -113,8 +114,11 @@ class WindowState:
         return 0
 
     def queue_for(self, target: cython.long) -> TargetQueue:
-        queue: TargetQueue | None = self.queues[target] if target < len(self.queues) else None
-        return self._make_queue(target) if queue is None else queue
+        queue: TargetQueue | None = self.recent
+        if queue is None or queue.target != target:
+            queue = self.queues.get(target)
+            queue = self.recent = self._make_queue(target) if queue is None else queue
+        return queue
 
     def _make_queue(self, target: cython.long) -> TargetQueue:
         queue: TargetQueue
@@ -136,7 +140,6 @@ class WindowState:
                 remote.stager = Stager(self.staging, control + staging_offset(context.size))
             queue = remote
         queue.control = control
-        self.queues += [None] * (target + 1 - len(self.queues))
         self.queues[target] = queue
         return queue
 
@@ -239,9 +242,8 @@ class WindowState:
         self.signals.review()
 
     def release_locks(self) -> None:
-        for queue in self.queues:
-            if queue is not None:
-                self.locks.release(queue)
+        for queue in list(self.queues.values()):
+            self.locks.release(queue)
 
     def stop(self, deserted: bool) -> bool:
         """End all work. `deserted` says that every other rank has left the window.
@@ -253,9 +255,9 @@ class WindowState:
         self.freed = self.stopped = True
         self.region.withdraw()
         free: cython.bint = True
-        queue: TargetQueue | None
-        for queue in self.queues:
-            free &= queue is None or queue.stop()
+        queue: TargetQueue
+        for queue in self.queues.values():
+            free &= queue.stop()
         for server in self.servers.values():
             server.fail(CancelledError())
             free &= server.abandon(False)
@@ -280,9 +282,9 @@ class WindowState:
 
     def _locked_queues(self) -> list[Any]:
         locked = []
-        queue: TargetQueue | None
-        for queue in self.queues if self.context.has_failures() else self.busy:
-            if queue is not None and queue.epoch == LOCKED:
+        queue: TargetQueue
+        for queue in self.queues.values() if self.context.has_failures() else self.busy:
+            if queue.epoch == LOCKED:
                 locked.append(queue)
         return locked
 
