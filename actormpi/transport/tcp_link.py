@@ -35,7 +35,7 @@ from actormpi.transport.link import Hub, Stream
 from actormpi.transport.sealing import KEY_BYTES, Cipher
 from actormpi.transport.tcp_listener import StreamListener
 from actormpi.transport.tcp_records import RecordReader, RecordWriter, Scratch
-from actormpi.transport.zmq_link import ENDED, ZmqLink, ZmqReceiver
+from actormpi.transport.zmq_link import ZmqLink, ZmqReceiver
 from actormpi.transport.zmq_monitor import LINGER_SECONDS, Peer, traffic_on
 from actormpi.transport.zmq_sockets import Sockets
 
@@ -133,8 +133,10 @@ class TcpLink(ZmqLink):
             moved = not self.blocked
         reader: RecordReader | None = self.reader
         count: cython.Py_ssize_t = 0 if reader is None else reader.read()
-        if count < 0:
-            self.hub.lose(self, ENDED)
+        if count < 0:  # ZeroMQ may still bring acknowledgements, and usually ends at once too.
+            self.reader = None
+            self._select()
+            self.receiver.monitor.end_within(self.peer, LINGER_SECONDS)
         elif count > 0:
             self.streams_receiver.current = self
         return moved or count != 0

@@ -49,8 +49,6 @@ ZERO_COPY_MIN_BYTES = cython.declare(cython.Py_ssize_t, 128 << 10)  # Else a cop
 SLEEP_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 SLEEP_NS = cython.declare(cython.long, 2_000_000)  # Waits sleep for so long after such a chunk.
 
-ENDED = "its process has ended, or the network to it is cut"
-
 _BYTE = np.dtype(np.uint8)
 _send: Any = zmq.backend.Socket.send  # Without the wrapper, whose options we do not use.
 _EVENTS, _RCVMORE = zmq.EVENTS, zmq.RCVMORE
@@ -395,6 +393,6 @@ class ZmqReceiver:
             # The listener serves its connections in turn, so one with a message is not passed by.
             emptied = not waiting or self.messages - link.last_message > 2 * len(self.links)
             if emptied and not link.has_more():
-                self.hub.lose(link, ENDED)
+                self.hub.lose(link, "its process has ended, or the network to it is cut")
                 return True
         return False

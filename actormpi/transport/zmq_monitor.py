@@ -138,7 +138,13 @@ class PeerMonitor:
             if self.ending.get(peer):  # The end of this connection comes after all its messages.
                 del self.ending[peer]
         else:
-            self._end(peer, 0)
+            self._end(peer)
+
+    def end_within(self, peer: Peer, seconds: float) -> None:
+        """Count `peer` as gone after `seconds`, unless its connection to us ends before."""
+        if peer not in self.ending:
+            self.ending[peer] = monotonic() + seconds
+            self._restart_timer()
 
     def overdue(self) -> list[Peer]:
         """Return the peers from which nothing more will come."""
@@ -189,7 +195,7 @@ class PeerMonitor:
             or peer.stalled_seconds > STALL_LIMIT * timeout
         ):
             peer.timed_out = True
-            self._end(peer, 0)
+            self._end(peer)
 
     def _read_inbound(self) -> None:
         for event, fd in self.sockets.monitor.events():
@@ -197,7 +203,7 @@ class PeerMonitor:
                 self._inbound[fd] = None
             elif peer := self._inbound.pop(fd, None):
                 peer.inbound = None
-                self._end(peer, 0)
+                self._end(peer)
 
     def _read_outbound(self, peer: Peer) -> None:
         for event, fd in peer.monitor.events() if peer.monitor else ():
@@ -208,11 +214,9 @@ class PeerMonitor:
                 peer.reached = True
             else:
                 peer.outbound = None
-                if not peer.arrived and peer not in self.ending:
-                    self._end(peer, monotonic() + FIRST_MESSAGE_WAIT_SECONDS)
+                if not peer.arrived:
+                    self.end_within(peer, FIRST_MESSAGE_WAIT_SECONDS)
 
-    def _end(self, peer: Peer, time: float) -> None:
-        self.ending[peer] = time
-        if time:
-            self._restart_timer()
+    def _end(self, peer: Peer) -> None:
+        self.ending[peer] = 0
         self._schedule_poll()

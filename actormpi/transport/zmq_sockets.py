@@ -1,7 +1,7 @@
 """The ZeroMQ sockets of a process: one on which all peers arrive, and one to each peer.
 
 Invariant: ZeroMQ never drops a message in silence. No socket has a high-water mark (the
-link's window bounds the queues), and none reconnects: a connection that ends is reported.
+link bounds its unacknowledged bytes), and none reconnects: a connection that ends is reported.
 """
 
 import math
@@ -27,7 +27,7 @@ from actormpi.transport.zmq_security import Keys, serve_zap
 PART_MAX_BYTES = 1 << 20
 _CURVE_OVERHEAD_BYTES = 64
 _MAX_SOCKETS = 65535  # What libzmq allows.
-_DESCRIPTORS_PER_PEER = 5  # Two connections, a socket, and both ends of its monitor.
+_DESCRIPTORS_PER_PEER = 6  # Three connections, a socket, and both ends of its monitor.
 _HEARTBEATS_PER_TIMEOUT = 10
 _MAX_KEEPALIVE_PROBES = 127  # What Linux allows.
 

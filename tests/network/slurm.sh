@@ -66,7 +66,7 @@ echo "== one node, with no setting"
 srun --nodes=1 --ntasks=3 python "$root/examples/heat.py" | grep "3 ranks"
 
 export ACTORMPI_JOIN_TIMEOUT=20
-openssl rand -hex 32 >secret
+od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >secret
 echo "== rank 0 is not on the first node"
 ACTORMPI_SECRET_FILE=/run/secret srun --distribution=arbitrary --nodelist=n2,n1,n1 --ntasks=3 \
     python "$root/examples/heat.py" | grep "3 ranks"
