@@ -64,7 +64,12 @@ def extension(name: str) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("CYTHON_TRACE", str(int(LINETRACE))),
         ],
-        extra_compile_args=[os.environ.get("ACTORMPI_OPTIMIZE", "-O2"), "-g0", "-fno-plt", *PREFETCH],
+        extra_compile_args=[
+            os.environ.get("ACTORMPI_OPTIMIZE", "-O2"),
+            "-g0",
+            "-fno-plt",
+            *PREFETCH,
+        ],
     )
 
 

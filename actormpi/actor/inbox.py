@@ -11,7 +11,7 @@ and is pulled into the reserve, so two ranks that both send before they receive 
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from typing import Any
 
 import cython
@@ -30,6 +30,7 @@ from cython.cimports.actormpi.base.frame import (
 )
 from cython.cimports.actormpi.base.native import now
 
+from actormpi.actor.budget import describe_full
 from actormpi.actor.context import Context
 from actormpi.actor.mailbox import Posted, Unexpected
 from actormpi.actor.node import Node
@@ -335,23 +336,10 @@ class Inbox:
         blocked: Arrival = next(iter(self.pullable))
         if self.reserved + cost_of(blocked.frame) <= self.reserve:
             return None
-        counts: Counter[int] = Counter()
-        sizes: Counter[int] = Counter()
         arrival: Arrival
         arrivals: list[Any] = [*self.unexpected.entries(), *self.claimed]
-        for arrival in arrivals:
-            if arrival.pooled:
-                counts[arrival.source] += 1
-                sizes[arrival.source] += arrival.pooled
-        shares = [
-            f"{counts[source]} from rank {source} ({nbytes / 2**20:.1f} MiB)"
-            for source, nbytes in sizes.most_common(4)
-        ]
-        return (
-            f"rank {self.rank}'s memory budget is full of messages that it has not received: "
-            f"{', '.join(shares)}{', and more' * (len(sizes) > 4)}. Rank {blocked.source}'s next "
-            "send waits for room. Receive or discard them, or raise ACTORMPI_MEMORY_BUDGET."
-        )
+        held = [(arrival.source, arrival.pooled) for arrival in arrivals if arrival.pooled]
+        return describe_full(self.rank, blocked.source, held)
 
     def _report_if_stuck(self, blocked: Arrival) -> cython.int:
         # A receiver that is merely slow keeps making room, and is not reported.

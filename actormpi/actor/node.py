@@ -198,32 +198,3 @@ class Node(Client):
 
     def prepare_send(self) -> None:
         self.engine.prepare_send()
-
-    def schedule(self, operation: Any) -> cython.int:
-        return self.engine.schedule(operation)
-
-    def test(self, operation: Any) -> cython.int:
-        return self.engine.test(operation)
-
-    def overdue(self) -> bool:
-        return self.engine.overdue()
-
-    def check_thread(self) -> int:
-        with self.engine.lock:
-            return 0
-
-    @property
-    def links(self) -> list[Link]:
-        return self.engine.links
-
-    @property
-    def delivering(self) -> bool:
-        return self.engine.delivering
-
-    @property
-    def oversubscribed(self) -> bool:
-        return self.engine.oversubscribed
-
-    @property
-    def throttled(self) -> bool:
-        return self.engine.throttled

@@ -1,13 +1,13 @@
 """The public classes and functions: argument checks and docstrings."""
 
-from actormpi.api.comm import Comm
+from actormpi.api.comm import CartComm, Comm, GraphComm
 from actormpi.api.group import Group
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Message
 from actormpi.api.request import Call, Request
 from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
-from actormpi.api.topology import CartComm, GraphComm, dims_create
+from actormpi.api.topology import dims_create
 from actormpi.api.waiting import waitall, waitany, waitsome
 from actormpi.api.window import Window
 from actormpi.base.arena import alloc
