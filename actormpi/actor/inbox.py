@@ -336,10 +336,9 @@ class Inbox:
         blocked: Arrival = next(iter(self.pullable))
         if self.reserved + cost_of(blocked.frame) <= self.reserve:
             return None
-        arrival: Arrival
         arrivals: list[Any] = [*self.unexpected.entries(), *self.claimed]
-        held = [(arrival.source, arrival.pooled) for arrival in arrivals if arrival.pooled]
-        return describe_full(self.rank, blocked.source, held)
+        held = [(each.source, cython.cast(Arrival, each).pooled) for each in arrivals]
+        return describe_full(self.rank, blocked.source, [share for share in held if share[1]])
 
     def _report_if_stuck(self, blocked: Arrival) -> cython.int:
         # A receiver that is merely slow keeps making room, and is not reported.
