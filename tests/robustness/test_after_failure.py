@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import actormpi as mpi
+from actormpi.api.spellings import Mpi4pySpellings
 from actormpi.launcher import launch
 
 PEER, CALLER = 0, 1
@@ -75,11 +76,11 @@ async def once_settled(request, call):
 
 
 async def detached(owner):
-    return (await owner.detach_buffer())[1] == 1 << 20
+    return (await owner.detach_buffer())[1] == 4 << 20
 
 
 async def with_rank_buffer(call):
-    mpi.attach_buffer(1 << 20)
+    mpi.attach_buffer(4 << 20)
     try:
         return await call()
     finally:
@@ -212,7 +213,7 @@ TABLE = [
     ("Comm.attach_buffer", LOCAL, lambda comm: comm.attach_buffer(64) is None),
     ("Comm.detach_buffer", LOCAL, lambda buffered: detached(buffered)),
     *both("Comm.flush_buffer", LOCAL, lambda m: lambda buffered: ends(getattr(buffered, m)())),
-    ("Session.attach_buffer", LOCAL, lambda session: session.attach_buffer(1 << 20) is None),
+    ("Session.attach_buffer", LOCAL, lambda session: session.attach_buffer(4 << 20) is None),
     *both("Session.flush_buffer", LOCAL, lambda m: lambda session: ends(getattr(session, m)())),
     ("Session.detach_buffer", LOCAL, lambda session: detached(session)),
     ("attach_buffer", INERT, lambda: with_rank_buffer(lambda: ends(asyncio.sleep(0)))),
@@ -286,7 +287,7 @@ class Objects:
 
     async def make_buffered(self):
         comm = await self.make_comm()
-        comm.attach_buffer(1 << 20)
+        comm.attach_buffer(4 << 20)
         return comm
 
     async def make_persistent(self):
@@ -415,7 +416,7 @@ async def play(outer, state, count):
 
 
 @pytest.mark.filterwarnings("ignore:nobody received")
-@pytest.mark.parametrize("count", [1, 100_000], ids=["eager", "rendezvous"])
+@pytest.mark.parametrize("count", [1, 300_000], ids=["eager", "rendezvous"])
 @pytest.mark.parametrize("state", STATES)
 async def test_every_call_ends_as_the_table_says_and_leaks_nothing(transport, state, count):
     if transport == "inprocess":
@@ -436,6 +437,7 @@ def test_the_table_names_every_public_call():
             members = {*dir(value), *getattr(value, "__annotations__", ())} - {*inherited}
             if name in ("Request", "Call"):
                 members -= {"send", "throw", "close"}  # Every coroutine's.
+            members -= vars(Mpi4pySpellings).keys()  # They only say what to write instead.
             public |= {f"{name}.{member}" for member in members if not member.startswith("_")}
         elif inspect.isroutine(value):
             public.add(name)
