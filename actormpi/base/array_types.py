@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -49,7 +49,7 @@ class _Library:
         pass
 
     def check_out(self, out: Any) -> None:
-        pass
+        _check_flag(out)
 
 
 class _Torch(_Library):
@@ -63,22 +63,17 @@ class _Torch(_Library):
         }
 
     def view(self, value: Any) -> Any:
-        if type(value) not in self.classes or not value.is_cpu or value.is_nested:
-            return None
-        if value.layout is not self.torch.strided:
+        if not self._is_dense(value):
             return None
         if value.is_conj() or value.is_neg():  # Its memory does not hold its values yet.
             value = value.resolve_conj().resolve_neg()
         dtype = None
         if value.dtype not in self.numpy_dtypes:
-            dtype = _ml_dtype(str(value.dtype).removeprefix("torch."))
+            dtype = _ml_dtype(value.dtype)
             if dtype is None:
                 return None
             value = value.detach().view(getattr(self.torch, f"int{8 * dtype.itemsize}"))
-        try:
-            array = make_writable(np.from_dlpack(_Capsule(self.export(value))))
-        except (BufferError, RuntimeError):  # It has no memory, as under `torch.vmap`.
-            return None
+        array = make_writable(np.from_dlpack(_Capsule(self.export(value))))
         return array if dtype is None else array.view(dtype)
 
     def label(self, value: Any) -> str:
@@ -103,7 +98,10 @@ class _Torch(_Library):
                 "Make the call under torch.no_grad(), or pass out.detach().",
                 "ERR_BUFFER",
             )
-        if out.is_conj() or out.is_neg() or (out.layout is self.torch.strided and _repeats(out)):
+        known = out.dtype in self.numpy_dtypes or _ml_dtype(out.dtype) is not None
+        if not (known and self._is_dense(out)):
+            raise _unfit(out, "it is not a dense CPU tensor of a dtype that numpy or ml_dtypes has")
+        if out.is_conj() or out.is_neg() or _repeats(out):
             raise ArgumentError(
                 "out is a conjugated, negated or expanded view, which cannot be written in place. "
                 "Pass out.clone().",
@@ -111,6 +109,10 @@ class _Torch(_Library):
             )
         # A backward pass that needs the old values then raises, as after any in-place operation.
         self.torch.autograd.graph.increment_version(out)
+
+    def _is_dense(self, value: Any) -> bool:
+        plain = type(value) in self.classes and value.is_cpu and not value.is_nested
+        return bool(plain and value.layout is self.torch.strided)
 
     def _is_tracked(self, value: Any) -> bool:
         return bool(value.requires_grad and self.torch.is_grad_enabled())
@@ -148,17 +150,19 @@ class _Capsule:
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
-    def __dlpack__(self, **options: object) -> object:
+    def __dlpack__(self, **options: object) -> Any:
         return self.capsule
 
 
-@lru_cache(256)
-def _library_of(kind: Any) -> Any:
+def _find_library(kind: Any) -> Any:
     if kind is np.memmap:
         return _Library()
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _Torch(sys.modules["torch"])
     return _Jax() if issubclass(kind, getattr(sys.modules.get("jax"), "Array", ())) else None
+
+
+_library_of: Callable[[Any], Any] = lru_cache(256)(_find_library)
 
 
 def view_of(value: object) -> Any:
@@ -219,28 +223,15 @@ def check_data(value: object, reduced: bool) -> None:
 def as_writable(out: Any) -> Any:
     """Return an array as it is, and another buffer as an `ndarray`, if it can be filled."""
     library = _library_of(type(out))
-    try:
-        if library is not None:
-            library.check_out(out)
-            memory = library.view(out)
-            if memory is None:
-                raise TypeError("it is not a dense CPU tensor of a dtype that numpy knows")
-        elif isinstance(out, np.ndarray):
-            memory = out
-        else:
-            memory = out = _view_of_buffer(out)
-    except ArgumentError:
-        raise
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        raise ArgumentTypeError(
-            f"out must be an array, a writable buffer or a CPU tensor, and this "
-            f"{type(out).__name__} cannot serve: {error}",
-            "ERR_BUFFER",
-        ) from error
-    if not memory.flags.writeable:
-        raise ArgumentError(
-            "out is read-only. Pass a writable array, or leave out unset.", "ERR_BUFFER"
-        )
+    if library is not None:
+        library.check_out(out)
+        return out
+    if not isinstance(out, np.ndarray):
+        try:
+            out = _view_of_buffer(out)
+        except (TypeError, ValueError, BufferError, RuntimeError) as error:
+            raise _unfit(out, error) from error
+    _check_flag(out)
     if has_own_rules(out) and isinstance(out, np.ma.MaskedArray) and out.mask is np.ma.nomask:
         out.mask = False  # Until it has a mask, masking a slice of it would not show in it.
     return out
@@ -291,6 +282,21 @@ def kind_of(dtype: Any) -> str:
     return "f" if is_float else str(dtype.kind)
 
 
+def _check_flag(out: Any) -> None:
+    if not out.flags.writeable:
+        raise ArgumentError(
+            "out is read-only. Pass a writable array, or leave out unset.", "ERR_BUFFER"
+        )
+
+
+def _unfit(out: object, reason: object) -> Exception:
+    return ArgumentTypeError(
+        f"out must be an array, a writable buffer or a CPU tensor, and this "
+        f"{type(out).__name__} cannot serve: {reason}",
+        "ERR_BUFFER",
+    )
+
+
 def _view_of_buffer(value: Any) -> Any:
     if not hasattr(value, "__dlpack__"):
         return np.asarray(memoryview(value))
@@ -318,7 +324,8 @@ def _repeats(tensor: Any) -> bool:
 
 
 @lru_cache
-def _ml_dtype(name: str) -> Any:
+def _ml_dtype(torch_dtype: Any) -> Any:
+    name = str(torch_dtype).removeprefix("torch.")
     try:
         return np.dtype(getattr(import_module("ml_dtypes"), name)) if "float" in name else None
     except (ImportError, AttributeError):

@@ -46,7 +46,8 @@ def pick_pair(beats: Any, a: Any, b: Any) -> list[Any] | None:
     wins |= tie & (second < first)
     if not _is_plain(a[0]):  # A subclass is assigned, to keep its mask or its units.
         values = left.copy()
-        wins = np.ma.filled(wins, np.ma.getmaskarray(left) > np.ma.getmaskarray(right))
+        only_right: Any = np.ma.getmaskarray(left) > np.ma.getmaskarray(right)
+        wins = np.ma.filled(wins, only_right)  # A masked value loses.
         values[wins] = right[wins]
         return [values, np.where(wins, second, first)]
     pair = np.where(wins, right, left), np.where(wins, second, first)

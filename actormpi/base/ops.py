@@ -26,7 +26,7 @@ from cython.cimports.actormpi.base.pytree import (
     is_container,
     rebuild,
 )
-from cython.cimports.numpy import ndarray
+from cython.cimports.numpy import ndarray  # type: ignore[import-untyped]
 
 from actormpi.base import locations
 from actormpi.base.array_types import check_data, kind_of

@@ -42,7 +42,7 @@ from actormpi.base.strided import slabs
 
 COPY_STEP_BYTES = cython.declare(cython.Py_ssize_t, 1 << 20)
 DEFERRED_MIN_BYTES = cython.declare(cython.Py_ssize_t, 8 << 10)
-OVERLAP_MAX_WORK = 10_000  # Candidates that numpy may try before we assume an overlap.
+OVERLAP_MAX_WORK: Any = 10_000  # Candidates that numpy may try before we assume an overlap.
 _IMMUTABLE = (int, float, str, bytes, np.generic, datetime.date, datetime.timedelta, numbers.Number)
 _ndarray = cython.declare(type, np.ndarray)
 

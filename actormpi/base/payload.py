@@ -32,7 +32,7 @@ from actormpi.base.strided import copy_range
 RAW = 127  # The form of bytes whose meaning both ends know.
 # A strided array is read through a contiguous staging buffer of about this size.
 STAGE_BYTES = cython.declare(cython.Py_ssize_t, 128 << 10)
-RELEASE_STEP_BYTES = cython.declare(cython.Py_ssize_t, sys.maxsize)
+RELEASE_STEP_BYTES = cython.declare(cython.Py_ssize_t, 1 << 20)
 
 
 class Pin:
