@@ -96,3 +96,80 @@ async def test_a_cancelled_exchange_keeps_the_rows_that_had_come(run):
         return np.array(rows).tolist()
 
     assert await run(main, 3) == [[[0, 0], [1, 1], [2, 2]]] * 3
+
+
+@pytest.mark.ranks(1, transport="inprocess")
+async def test_one_rank_gathers_in_place(comm):
+    for shape in [(1, 2, 3), (1, 4), (4,), (4, 3)]:
+        data = np.arange(float(np.prod(shape))).reshape(shape)
+        for gather in (comm.gather, comm.allgather):
+            (row,) = await gather(data, out=data)
+            assert row.shape == (shape[1:] if shape[0] == 1 else shape)
+            assert row.ravel().tolist() == list(range(data.size))
+
+
+@pytest.mark.ranks(3)
+async def test_uneven_rows_lie_end_to_end(comm):
+    for counts in [(2, 0, 3), (1, 1, 1), (0, 2, 1), (1, 900, 2)]:
+        for columns in (2, 300):
+            blocks = [np.full((count, columns), rank) for rank, count in enumerate(counts)]
+            mine, whole = blocks[comm.rank], np.concatenate(blocks)
+            for call in (
+                comm.gather,
+                comm.allgather,
+                lambda x, out: comm.alltoall([x] * 3, out=out),
+            ):
+                out = np.full_like(whole, -1)
+                views = await call(mine, out=out)
+                if views is not None:
+                    assert_array_equal(out, whole)
+                    assert [view.shape for view in views] == [block.shape for block in blocks]
+    out = np.zeros((6, 2))
+    out[2 * comm.rank : 2 * comm.rank + 2] = comm.rank
+    await comm.allgather(out, out=out)
+    assert out[:, 0].tolist() == [0, 0, 1, 1, 2, 2]
+    out = np.zeros(6, np.uint8)
+    await comm.allgather(
+        [b"a", bytearray(b"bc"), np.array([100, 101, 102], "u1")][comm.rank], out=out
+    )
+    assert out.tobytes() == b"abcdef"
+
+
+@pytest.mark.ranks(4, transport="inprocess")
+async def test_an_out_with_the_wrong_number_of_rows_is_told_the_cure(comm):
+    with pytest.raises(mpi.TruncationError, match=r"give it 4 rows.*\(k, 128\).*reshape"):
+        await comm.allgather(np.zeros(128), out=np.zeros((512, 128)))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+async def test_a_lone_operand_of_a_logical_operation_becomes_zero_or_one(size):
+    async def main(comm):
+        values = [5, [5], np.int8(5), np.full(3, 5), np.full(400_000, 5), {"a": np.full(3, 5)}]
+        for value in [*values, [np.full(9000, 5)]]:
+            for op in (mpi.LAND, mpi.LOR, mpi.LXOR):
+                results = [
+                    await call(value, op) for call in (comm.scan, comm.allreduce, comm.reduce)
+                ]
+                results += [
+                    await comm.exscan(value, op),
+                    await comm.reduce_scatter([value] * size, op),
+                ]
+                for result in results:
+                    if result is not None:
+                        assert type(result) is type(value)
+                        assert np.max(result["a"] if type(value) is dict else result) <= 1
+        data = np.arange(400_000)
+        assert await comm.scan(data, mpi.LAND, out=data) is data
+        return data[:3].tolist()
+
+    assert await mpi.run_inprocess(main, size) == [[0, 1, 1]] * size
+
+
+@pytest.mark.ranks(2, transport="inprocess")
+async def test_shapes_of_one_size_mismatch_and_equal_keys_do_not(comm):
+    for shapes in [((2, 8191), (1, 16382)), ((2, 3), (3, 2)), ((6,), (6, 1)), ((0, 1), (0, 2))]:
+        with pytest.raises(mpi.CollectiveMismatchError):
+            await comm.allreduce(np.ones(shapes[comm.rank]))
+    for keys in [(1, np.int64(1)), (np.float32(2), 2), (True, 1.0), ((np.int8(7), "a"), (7, "a"))]:
+        total = await comm.allreduce({keys[comm.rank]: np.ones(2), "b": 1})
+        assert total[keys[0]].tolist() == [2, 2]
