@@ -262,8 +262,10 @@ def reduction_of(value: Any) -> Any:
     library = _library_of(type(value))
     if library is not None:
         library.check_data(value, False)
-        array = library.view(value) if library.is_bare(value) else None
-        return NotImplemented if array is None else (restore, (library.label(value), array))
+        array = library.view(value)
+        if array is None or not library.is_bare(value):
+            return NotImplemented
+        return restore, (library.label(value), array)
     if isinstance(value, np.ndarray) and not value.dtype.isnative:
         return _converted, (value.astype(value.dtype.newbyteorder("=")), value.dtype)
     return NotImplemented

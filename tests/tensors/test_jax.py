@@ -39,7 +39,8 @@ async def check_refusals(comm, jax):
             call()
     if comm.rank == 0:
         with jax.enable_x64():
-            await comm.send(jax.numpy.ones(3, "float64"), 1)
+            wide = jax.numpy.ones(3, "float64")
+        await comm.send(wide, 1)
     else:
         with pytest.raises(mpi.MPIError, match="jax_enable_x64"):
             await comm.recv(0)
