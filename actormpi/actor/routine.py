@@ -67,7 +67,7 @@ class Routine(Operation):
         return self.pause() if self.session.engine.in_background else DONE
 
     def step(self) -> object:
-        if self.finished:
+        if self.coroutine is None:
             return None
         if self.runs_user_code and self.session.engine.in_background:
             self.session.engine.defer(self)

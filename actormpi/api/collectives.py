@@ -21,15 +21,19 @@ from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.ops import SUM, Op, OpLike
 from actormpi.base.settings import Settings
-from actormpi.services.collectives.allreduce import allreduce, barrier
 from actormpi.services.collectives.broadcast import bcast
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext
-from actormpi.services.collectives.exchange import allgather, alltoall
+from actormpi.services.collectives.exchange import allgather, alltoall, gather, scatter
+from actormpi.services.collectives.flat import (
+    allreduce,
+    barrier,
+    exscan,
+    reduce,
+    reduce_scatter,
+    scan,
+)
 from actormpi.services.collectives.kinds import kind_of
-from actormpi.services.collectives.prefix import reduce_scatter
-from actormpi.services.collectives.quick import exscan, gather, scan, scatter
-from actormpi.services.collectives.reduce import reduce
 
 if TYPE_CHECKING:
     from actormpi.api.session import Session
@@ -84,6 +88,7 @@ class Collectives(Messaging):
 
     def _configure(self, settings: Settings) -> None:
         """Use these settings for the collectives that start from now on."""
+        before: CollectiveContext | None = self._coll
         self._coll = CollectiveContext(
             self._actor,
             self._collective_context,
@@ -91,6 +96,7 @@ class Collectives(Messaging):
             self._services.collective_errors,
             self._services.process.layouts,
         )
+        self._coll.allow_segment(before)
 
     def barrier(self) -> Call[None]:
         """Wait until every rank has called this."""

@@ -12,13 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from batching import on_ranks
+from busy import new_and_busy
 
 import actormpi as mpi
 from actormpi.launcher import launch
 from actormpi.services.collectives import faults
 
 LARGE = 300_000  # Elements: several segments, and past the eager limit.
-rule = on_ranks(4)
+on_four_ranks = on_ranks(4)
+
+
+def rule(body):
+    return on_four_ranks(new_and_busy(body))
 
 
 async def outcome(call, *args, **kwargs):
@@ -223,6 +228,7 @@ async def test_a_mismatch_shows_what_each_side_passed(comm):
     assert "op=MAX" in error.cause and "op=SUM" in error.cause
     error = await outcome(comm.cart, [4] if comm.rank else [2, 2])
     assert "dims=(4,)" in error.cause and "dims=(2, 2)" in error.cause
+    await still_works(comm)
 
 
 @rule

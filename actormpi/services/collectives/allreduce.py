@@ -20,7 +20,7 @@ from cython.cimports.actormpi.services.collectives.context import (
     DOUBLING,
     RING,
 )
-from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
+from cython.cimports.actormpi.services.collectives.operands import parts_of
 from cython.cimports.actormpi.services.collectives.reduce import is_segmented
 
 from actormpi.base.operation import Operation
@@ -37,25 +37,20 @@ def barrier(collective: Collective, data: None, out: None) -> Any:
     nothing: Partial = Partial.__new__(Partial)
     nothing.collective = collective
     nothing.portable = nothing.commutes = True
-    return combine(collective, nothing, True)
+    return combine(collective, nothing)
 
 
-def allreduce(collective: Collective, data: Any, out: Any) -> Any:
-    return combine(collective, operand(collective, data, out, True), True)
-
-
-async def combine(collective: Collective, whole: Partial, last: cython.bint) -> Any:
-    """Give every rank the reduction of `whole`. Unless it is `last`, more transfers may follow."""
+async def combine(collective: Collective, whole: Partial, given: Plan | None = None) -> Any:
+    """Give every rank the reduction of `whole`, by the `given` plan or else by the best one."""
     partial: Partial
     for partial in parts_of(whole):
-        plan: Plan = _plan_for(partial)
+        plan: Plan = _plan_for(partial) if given is None else given
         if _goes_round(partial) or _halves(partial) or is_segmented(partial):
             await _in_stages(cython.cast(ArrayPartial, partial), plan)
         else:
             await follow(partial, plan.steps)
             await partial.keep()
-    if last:
-        await collective.drain()
+    await collective.drain()
     return await deliver(whole)
 
 

@@ -10,3 +10,4 @@ cdef class Opening(Piece):
 
 cdef Opening expect(Collective collective, Plan plan, object out)
 cdef Py_ssize_t send_opening(Collective collective, Plan plan, Payload payload) except -1
+cdef object from_root(Collective collective, object out, Plan plan)

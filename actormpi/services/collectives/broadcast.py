@@ -1,6 +1,7 @@
 """Broadcast down a tree, segment by segment, each child at its own pace.
 
-Only the root knows the value. A small one is the only message. A large one is announced by
+Only the root knows the value. A small one lies in the shared segment, or is the only message.
+ A large one is announced by
 a header, from which each rank learns its form and size. A value is decoded once by
 each rank, and forwarded as the bytes that came.
 """
@@ -17,6 +18,7 @@ from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.collective import has_room
 from cython.cimports.actormpi.services.collectives.context import BROADCAST
+from cython.cimports.actormpi.services.collectives.slots import take
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.actor.routine import Event
@@ -32,25 +34,31 @@ _header = struct.Struct("=BQ")  # The value's form and size.
 
 
 def bcast(collective: Collective, data: Any, out: Any) -> Any:
-    plan: Plan = collective.coll.plan(BROADCAST, collective.root)
-    collective.dependents = plan.children
-    if plan.parent >= 0:
+    if collective.context.rank != collective.root:
+        plan: Plan = collective.coll.plan(BROADCAST, collective.root)
+        collective.dependents = plan.children
         if out is None and is_mutable_array(data):
             raise ArgumentTypeError(
                 "this rank is not the root, so the array passed as data would not be filled. "
                 f"Write `await comm.bcast(array, {collective.root}, out=array)`, or pass None "
                 "and use the result."
             )
-        return relay(collective, plan, expect(collective, plan, check_out(out)), True)
+        return from_root(collective, check_out(out), plan)
     payload: Payload = collective.encode(data)
     out = None if out is data else check_out(out)
+    written: cython.bint = collective.use_segment() and collective.segment.put(
+        collective, collective.others(), payload
+    )
+    if written and out is None:
+        return collective.conclude(data)
+    tree: Plan | None = None if written else collective.coll.plan(BROADCAST, collective.root)
     overlapping: cython.bint = payload.borrowed and overlaps(data, out)
-    return originate(collective, plan, payload, data, out, overlapping)
+    return originate(collective, tree, payload, data, out, overlapping)
 
 
 async def originate(
     collective: Collective,
-    plan: Plan,
+    plan: Plan | None,
     payload: Payload,
     data: Any,
     out: Any,
@@ -60,8 +68,8 @@ async def originate(
         await collective.pause()
     copy: Piece | None = None if out is None else collective.copy(payload, out)
     borrowed: cython.bint = payload.borrowed
-    size: cython.Py_ssize_t = send_opening(collective, plan, payload)
-    if size:
+    size: cython.Py_ssize_t = 0 if plan is None else send_opening(collective, plan, payload)
+    if size and plan is not None:
         await spread(collective, plan, payload, size)
     if copy is not None:
         await copy
@@ -72,6 +80,37 @@ async def originate(
     if copy is None:
         return data
     return await fill_in_steps(collective, copy.out, copy.outcome())
+
+
+def from_root(collective: Collective, out: Any, plan: Plan | None) -> Any:
+    """Return the coroutine that takes a broadcast's value, or with no `plan` a scatter's."""
+    if collective.use_segment():
+        collective.expect(cython.cast(cython.size_t, 1) << collective.root)
+    elif plan is not None:
+        return relay(collective, plan, expect(collective, plan, out), True)
+    return _from_root(collective, out, plan)
+
+
+async def _from_root(collective: Collective, out: Any, plan: Plan | None) -> Any:
+    while collective.missing:
+        await collective.arrival()
+    root: cython.long = collective.root
+    piece: Piece
+    if collective.segment is not None and not collective.by_message:
+        record: Payload = collective.segment.record(collective, root, collective.context.rank)
+        value = take(collective, record, out, root)
+        if not isinstance(value, Piece):
+            return value
+        piece = value
+    elif plan is None:
+        piece = collective.receive(root, out)
+        await piece
+    else:
+        return await relay(collective, plan, expect(collective, plan, out), True)
+    await collective.drain()
+    if piece.out is None:
+        return piece.outcome()
+    return await fill_in_steps(collective, piece.out, piece.outcome())
 
 
 def expect(collective: Collective, plan: Plan, out: Any) -> Opening:

@@ -9,6 +9,7 @@ from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
 from actormpi.services.collectives.context cimport CollectiveContext
 from actormpi.services.collectives.mismatch cimport History
+from actormpi.services.collectives.shared cimport Participant
 
 cdef Py_ssize_t INLINE
 
@@ -16,33 +17,28 @@ cdef class Collective
 
 cdef class Piece(Receive):
     cdef bint lent
-    cdef bint runs_user_code
 
     cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
     cdef int land(self, int form, bytes meta, Py_ssize_t nbytes, Payload held) except -1
     cdef int compute(self) except -1
     cpdef object result(self)
 
-cdef class Driver(Piece):
-    cdef bint last
-
-    cdef int proceed(self, Collective collective) except -1
+cdef class Output:
+    cdef int abandon(self) except -1
 
 @cython.final
-cdef class Collective(Routine):
+cdef class Collective(Participant):
     cdef readonly CollectiveContext coll
-    cdef readonly Context context
     cdef readonly int kind
     cdef readonly long root
     cdef readonly Op op
-    cdef public unsigned int signature
     cdef public unsigned int common
     cdef public object subject
     cdef public object dependents
     cdef readonly list[Operation] sends
     cdef list[Piece] receives
     cdef Piece latest
-    cdef Driver driver
+    cdef Output output
     cdef Py_ssize_t tracked
     cdef public object remote_error
     cdef public object notice
@@ -56,11 +52,12 @@ cdef class Collective(Routine):
     cdef Piece receive_into(self, long source, Payload payload)
     cdef Piece post(self, Piece piece, long source)
     cdef Operation yield_if_overdue(self, Operation operation)
+    cdef object sent(self)
     cpdef object drain(self)
     cdef Piece copy(self, Payload payload, object out, long source=*)
-    cdef int drive(self, Driver driver, long source) except -1
-    cdef int conclude(self, object value) except -1
-    cdef int _post(self, Piece piece, long source) except -1
+    cdef bint use_segment(self) except -1
+    cdef size_t others(self) noexcept
+    cdef object conclude(self, object value)
     cdef int _track(self, Piece piece) except -1
     cdef int _prune(self) except -1
 

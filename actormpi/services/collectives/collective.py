@@ -5,8 +5,8 @@ carries the signature, a hash of what the ranks must agree on, and is refused if
 
 An algorithm is a function `(collective, data, out)` that checks and captures its arguments
 and returns a coroutine. That coroutine sends and receives through the collective, awaits
-`drain()`, and only then builds its result, so that a bad `out` fails no other rank. In place
-of a coroutine it may set a `driver`, or `conclude` at once, and return None.
+`drain()`, and only then builds its result, so that a bad `out` fails no other rank. With nothing
+left but its sends, it returns `conclude(result)`.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ from actormpi.services.collectives.mismatch import (
     UnexplainedMismatch,
     outline,
 )
+from actormpi.services.collectives.shared import Participant
 
 INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
 SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
@@ -50,7 +51,6 @@ class Piece(Receive):
     """A collective's receive. It takes its message even if that does not fit into `out`."""
 
     lent: cython.bint  # It was given an `out`.
-    runs_user_code: cython.bint
 
     def check(self, frame: Frame, nbytes: cython.Py_ssize_t) -> cython.int:
         if frame.signature != self.signature or frame.nbytes != nbytes:
@@ -112,30 +112,25 @@ class Piece(Receive):
         return self.payload is None or self.payload.release()
 
 
-class Driver(Piece):
-    """A receive that takes the place of a collective's coroutine."""
+class Output:
+    """What holds the caller's `out` for a collective, beside its receives."""
 
-    last: cython.bint  # Once what it waits for has finished, `proceed` will start no transfer.
-
-    def proceed(self, collective: Collective) -> cython.int:
-        """Go on until the collective has concluded, has a coroutine, or listens to a receive."""
+    def abandon(self) -> cython.int:
         return 0
 
 
-class Collective(Routine):
+class Collective(Participant):
     coll: CollectiveContext
-    context: Context
     kind: cython.int
     root: cython.long  # -1 if it has none.
     op: Op | None
-    signature: cython.uint
     common: cython.uint  # If ranks rightly differ in `signature`, the part that they share.
     subject: Any  # The arguments that all ranks must share, other than `root` and `op`.
     dependents: Collection[int] | None  # The ranks that may wait for this one. None means all.
     sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
     receives: list[Piece] | None  # Likewise, but for the latest.
     latest: Piece | None
-    driver: Driver | None
+    output: Output | None
     tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
     remote_error: Exception | None  # Another rank's failure, which ends this call too,
     notice: Any  # and the `faults.Notice` that brought it.
@@ -195,67 +190,64 @@ class Collective(Routine):
         if self.released:
             piece.out = None
         self._track(piece)
-        self._post(piece, source)
-        return piece
-
-    def drive(self, driver: Driver, source: cython.long) -> cython.int:
-        """Post the driver. If it does not finish at once, `proceed` is called when it does."""
-        self._post(driver, source)
-        return 0 if driver.finished else driver.listen(self)
-
-    def conclude(self, value: Any) -> cython.int:
-        """End a call that has no coroutine, once its sends are over."""
-        self.settled = True
-        self.driver = None
-        if self.sends is not None:
-            self.coroutine = _all(self.sends, DONE, value)
-            return 0
-        self.value = value
-        return self.finish()
-
-    def step(self) -> object:
-        if self.coroutine is None and self.driver is not None and not self.finished:
-            if self.session.engine.in_background:
-                return self.session.engine.defer(self)
-            driver: Driver = self.driver
-            try:
-                driver.proceed(self)
-            except BaseException as error:
-                self.fail(error)
-        return None if self.coroutine is None else Routine.step(self)
-
-    def notify(self, operation: Operation) -> cython.int:
-        driver: Driver | None = self.driver
-        if (
-            driver is not None
-            and driver.last
-            and self.coroutine is None
-            and operation.error is None
-        ):
-            self.step()
-            return 0
-        return Routine.notify(self, operation)
-
-    def pieces(self) -> list[Piece]:
-        """Return all receives that are unfinished or hold an `out`, and maybe more."""
-        pieces = [*(self.receives or ()), self.latest, self.driver]
-        return [piece for piece in pieces if piece is not None]
-
-    def transfers(self) -> list[Operation]:
-        return [*self.pieces(), *(self.sends or ())]
-
-    def _post(self, piece: Piece, source: cython.long) -> cython.int:
         if self.remote_error is not None:
             raise self.remote_error
         piece.expect(self.context, source, self.tag)
         piece.signature = self.signature
-        return self.coll.actor.inbox.post(piece)
+        self.coll.actor.inbox.post(piece)
+        return piece
+
+    def use_segment(self) -> cython.bint:
+        """Set `segment` if all ranks use it for this call, and say whether they do."""
+        if self.remote_error is not None:
+            raise self.remote_error
+        coll: CollectiveContext = self.coll
+        if coll.segment is not None and coll.may_be_flat and coll.segment.serves(self.tag):
+            self.segment = coll.segment
+        return self.segment is not None
+
+    def others(self) -> cython.size_t:
+        """Return the mask of all other ranks, for a communicator that is flat."""
+        one: cython.size_t = 1
+        return ((one << self.context.size) - 1) ^ (one << self.context.rank)
+
+    def unwritten(self) -> list[int]:
+        """Return the world ranks whose records in the segment this call still waits for."""
+        if not self.missing or self.segment is None:
+            return []
+        waiter: Operation | None = self.waiter
+        if self.segment.scan(self) and waiter is not None:
+            self.waiter = None
+            waiter.finish()
+        members = enumerate(self.context.members)
+        return [member for rank, member in members if self.missing >> rank & 1]
+
+    def conclude(self, value: Any) -> Any:
+        """End a call with `value`, or return the coroutine that does so after its sends."""
+        self.settled = True
+        if self.sends is not None:
+            return _all(self.sends, DONE, value)
+        self.value = value
+        self.finish()
+        return None
+
+    def pieces(self) -> list[Piece]:
+        """Return all receives that are unfinished or hold an `out`, and maybe more."""
+        pieces = [*(self.receives or ()), self.latest]
+        return [piece for piece in pieces if piece is not None]
+
+    def transfers(self) -> list[Operation]:
+        return [*self.pieces(), *(self.sends or ())]
 
     def yield_if_overdue(self, operation: Operation) -> Operation:
         """Return `operation` to await in a long loop, or a pause if that would starve others."""
         if operation.finished and operation.error is None and self.session.engine.overdue():
             return self.pause()
         return operation
+
+    def sent(self) -> Any:
+        """Return what waits for the sends, of which there is at least one."""
+        return _all(self.sends, DONE, None)
 
     def drain(self) -> Any:
         """Say that all transfers have been started, and return what waits for the sends.
@@ -314,6 +306,8 @@ class Collective(Routine):
             held = [each for each in self.transfers() if each.held()]
             return not held + [payload for payload in self.payloads() if not payload.quiet()]
         done: cython.bint = Routine.abandon(self, plain)
+        if self.output is not None:
+            self.output.abandon()
         piece: Piece
         for piece in self.pieces():
             done &= piece.abandon(False)
@@ -322,8 +316,10 @@ class Collective(Routine):
     def fail(self, error: Any) -> cython.int:
         if self.finished:
             return 0
+        if self.coll.segment is not None:
+            self.coll.segment.has_failed = True
         if type(error) is UnexplainedMismatch:
-            self.coroutine = self.driver = None
+            self.coroutine = self.waiter = None
             self.coll.errors.inquire(self, error)
             return 0
         if not self.context.session.closed:  # Closing is the only one to cancel a collective.
@@ -347,7 +343,9 @@ class Collective(Routine):
         return f"{NAMES[self.kind]}({', '.join(details)})"
 
     def needs(self) -> Iterable[int]:
-        return {rank for each in self.transfers() if not each.finished for rank in each.needs()}
+        ranks = {rank for each in self.transfers() if not each.finished for rank in each.needs()}
+        members = enumerate(self.context.members if self.missing else ())
+        return ranks.union([member for rank, member in members if self.missing >> rank & 1])
 
 
 def begin(
@@ -377,6 +375,8 @@ def begin(
     collective.subject = None if op is None else data
     facts: cython.size_t = (root + 1) << 4 | (0 if op is None else op.code)
     collective.signature = extended(extended(kind << SHIFT, coll.seed), facts)
+    if collective.tag == coll.busy_tag and coll.on_one_host():
+        coll.segment = coll.errors.segments.open(context)
     questions = coll.errors.catch_up(collective) if coll.early else None
     try:
         if context.revoked:
@@ -390,16 +390,15 @@ def begin(
             raise
     else:
         if not collective.finished:
-            collective.start(
-                context.session, collective.coroutine if coroutine is None else coroutine
-            )
+            collective.start(context.session, coroutine)
     finally:
         if questions:
             coll.errors.answer_all(questions)
     history: History = coll.history
     history.add(context.context_id, collective.tag, collective.signature)
     # A call that not all ranks depend on may be over before another rank finds a mismatch.
-    if collective.dependents is not None and collective.signature not in history.texts:
+    partial: cython.bint = root >= 0 or collective.dependents is not None
+    if partial and collective.signature not in history.texts:
         history.explain(collective.signature, collective.describe_in_full()[:MAX_CALL_CHARS])
     return collective
 

@@ -3,9 +3,10 @@ cimport cython
 from actormpi.actor.actor cimport Actor
 from actormpi.actor.context cimport Context
 from actormpi.services.collectives.mismatch cimport History
+from actormpi.services.collectives.shared cimport SharedSegment
 
 cdef int BROADCAST, REDUCTION, IN_ORDER, DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN
-cdef int FAN_IN
+cdef int FAN_IN, ALL_AT_ONE
 cdef int ISEND, SEND, RECV_REDUCE
 
 @cython.final
@@ -41,9 +42,13 @@ cdef class CollectiveContext:
     cdef list ranks
     cdef object known_layout
     cdef bint one_host
+    cdef bint may_be_flat
+    cdef readonly SharedSegment segment
+    cdef long busy_tag
 
     cdef list everyone(self)
     cpdef object layout(self)
     cdef bint on_one_host(self) except -1
+    cdef bint is_flat(self) except -1
     cpdef Plan plan(self, int purpose, long root)
     cdef Plan _make_plan(self, int purpose, long root)

@@ -13,6 +13,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import cython
+from cython.cimports.actormpi.services.collectives.shared import MAX_RANKS
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
@@ -20,16 +21,19 @@ from actormpi.base.settings import Settings
 from actormpi.services.collectives import steps as listing
 from actormpi.services.collectives.layout import Layout, Layouts, doubling
 from actormpi.services.collectives.mismatch import History
+from actormpi.services.collectives.shared import SharedSegment
+from actormpi.services.collectives.trees import linear
 
 if TYPE_CHECKING:
     from actormpi.services.collectives.faults import CollectiveErrors
 
 # What a plan is for. Those from `DOUBLING` to `ALL_IN_ORDER` are an allreduce's.
 BROADCAST, REDUCTION, IN_ORDER = range(3)
-DOUBLING, RING, ALL_BY_TREE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(3, 10)
+DOUBLING, RING, ALL_BY_TREE, ALL_AT_ONE, ALL_IN_ORDER, SCAN, EXSCAN, FAN_IN = range(3, 11)
 ISEND, SEND, RECV_REDUCE = listing.ISEND, listing.SEND, listing.RECV_REDUCE
 
 SEGMENT_BYTES = 512 << 10  # Large enough to be copied only once out of `alloc` memory.
+BUSY_CALLS = 16  # A communicator gets its shared segment after so many collectives.
 MIN_BLOCK_BYTES = 16 << 10  # Giving each rank a block to reduce pays only from this size on.
 
 
@@ -73,6 +77,9 @@ class CollectiveContext:
     ranks: list[Any] | None
     known_layout: Layout | None
     one_host: cython.bint  # The layout's.
+    may_be_flat: cython.bint
+    segment: SharedSegment | None
+    busy_tag: cython.long  # The call that opens the segment, or -1.
 
     def __init__(
         self,
@@ -105,6 +112,24 @@ class CollectiveContext:
         if settings.allreduce_algorithm == "auto":
             self.ring_from = self.halving_from = MIN_BLOCK_BYTES * context.size
         self.plans = {}
+        self.busy_tag = -1
+
+    def allow_segment(self, before: CollectiveContext | None) -> None:
+        """Let a communicator's small collectives be flat. It keeps the segment that it had."""
+        settings = self.settings
+        self.segment = None if before is None else before.segment
+        self.busy_tag = BUSY_CALLS if 1 < self.context.size <= MAX_RANKS else -1
+        self.may_be_flat = (
+            self.context.size <= MAX_RANKS
+            and settings.bcast_algorithm == settings.reduce_algorithm == "auto"
+            and settings.allreduce_algorithm == "auto"
+            and settings.segment_size is None
+            and not self.synchronous
+        )
+
+    def is_flat(self) -> cython.bint:
+        """Say whether a small value goes straight to each rank that needs it, and not by a tree."""
+        return self.may_be_flat and self.on_one_host()
 
     def free(self) -> None:
         self.context.free()
@@ -159,7 +184,10 @@ class CollectiveContext:
         if purpose == DOUBLING and settings.allreduce_algorithm == "tree":
             purpose = ALL_BY_TREE
         top, leaders = layout.leaders() if purpose in (DOUBLING, RING) else (0, [])
-        plan = Plan(*layout.links(rank, root, shape, top, purpose == BROADCAST))
+        if purpose == ALL_AT_ONE:
+            plan = Plan(*linear(rank, self.context.size, 0))
+        else:
+            plan = Plan(*layout.links(rank, root, shape, top, purpose == BROADCAST))
         plan.above = list({plan.parent, root} - {-1, rank})
         if plan.parent < 0 and purpose == DOUBLING:
             as_tree = layout.oversubscribed and settings.allreduce_algorithm == "auto"

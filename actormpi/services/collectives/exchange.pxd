@@ -1,13 +1,10 @@
 from actormpi.base.frame cimport Frame
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Collective, Driver, Piece
+from actormpi.services.collectives.collective cimport Collective, Piece
 from actormpi.services.collectives.partial cimport Partial
 from actormpi.services.collectives.slots cimport Slots
 from actormpi.services.collectives.context cimport Plan
-
-cdef class Share(Driver):
-    pass
 
 cpdef object one_each(object items, Py_ssize_t count)
 cpdef object exchange(

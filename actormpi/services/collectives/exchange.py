@@ -16,7 +16,7 @@ from cython.cimports.actormpi.base.frame import EAGER, new_frame, read_frame
 from cython.cimports.actormpi.base.native import bytes_address
 from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_memory
-from cython.cimports.actormpi.services.collectives.broadcast import expect, send_opening
+from cython.cimports.actormpi.services.collectives.broadcast import expect, from_root, send_opening
 from cython.cimports.actormpi.services.collectives.collective import copy_at_once
 from cython.cimports.actormpi.services.collectives.context import BROADCAST, DOUBLING
 from cython.cimports.actormpi.services.collectives.partial import value_partial
@@ -29,11 +29,11 @@ from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
 from actormpi.services.collectives.broadcast import relay, spread
-from actormpi.services.collectives.collective import Collective, Driver, Piece
+from actormpi.services.collectives.collective import Collective, Piece
 from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.partial import Partial
 from actormpi.services.collectives.reduce import follow
-from actormpi.services.collectives.slots import Slots, results_once_sent
+from actormpi.services.collectives.slots import Slots, collect
 
 # Up to so many ranks on one host allgather pair by pair.
 PAIRWISE_MAX_RANKS = cython.declare(cython.long, 8)
@@ -45,20 +45,28 @@ _CONCATENATE = Op(bytes.__add__)
 
 def gather(collective: Collective, data: Any, out: Any) -> Any:
     if collective.context.rank != collective.root:
+        collective.dependents = (collective.root,)
         payload: Payload = encode(data)
-        if not collective.send(collective.root, payload).finished:
+        root: cython.size_t = cython.cast(cython.size_t, 1) << (collective.root & 63)
+        if not (collective.use_segment() and collective.segment.put(collective, root, payload)):
+            collective.send(collective.root, payload)
+        if collective.sends is not None:
             collective.borrow(payload)
-        collective.conclude(None)
-        return
+        return collective.conclude(None)
+    collective.dependents = ()
     data = _own_part(collective, data, out)
     slots: Slots = slots_in(collective, out, collective.coll.everyone(), data, True)
     slots.own = _encode(collective, data, slots.out, slots.in_the_way)
+    if collective.use_segment():
+        collective.expect(collective.others())
+    return collect(collective, slots)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
     everyone = collective.coll.everyone()
     data = _own_part(collective, data, out)
-    if collective.context.size <= PAIRWISE_MAX_RANKS and collective.coll.on_one_host():
+    few: cython.bint = collective.context.size <= PAIRWISE_MAX_RANKS
+    if collective.use_segment() or (few and collective.coll.on_one_host()):
         return exchange(collective, data, everyone, everyone, out, True)
     slots: Slots = slots_in(collective, out, everyone, data, True)
     return _allgather(collective, _encode(collective, data, slots.out, slots.in_the_way), slots)
@@ -66,39 +74,21 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
 
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
     if collective.context.rank != collective.root:
-        share: Share = Share.__new__(Share)
-        share.out = check_out(out)
-        share.last = share.stores = True
-        collective.driver = share
-        return None
+        collective.dependents = ()
+        return from_root(collective, check_out(out), None)
+    collective.use_segment()
     one_each(items, collective.context.size)
     out = check_out(own_row(items, collective.root) if out is items else out)
     in_the_way: list[Payload] = []
     own: Payload = _deal(collective, items, collective.coll.everyone(), out, in_the_way)
     if collective.sends is not None or in_the_way or not copy_at_once(own, out):
         return _keep_own(collective, own, out, in_the_way)
-    collective.conclude(out)
-    return None
-
-
-class Share(Driver):
-    """What a rank receives from the root of a scatter."""
-
-    def proceed(self, collective: Collective) -> cython.int:
-        if self.context is None:
-            collective.drive(self, collective.root)
-        if self.error is not None:
-            raise self.error
-        collective.settled = self.finished
-        if self.finished and self.out is not None:
-            collective.coroutine = fill_in_steps(collective, self.out, self.outcome())
-        elif self.finished:
-            collective.conclude(self.outcome())
-        return 0
+    return collective.conclude(out)
 
 
 def alltoall(collective: Collective, items: Any, out: Any) -> Any:
     everyone = collective.coll.everyone()
+    collective.use_segment()
     return exchange(collective, items, everyone, everyone, out)
 
 
@@ -124,6 +114,9 @@ def exchange(
         slots.own = _deal(collective, values, dests, slots.out, slots.in_the_way)
     else:
         _deal_with_loops(collective, values, dests, slots)
+    if collective.segment is not None:
+        collective.expect(collective.others())
+    return collect(collective, slots)
 
 
 async def _keep_own(collective: Collective, own: Payload, out: Any, in_the_way: Any) -> Any:
@@ -172,7 +165,7 @@ async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
             if piece is None:
                 break
             await piece
-    return await results_once_sent(collective, slots)
+    return await collect(collective, slots)
 
 
 @cython.cfunc
@@ -265,6 +258,10 @@ def _turn(collective: Collective, dests: list[Any], step: cython.Py_ssize_t) -> 
 @cython.cfunc
 def _send_all(collective: Collective, payload: Payload, dests: list[Any]) -> cython.int:
     """Send one value to the ranks other than this one."""
+    if collective.segment is not None and collective.segment.put(
+        collective, collective.others(), payload
+    ):
+        return 0
     waits: cython.bint = collective.floods(payload, len(dests))
     step: cython.Py_ssize_t
     for step in range(len(dests)):
@@ -279,20 +276,25 @@ def _deal(
     collective: Collective, values: Any, dests: list[Any], out: Any, in_the_way: list[Payload]
 ) -> Payload:
     """Send each other rank its value, and return the payload of this rank's, if it has one."""
-    whole: Payload | None = None
     payloads: list[Payload]
     step: cython.Py_ssize_t
     if has_rows(values) and not overlaps(values, out):
-        whole = collective.encode(values)
+        whole: Payload = collective.encode(values)
+        payloads = [encode_row(whole, step) for step in range(len(dests))]
     else:  # Nothing leaves before all is known to be fit to send.
-        payloads = []
-        for step in range(len(dests)):
-            payloads.append(_encode(collective, item_at(values, step), out, in_the_way))
+        payloads = [
+            _encode(collective, item_at(values, step), out, in_the_way)
+            for step in range(len(dests))
+        ]
+    if collective.segment is not None and collective.segment.put_each(
+        collective, collective.others(), payloads
+    ):
+        return payloads[collective.context.rank]
     own: Any = None
     for step in range(len(dests)):
         index: cython.Py_ssize_t = _turn(collective, dests, step)
         dest: cython.long = dests[index]
-        payload: Payload = payloads[index] if whole is None else encode_row(whole, index)
+        payload: Payload = payloads[index]
         if dest == collective.context.rank:
             own = payload
         elif dest >= 0:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context, SessionState
-from actormpi.actor.receive import Receive
+from actormpi.actor.outbox import Send
 from actormpi.base.errors import (
     CollectiveMismatchError,
     MPIError,
@@ -34,6 +34,7 @@ from actormpi.services.collectives.mismatch import (
     UnexplainedMismatch,
     mismatch,
 )
+from actormpi.services.collectives.segments import Segments
 
 ASK_AFTER_SECONDS = 1.0  # Also how long a rank waits to hear what another has passed.
 MAX_QUESTIONS = 256  # In one check. Younger collectives wait for the next.
@@ -68,6 +69,7 @@ class CollectiveErrors:
         self.history = History()
         # What has come for calls that this rank has yet to make.
         self.early: dict[Key, list[Notice | Question]] = {}
+        self.segments = Segments(actor)
         self._late = LateMessages(actor)
         self._unexplained: dict[Collective, tuple[UnexplainedMismatch, float]] = {}  # Till when.
         self._index: dict[Key, Collective] = {}
@@ -123,10 +125,12 @@ class CollectiveErrors:
 
     def free(self, context: Context) -> None:
         self._late.free(context)
+        self.segments.free(context)
 
     def close(self, session: SessionState) -> None:
         """Forget a session that has ended."""
         self._late.close(session)
+        self.segments.close(session)
         self._index, self._indexed = {}, {}
 
     def _adopt(self, collective: Collective, notice: Notice) -> MPIError:
@@ -175,12 +179,12 @@ class CollectiveErrors:
         collective = self._find(key)[0]
         if collective is None:
             return
-        stuck = [transfer for transfer in _unmatched(collective) if source in transfer.needs()]
+        stuck = [transfer for transfer, rank in _unmatched(collective) if rank == source]
         unexplained = collective in self._unexplained
         if error is None:
             if stuck or unexplained:
                 _fail_as_mismatch(collective, source, call or "another collective")
-        elif unexplained or any(isinstance(transfer, Receive) for transfer in stuck):
+        elif unexplained or any(not isinstance(transfer, Send) for transfer in stuck):
             self._hear(key, Notice(error, False))
 
     def _find(self, key: Key) -> tuple[Collective | None, Context | None]:
@@ -219,7 +223,7 @@ class CollectiveErrors:
             collective, asked = running[key], self._waiting[key][1]
             fresh = set(_unmatched(collective)) - asked
             asked.update(fresh)
-            for rank in {rank for transfer in fresh for rank in transfer.needs()}:
+            for rank in {rank for _, rank in fresh}:
                 self._ask(collective, rank)
                 questions += 1
             if questions >= MAX_QUESTIONS:
@@ -243,12 +247,15 @@ def _fail_as_mismatch(collective: Collective, world_rank: int, call: str) -> Non
     )
 
 
-def _unmatched(collective: Collective) -> list[Operation]:
+def _unmatched(collective: Collective) -> list[tuple[Operation | None, int]]:
+    """Return the transfers that a rank has yet to match, each with that rank. None is a record."""
     sends: list[Any] = collective.sends or []
-    return [
+    transfers = [
         *(piece for piece in collective.pieces() if piece.is_unmatched()),
         *(send for send in sends if not send.finished and send.unmatched),
     ]
+    pairs: list[tuple[Operation | None, int]] = [(None, rank) for rank in collective.unwritten()]
+    return pairs + [(transfer, rank) for transfer in transfers for rank in transfer.needs()]
 
 
 def _named(collective: Collective, error: BaseException) -> Sequence[Any]:

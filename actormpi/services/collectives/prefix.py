@@ -10,7 +10,7 @@ from typing import Any
 
 import cython
 from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
-from cython.cimports.actormpi.services.collectives.context import EXSCAN, FAN_IN, SCAN
+from cython.cimports.actormpi.services.collectives.context import FAN_IN
 from cython.cimports.actormpi.services.collectives.exchange import one_each
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 
@@ -23,16 +23,7 @@ from actormpi.services.collectives.partial import ArrayPartial, Partial
 from actormpi.services.collectives.reduce import follow
 
 
-def scan(collective: Collective, data: Any, out: Any) -> Any:
-    return _scan(operand(collective, data, out, True, True), collective.coll.plan(SCAN, 0))
-
-
-def exscan(collective: Collective, data: Any, out: Any) -> Any:
-    plan: Plan = collective.coll.plan(EXSCAN, 0)
-    return _scan(operand(collective, data, out, plan.yields, True), plan)
-
-
-async def _scan(whole: Partial, plan: Plan) -> Any:
+async def scan_by_doubling(whole: Partial, plan: Plan) -> Any:
     collective: Collective = whole.collective
     partial: Partial
     for partial in _segments(whole):
@@ -63,8 +54,11 @@ def _cut(partials: list[Partial]) -> Iterator[Partial]:
             yield array.segment(start, array.segment_size())
 
 
-def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
-    """Send each rank its item, signed with that item's own form, and fold what comes."""
+def deal_operands(collective: Collective, items: Any, out: Any) -> tuple[Any, Any]:
+    """Send each rank its item of a reduce_scatter, signed with that item's own form.
+
+    Return this rank's own partial, and an `out` that may be written only at the very end.
+    """
     rank: cython.long = collective.context.rank
     size: cython.long = collective.context.size
     one_each(items, size)
@@ -80,6 +74,8 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
         collective.signature = common
         whole: Partial = operand(collective, items[(rank + step) % size], out, step == size)
         operands.append((whole, collective.signature))
+    if collective.use_segment():
+        collective.segment.skip(collective, collective.others())
     partial: Partial
     for step in range(1, size):
         whole, collective.signature = operands[step - 1]
@@ -87,10 +83,16 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
             partial.offer((rank + step) % size)
     whole, collective.signature = operands[-1]
     collective.common = common
-    return _fold_all(collective, whole, later)
+    return whole, later
 
 
-async def _fold_all(collective: Collective, whole: Partial, out: Any) -> Any:
+async def fold_dealt(collective: Collective, whole: Partial, out: Any) -> Any:
+    while collective.missing:
+        await collective.arrival()
+    source: cython.long
+    for source in range(0 if collective.segment is None else collective.context.size):
+        if (collective.others() & ~collective.by_message) >> source & 1:
+            collective.segment.entry(collective, source, 0)  # Its signature differs, so it raises.
     partial: Partial
     for partial in parts_of(whole):
         await follow(partial, collective.coll.plan(FAN_IN, 0).steps)

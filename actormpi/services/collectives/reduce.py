@@ -20,7 +20,7 @@ from cython.cimports.actormpi.services.collectives.context import (
     REDUCTION,
     SEND,
 )
-from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
+from cython.cimports.actormpi.services.collectives.operands import parts_of
 
 from actormpi.actor.routine import Event
 from actormpi.base.operation import Operation
@@ -32,16 +32,15 @@ from actormpi.services.collectives.partial import ArrayPartial, Partial
 MAX_PARKED_BYTES = cython.declare(cython.Py_ssize_t, 8 << 20)
 
 
-def reduce(collective: Collective, data: Any, out: Any) -> Any:
+def plan_reduction(collective: Collective) -> Plan:
     assert collective.op is not None
-    plan: Plan = collective.coll.plan(
-        REDUCTION if collective.op.commute else IN_ORDER, collective.root
-    )
+    purpose: cython.int = REDUCTION if collective.op.commute else IN_ORDER
+    plan: Plan = collective.coll.plan(purpose, collective.root)
     collective.dependents = plan.above
-    return _reduce(collective, operand(collective, data, out, plan.parent < 0), plan)
+    return plan
 
 
-async def _reduce(collective: Collective, whole: Partial, plan: Plan) -> Any:
+async def reduce_up(collective: Collective, whole: Partial, plan: Plan) -> Any:
     partial: Partial
     for partial in parts_of(whole):
         if is_segmented(partial):

@@ -1,10 +1,11 @@
 cimport cython
 
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Collective, Driver, Piece
+from actormpi.services.collectives.collective cimport Collective, Output, Piece
 
 @cython.final
-cdef class Slots(Driver):
+cdef class Slots(Output):
+    cdef object out
     cdef list sources
     cdef Payload own
     cdef list local
@@ -26,3 +27,4 @@ cdef class Slots(Driver):
 
 cdef Slots slots_in(Collective collective, object out, list sources, object own, bint same)
 cdef bint make_way(Collective collective, list[Payload] payloads) except -1
+cdef object take(Collective collective, Payload payload, object out, long source)

@@ -12,22 +12,21 @@ import cython
 import numpy as np
 from cython.cimports.actormpi.base.array_types import view_of
 from cython.cimports.actormpi.base.arrays import array_nbytes, array_ndim, item_at
-from cython.cimports.actormpi.base.codec import PACKED, PICKLED
+from cython.cimports.actormpi.base.codec import PACKED, PICKLED, read_simple
 from cython.cimports.actormpi.base.out_buffers import check_out, fill
-from cython.cimports.actormpi.services.collectives.collective import copy_at_once
+from cython.cimports.actormpi.services.collectives.collective import INLINE, copy_at_once
 
 from actormpi.actor.filling import copy_in_steps
 from actormpi.base.errors import ArgumentTypeError, TruncationError
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
-from actormpi.services.collectives.collective import Collective, Driver, Piece
+from actormpi.services.collectives.collective import Collective, Output, Piece
 
 _ndarray = np.ndarray
 
 
-class Slots(Driver):
-    """As a driver it takes each value from this rank if that has it, and else from its source."""
-
+class Slots(Output):
+    out: Any
     sources: list[Any]  # A negative one gives `None`, or its untouched part of `out`.
     own: Payload | None  # For each source that is this rank,
     local: list[Any] | None  # or else a payload or None for each source.
@@ -41,37 +40,6 @@ class Slots(Driver):
     # user's. From that entry on, values arrive in private memory, and `results` places them.
     late_out: Any
     late_from: cython.Py_ssize_t
-
-    def proceed(self, collective: Collective) -> cython.int:
-        if self.in_the_way and not make_way(collective, self.in_the_way):
-            return collective.pause().listen(collective)
-        while True:
-            index: cython.Py_ssize_t = len(self.entries)
-            self.last = index == len(self.sources)
-            piece: Piece | None = self.missing() if self.last or self.is_sequential() else None
-            if piece is not None:
-                return piece.listen(collective)
-            if self.last:
-                break
-            source: cython.long = self.sources[index]
-            payload: Payload | None = self.own if source == collective.context.rank else None
-            payload = payload if self.local is None else self.local[index]
-            if payload is not None:
-                self.hold(collective, payload)
-            elif source >= 0:
-                self.entries.append(collective.receive(source, self.next_out()))
-            else:
-                self.entries.append(self.out[:0] if self.is_sequential() else self.next_out())
-        if collective.sends is not None:
-            collective.coroutine = results_once_sent(collective, self)
-            return 0
-        collective.settled = True
-        copies: list[Any] = []
-        results = self.results(copies)
-        if not copies:
-            return collective.conclude(results)
-        collective.coroutine = _once_copied(collective, self, results, copies)
-        return 0
 
     def is_sequential(self) -> cython.bint:
         """Say whether each receive has to wait for the one before it, to learn its place."""
@@ -87,9 +55,7 @@ class Slots(Driver):
     def hold(self, collective: Collective, payload: Payload) -> cython.int:
         """Add a value that this rank holds."""
         out = self.next_out()
-        if not copy_at_once(payload, out):
-            out = collective.copy(payload, out, self.sources[len(self.entries)])
-        self.entries.append(out)
+        self.entries.append(take(collective, payload, out, self.sources[len(self.entries)]))
         return 0
 
     def missing(self) -> Piece | None:
@@ -126,6 +92,8 @@ class Slots(Driver):
         index: cython.Py_ssize_t
         for index in range(len(results)):
             value, out = results[index], None
+            if self.late_out is None and not isinstance(value, Piece):
+                continue
             if isinstance(value, Piece):
                 piece: Piece = value
                 value, out = piece.outcome(), piece.out
@@ -140,27 +108,26 @@ class Slots(Driver):
                 results[index] = fill(self.late_out[index, ...], value, copies)
         return results
 
-    def abandon(self, plain: cython.bint) -> cython.bint:
+    def abandon(self) -> cython.int:
         if self.out is not None or self.late_out is not None:
             self.out = self.late_out = None
             self.entries = [e.copy() if type(e) is _ndarray else e for e in self.entries]
-        return True
+        return 0
 
 
 def slots_in(
     collective: Collective, out: Any, sources: list[Any], own: Any, same: cython.bint
 ) -> Slots:
-    """Check `out`, and return the collective's new driver.
+    """Check `out`, and return where the collective's values go.
 
     `own` is what this rank sends: with `same` one value, and else a sequence of them.
     """
     slots: Slots = Slots.__new__(Slots)
-    slots.finished = True  # It receives nothing itself.
     slots.sources = sources
     slots.entries = []
     slots.in_the_way = []
     slots.out = out = check_out(out)
-    collective.driver = slots
+    collective.output = slots
     if out is None:
         return slots
     memory = view_of(out)
@@ -205,13 +172,60 @@ def make_way(collective: Collective, payloads: list[Payload]) -> cython.bint:
     return not payloads
 
 
-async def results_once_sent(collective: Collective, slots: Slots) -> Any:
+def take(collective: Collective, payload: Payload, out: Any, source: cython.long) -> Any:
+    """Return a copy of a value that is at hand, in `out` if given, or a receive that gives it."""
+    if out is None:
+        if not payload.indirect and payload.nbytes <= INLINE:
+            value = read_simple(payload.form, payload.address, payload.nbytes)
+            if value is not ...:
+                return value
+    elif not collective.released and copy_at_once(payload, out):
+        return out
+    return collective.copy(payload, out, source)
+
+
+async def collect(collective: Collective, slots: Slots) -> Any:
+    """Take each value that is still to come: from this rank, the segment or a message."""
+    while slots.in_the_way and not make_way(collective, slots.in_the_way):
+        await collective.pause()
+    early: dict[int, Piece] | None = None
+    source: cython.long
+    while collective.missing:
+        await collective.arrival()
+        if collective.missing and not slots.is_sequential():  # A late rank holds up no sender.
+            early = early or {}
+            for source in slots.sources:
+                if collective.by_message >> source & 1 and source not in early:
+                    out = None if slots.out is None else item_at(slots.out, source)
+                    early[source] = collective.receive(source, out)
+    rank: cython.long = collective.context.rank
+    piece: Piece | None
+    while True:
+        index: cython.Py_ssize_t = len(slots.entries)
+        if index == len(slots.sources) or slots.is_sequential():
+            piece = slots.missing()
+            if piece is not None:
+                await piece
+                continue
+            if index == len(slots.sources):
+                break
+        source = slots.sources[index]
+        if slots.local is not None and slots.local[index] is not None:
+            slots.hold(collective, slots.local[index])
+        elif source == rank and slots.local is None:
+            slots.hold(collective, slots.own)
+        elif source < 0:
+            slots.entries.append(slots.out[:0] if slots.is_sequential() else slots.next_out())
+        elif collective.segment is not None and not collective.by_message >> source & 1:
+            slots.hold(collective, collective.segment.record(collective, source, rank))
+        elif early is not None and source in early:
+            slots.entries.append(early[source])
+        else:
+            slots.entries.append(collective.receive(source, slots.next_out()))
     await collective.drain()
     copies: list[Any] = []
     results = slots.results(copies)
-    if copies:
-        return await _once_copied(collective, slots, results, copies)
-    return results
+    return await _once_copied(collective, slots, results, copies) if copies else results
 
 
 async def _once_copied(collective: Collective, slots: Slots, results: Any, copies: Any) -> Any:
