@@ -14,6 +14,7 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.services.collectives.between_hosts import is_striped
 from cython.cimports.actormpi.services.collectives.context import (
     ALL_BY_TREE,
     ALL_IN_ORDER,
@@ -24,6 +25,7 @@ from cython.cimports.actormpi.services.collectives.operands import parts_of
 from cython.cimports.actormpi.services.collectives.reduce import is_segmented
 
 from actormpi.base.operation import Operation
+from actormpi.services.collectives.between_hosts import allreduce_in_stripes
 from actormpi.services.collectives.broadcast import spread
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.context import CollectiveContext, Plan
@@ -44,6 +46,9 @@ async def combine(collective: Collective, whole: Partial, given: Plan | None = N
     """Give every rank the reduction of `whole`, by the `given` plan or else by the best one."""
     partial: Partial
     for partial in parts_of(whole):
+        if is_striped(partial):
+            await allreduce_in_stripes(cython.cast(ArrayPartial, partial))
+            continue
         plan: Plan = _plan_for(partial) if given is None else given
         if _goes_round(partial) or _halves(partial) or is_segmented(partial):
             await _in_stages(cython.cast(ArrayPartial, partial), plan)
@@ -75,7 +80,7 @@ def _plan_for(partial: Partial) -> Plan:
 
 
 async def _in_stages(partial: ArrayPartial, plan: Plan) -> None:
-    assert partial.home is not None
+    assert partial.result_buffer is not None
     in_tree: cython.bint = plan.parent >= 0 or len(plan.children) > 0
     if in_tree:
         await gather_up(partial, plan)
@@ -88,7 +93,7 @@ async def _in_stages(partial: ArrayPartial, plan: Plan) -> None:
             await follow(partial, across(plan.peers))
         await partial.keep()
     if in_tree:
-        await spread(partial.collective, plan, partial.home, partial.segment_size())
+        await spread(partial.collective, plan, partial.result_buffer, partial.segment_size())
 
 
 async def _halve(partial: ArrayPartial, partners: list[int]) -> None:
@@ -101,16 +106,16 @@ async def _halve(partial: ArrayPartial, partners: list[int]) -> None:
         theirs: ArrayPartial = partial.segment(half, partial.nbytes)
         if partner < partial.collective.context.rank:
             ours, theirs = theirs, ours
-        send: Operation = theirs.offer(partner)
-        await ours.take(partner)
+        send: Operation = theirs.send(partner)
+        await ours.recv_reduce(partner)
         await send
         await ours.keep()
-        ours.current = ours.home  # type: ignore[assignment]
+        ours.accumulator = ours.result_buffer  # type: ignore[assignment]
         await _halve(ours, partners[1:])
-        send = ours.offer(partner)
-        await theirs.adopt(partner)
+        send = ours.send(partner)
+        await theirs.recv(partner)
         await send
-        partial.current = partial.home  # type: ignore[assignment]
+        partial.accumulator = partial.result_buffer  # type: ignore[assignment]
 
 
 async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
@@ -133,10 +138,10 @@ async def _ring(partial: ArrayPartial, ring: list[int]) -> None:
     for start in range(0, partial.nbytes, size * length):
         block: ArrayPartial = partial.segment(start + position * length, length)
         for step in range(1, 2 * size - 1):
-            send: Operation = block.offer(right)
+            send: Operation = block.send(right)
             block = partial.segment(start + (position - step) % size * length, length)
             await collective.yield_if_overdue(
-                block.take(left) if step < size else block.adopt(left)
+                block.recv_reduce(left) if step < size else block.recv(left)
             )
             await send
-    partial.current = partial.home  # type: ignore[assignment]
+    partial.accumulator = partial.result_buffer  # type: ignore[assignment]

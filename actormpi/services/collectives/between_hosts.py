@@ -64,7 +64,7 @@ async def allreduce_in_stripes(partial: ArrayPartial) -> None:
                 _start(partial, start, piece, 2 * stage >= stages, transfers)
         for transfer in transfers:
             await collective.yield_if_overdue(transfer)
-    partial.current = partial.home  # type: ignore[assignment]
+    partial.accumulator = partial.result_buffer  # type: ignore[assignment]
 
 
 @cython.cfunc
@@ -84,11 +84,13 @@ def _start(
         return
     partial: ArrayPartial = whole.segment((base + start) * itemsize, (stop - start) * itemsize)
     if reduced or gathers:
-        partial.current = partial.home  # type: ignore[assignment]
+        partial.accumulator = partial.result_buffer  # type: ignore[assignment]
     if not others:
-        transfers.append(partial.adopt(owner) if gathers else partial.offer(owner))
+        transfers.append(partial.recv(owner) if gathers else partial.send(owner))
     for turn, other in enumerate(others):
-        transfers.append(partial.offer(other) if gathers else partial.take_turn(other, turn))
+        transfers.append(
+            partial.send(other) if gathers else partial.recv_reduce_in_turn(other, turn)
+        )
 
 
 def is_bundled(collective: Collective) -> cython.bint:

@@ -18,14 +18,14 @@ from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.collective import has_room
 from cython.cimports.actormpi.services.collectives.context import BROADCAST
-from cython.cimports.actormpi.services.collectives.slots import take
+from cython.cimports.actormpi.services.collectives.gather_output import take
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.actor.routine import Event
 from actormpi.base.errors import ArgumentTypeError, MPIError, ProtocolError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv
 from actormpi.services.collectives.context import CollectiveContext, Plan
 
 # A form that no value has. Its meta is the value's, and its body holds the rest.
@@ -66,9 +66,9 @@ async def originate(
 ) -> Any:
     while overlapping and not payload.privatize():
         await collective.pause()
-    copy: Piece | None = None if out is None else collective.copy(payload, out)
+    copy: CollectiveRecv | None = None if out is None else collective.copy(payload, out)
     borrowed: cython.bint = payload.borrowed
-    size: cython.Py_ssize_t = 0 if plan is None else send_opening(collective, plan, payload)
+    size: cython.Py_ssize_t = 0 if plan is None else send_first(collective, plan, payload)
     if size and plan is not None:
         await spread(collective, plan, payload, size)
     if copy is not None:
@@ -95,49 +95,51 @@ async def _from_root(collective: Collective, out: Any, plan: Plan | None) -> Any
     while collective.missing:
         await collective.arrival()
     root: cython.long = collective.root
-    piece: Piece
+    recv: CollectiveRecv
     if collective.segment is not None and not collective.by_message:
         record: Payload = collective.segment.record(collective, root, collective.context.rank)
         value = take(collective, record, out, root)
-        if not isinstance(value, Piece):
+        if not isinstance(value, CollectiveRecv):
             return value
-        piece = value
+        recv = value
     elif plan is None:
-        piece = collective.receive(root, out)
-        await piece
+        recv = collective.receive(root, out)
+        await recv
     else:
         return await relay(collective, plan, expect(collective, plan, out), True)
     await collective.drain()
-    if piece.out is None:
-        return piece.outcome()
-    return await fill_in_steps(collective, piece.out, piece.outcome())
+    if recv.out is None:
+        return recv.outcome()
+    return await fill_in_steps(collective, recv.out, recv.outcome())
 
 
-def expect(collective: Collective, plan: Plan, out: Any) -> Opening:
-    opening: Opening = Opening.__new__(Opening)
-    opening.out = out
-    collective.post(opening, plan.parent)
-    return opening
+def expect(collective: Collective, plan: Plan, out: Any) -> BcastHeaderRecv:
+    first: BcastHeaderRecv = BcastHeaderRecv.__new__(BcastHeaderRecv)
+    first.out = out
+    collective.post(first, plan.parent)
+    return first
 
 
-async def relay(collective: Collective, plan: Plan, opening: Opening, last: cython.bint) -> Any:
+async def relay(
+    collective: Collective, plan: Plan, first: BcastHeaderRecv, last: cython.bint
+) -> Any:
     """Receive a broadcast and pass it on. If it is the `last` transfer, return the value."""
-    await opening
-    assert opening.payload is not None
-    if opening.is_header():
-        opening.unfold()
-    size: cython.Py_ssize_t = send_opening(collective, plan, opening.payload)
+    await first
+    assert first.payload is not None
+    if first.is_header():
+        first.unfold()
+    size: cython.Py_ssize_t = send_first(collective, plan, first.payload)
     if size:
-        await spread(collective, plan, opening.payload, size)
+        await spread(collective, plan, first.payload, size)
     if not last:
         return None
     await collective.drain()
-    if opening.out is None:
-        return opening.outcome()
-    return await fill_in_steps(collective, opening.out, opening.outcome())
+    if first.out is None:
+        return first.outcome()
+    return await fill_in_steps(collective, first.out, first.outcome())
 
 
-class Opening(Piece):
+class BcastHeaderRecv(CollectiveRecv):
     """The first message of a broadcast: the value, or its header."""
 
     def is_header(self) -> cython.bint:
@@ -152,7 +154,7 @@ class Opening(Piece):
         return self.land(form, self.payload.meta, nbytes, None)
 
 
-def send_opening(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
+def send_first(collective: Collective, plan: Plan, payload: Payload) -> cython.Py_ssize_t:
     """Send the children a small value, or else a header and return the size of a segment."""
     coll: CollectiveContext = collective.coll
     size: cython.Py_ssize_t = coll.segment_size

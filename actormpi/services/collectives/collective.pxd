@@ -11,11 +11,11 @@ from actormpi.services.collectives.context cimport CollectiveContext
 from actormpi.services.collectives.mismatch cimport History
 from actormpi.services.collectives.shared cimport Participant
 
-cdef Py_ssize_t INLINE
+cdef Py_ssize_t INLINE_COPY_BYTES
 
 cdef class Collective
 
-cdef class Piece(Receive):
+cdef class CollectiveRecv(Receive):
     cdef bint lent
 
     cdef int check(self, Frame frame, Py_ssize_t nbytes) except -1
@@ -36,8 +36,8 @@ cdef class Collective(Participant):
     cdef public object subject
     cdef public object dependents
     cdef readonly list[Operation] sends
-    cdef list[Piece] receives
-    cdef Piece latest
+    cdef list[CollectiveRecv] receives
+    cdef CollectiveRecv latest
     cdef Output output
     cdef Py_ssize_t tracked
     cdef public object remote_error
@@ -48,17 +48,17 @@ cdef class Collective(Participant):
     cpdef Payload encode(self, object value)
     cpdef Operation send(self, long dest, Payload payload, bint synchronous=*)
     cdef bint floods(self, Payload payload, Py_ssize_t count) except -1
-    cpdef Piece receive(self, long source, object out=*)
-    cdef Piece receive_into(self, long source, Payload payload)
-    cdef Piece post(self, Piece piece, long source)
+    cpdef CollectiveRecv receive(self, long source, object out=*)
+    cdef CollectiveRecv receive_into(self, long source, Payload payload)
+    cdef CollectiveRecv post(self, CollectiveRecv recv, long source)
     cdef Operation yield_if_overdue(self, Operation operation)
     cdef object sent(self)
     cpdef object drain(self)
-    cdef Piece copy(self, Payload payload, object out, long source=*)
+    cdef CollectiveRecv copy(self, Payload payload, object out, long source=*)
     cdef bint use_segment(self) except -1
     cdef size_t others(self) noexcept
     cdef object conclude(self, object value)
-    cdef int _track(self, Piece piece) except -1
+    cdef int _track(self, CollectiveRecv recv) except -1
     cdef int _prune(self) except -1
 
 cpdef Collective begin(

@@ -41,13 +41,13 @@ from actormpi.services.collectives.mismatch import (
 )
 from actormpi.services.collectives.shared import Participant
 
-INLINE = 64 << 10  # The most that is copied without giving the loop a chance to run.
+INLINE_COPY_BYTES = 64 << 10  # The most that is copied without giving the loop a chance to run.
 SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 FIRST_WITHOUT_DATA = cython.declare(cython.int, NAMES.index("dup"))
 
 
-class Piece(Receive):
+class CollectiveRecv(Receive):
     """A collective's receive. It takes its message even if that does not fit into `out`."""
 
     lent: cython.bint  # It was given an `out`.
@@ -128,8 +128,8 @@ class Collective(Participant):
     subject: Any  # The arguments that all ranks must share, other than `root` and `op`.
     dependents: Collection[int] | None  # The ranks that may wait for this one. None means all.
     sends: list[Operation] | None  # All that are unfinished or have failed, and maybe more.
-    receives: list[Piece] | None  # Likewise, but for the latest.
-    latest: Piece | None
+    receives: list[CollectiveRecv] | None  # Likewise, but for the latest.
+    latest: CollectiveRecv | None
     output: Output | None
     tracked: cython.Py_ssize_t  # How many more may join those lists before they are pruned.
     remote_error: Exception | None  # Another rank's failure, which ends this call too,
@@ -174,28 +174,28 @@ class Collective(Participant):
         oversubscribed: cython.bint = self.coll.layout().oversubscribed
         return oversubscribed
 
-    def receive(self, source: cython.long, out: Any = None) -> Piece:
+    def receive(self, source: cython.long, out: Any = None) -> CollectiveRecv:
         """Start receiving any value. `out` is as `as_out` returns it."""
-        piece: Piece = Piece.__new__(Piece)
-        piece.out = out
-        piece.stores = True
-        return self.post(piece, source)
+        recv: CollectiveRecv = CollectiveRecv.__new__(CollectiveRecv)
+        recv.out = out
+        recv.stores = True
+        return self.post(recv, source)
 
-    def receive_into(self, source: cython.long, payload: Payload) -> Piece:
-        piece: Piece = Piece.__new__(Piece)
-        piece.payload = payload
-        return self.post(piece, source)
+    def receive_into(self, source: cython.long, payload: Payload) -> CollectiveRecv:
+        recv: CollectiveRecv = CollectiveRecv.__new__(CollectiveRecv)
+        recv.payload = payload
+        return self.post(recv, source)
 
-    def post(self, piece: Piece, source: cython.long) -> Piece:
+    def post(self, recv: CollectiveRecv, source: cython.long) -> CollectiveRecv:
         if self.released:
-            piece.out = None
-        self._track(piece)
+            recv.out = None
+        self._track(recv)
         if self.remote_error is not None:
             raise self.remote_error
-        piece.expect(self.context, source, self.tag)
-        piece.signature = self.signature
-        self.coll.actor.inbox.post(piece)
-        return piece
+        recv.expect(self.context, source, self.tag)
+        recv.signature = self.signature
+        self.coll.actor.inbox.post(recv)
+        return recv
 
     def use_segment(self) -> cython.bint:
         """Set `segment` if all ranks use it for this call, and say whether they do."""
@@ -231,13 +231,13 @@ class Collective(Participant):
         self.finish()
         return None
 
-    def pieces(self) -> list[Piece]:
+    def receives_under_way(self) -> list[CollectiveRecv]:
         """Return all receives that are unfinished or hold an `out`, and maybe more."""
-        pieces = [*(self.receives or ()), self.latest]
-        return [piece for piece in pieces if piece is not None]
+        found = [*(self.receives or ()), self.latest]
+        return [recv for recv in found if recv is not None]
 
     def transfers(self) -> list[Operation]:
-        return [*self.pieces(), *(self.sends or ())]
+        return [*self.receives_under_way(), *(self.sends or ())]
 
     def yield_if_overdue(self, operation: Operation) -> Operation:
         """Return `operation` to await in a long loop, or a pause if that would starve others."""
@@ -258,33 +258,33 @@ class Collective(Participant):
         ready: Operation = self.user_thread() if 0 < self.kind < FIRST_WITHOUT_DATA else DONE
         return ready if self.sends is None else _all(self.sends, ready, None)
 
-    def copy(self, payload: Payload, out: Any, source: cython.long = -1) -> Piece:
+    def copy(self, payload: Payload, out: Any, source: cython.long = -1) -> CollectiveRecv:
         """Receive a value that this rank holds, its own or one from `source`.
 
         A large one goes as a message, so that the loop runs during the copy.
         """
-        if payload.nbytes > INLINE:
-            piece: Piece = self.receive(self.context.rank, out)
+        if payload.nbytes > INLINE_COPY_BYTES:
+            recv: CollectiveRecv = self.receive(self.context.rank, out)
             self.send(self.context.rank, payload)
-            return piece
-        piece = Piece.__new__(Piece)
-        piece.expect(self.context, self.context.rank if source < 0 else source, self.tag)
-        piece.out = None if self.released else out
-        piece.land(payload.form, payload.meta, payload.nbytes, None)
-        assert piece.payload is not None
-        transcribe(payload, piece.payload)
-        piece.finished = True
-        self._track(piece)
-        return piece
+            return recv
+        recv = CollectiveRecv.__new__(CollectiveRecv)
+        recv.expect(self.context, self.context.rank if source < 0 else source, self.tag)
+        recv.out = None if self.released else out
+        recv.land(payload.form, payload.meta, payload.nbytes, None)
+        assert recv.payload is not None
+        transcribe(payload, recv.payload)
+        recv.finished = True
+        self._track(recv)
+        return recv
 
-    def _track(self, piece: Piece) -> cython.int:
-        piece.lent = piece.out is not None or (piece.payload is not None and piece.payload.borrowed)
+    def _track(self, recv: CollectiveRecv) -> cython.int:
+        recv.lent = recv.out is not None or (recv.payload is not None and recv.payload.borrowed)
         if self.latest is not None:
             self._prune()
             if self.receives is None:
                 self.receives = []
             self.receives.append(self.latest)
-        self.latest = piece
+        self.latest = recv
         return 0
 
     def _prune(self) -> cython.int:
@@ -292,9 +292,9 @@ class Collective(Participant):
         if self.tracked < 64:
             return 0
         sends: list[Operation] = self.sends or []
-        receives: list[Piece] = self.receives or []
+        receives: list[CollectiveRecv] = self.receives or []
         self.sends = [send for send in sends if not send.finished or send.error is not None]
-        self.receives = [piece for piece in receives if not piece.finished or piece.lent]
+        self.receives = [recv for recv in receives if not recv.finished or recv.lent]
         self.tracked = -len(self.sends) - len(self.receives)
         return 0
 
@@ -308,9 +308,9 @@ class Collective(Participant):
         done: cython.bint = Routine.abandon(self, plain)
         if self.output is not None:
             self.output.abandon()
-        piece: Piece
-        for piece in self.pieces():
-            done &= piece.abandon(False)
+        recv: CollectiveRecv
+        for recv in self.receives_under_way():
+            done &= recv.abandon(False)
         return done
 
     def fail(self, error: Any) -> cython.int:
@@ -423,9 +423,9 @@ def transcribe(source: Payload, target: Payload) -> cython.int:
 
 
 def copy_at_once(payload: Payload, out: object) -> cython.bint:
-    """Copy a small array into an `out` just like it, with no piece. Say whether that was so."""
+    """Copy a small array into an `out` just like it, with no receive. Say whether that was so."""
     room: cython.size_t = exact_room(payload.form, payload.meta, payload.nbytes, out)
-    if not room or payload.nbytes > INLINE:
+    if not room or payload.nbytes > INLINE_COPY_BYTES:
         return False
     payload.read(room)
     return True

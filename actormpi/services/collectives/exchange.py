@@ -16,11 +16,12 @@ from cython.cimports.actormpi.base.frame import EAGER, new_frame, read_frame
 from cython.cimports.actormpi.base.native import bytes_address
 from cython.cimports.actormpi.base.out_buffers import check_out, overlaps
 from cython.cimports.actormpi.base.payload import of_memory
-from cython.cimports.actormpi.services.collectives.broadcast import expect, from_root, send_opening
+from cython.cimports.actormpi.services.collectives.between_hosts import is_bundled
+from cython.cimports.actormpi.services.collectives.broadcast import expect, from_root, send_first
 from cython.cimports.actormpi.services.collectives.collective import copy_at_once
 from cython.cimports.actormpi.services.collectives.context import BROADCAST, DOUBLING
+from cython.cimports.actormpi.services.collectives.gather_output import make_way, output_in
 from cython.cimports.actormpi.services.collectives.partial import value_partial
-from cython.cimports.actormpi.services.collectives.slots import make_way, slots_in
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, ProtocolError
@@ -28,12 +29,13 @@ from actormpi.base.frame import Frame
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
+from actormpi.services.collectives.between_hosts import alltoall_in_bundles
 from actormpi.services.collectives.broadcast import relay, spread
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv
 from actormpi.services.collectives.context import Plan
+from actormpi.services.collectives.gather_output import GatherOutput, collect
 from actormpi.services.collectives.partial import Partial
 from actormpi.services.collectives.reduce import follow
-from actormpi.services.collectives.slots import Slots, collect
 
 # Up to so many ranks on one host allgather pair by pair.
 PAIRWISE_MAX_RANKS = cython.declare(cython.long, 8)
@@ -55,11 +57,11 @@ def gather(collective: Collective, data: Any, out: Any) -> Any:
         return collective.conclude(None)
     collective.dependents = ()
     data = _own_part(collective, data, out)
-    slots: Slots = slots_in(collective, out, collective.coll.everyone(), data, True)
-    slots.own = _encode(collective, data, slots.out, slots.in_the_way)
+    output: GatherOutput = output_in(collective, out, collective.coll.everyone(), data, True)
+    output.own = _encode(collective, data, output.out, output.in_the_way)
     if collective.use_segment():
         collective.expect(collective.others())
-    return collect(collective, slots)
+    return collect(collective, output)
 
 
 def allgather(collective: Collective, data: Any, out: Any) -> Any:
@@ -68,8 +70,8 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
     few: cython.bint = collective.context.size <= PAIRWISE_MAX_RANKS
     if collective.use_segment() or (few and collective.coll.on_one_host()):
         return exchange(collective, data, everyone, everyone, out, True)
-    slots: Slots = slots_in(collective, out, everyone, data, True)
-    return _allgather(collective, _encode(collective, data, slots.out, slots.in_the_way), slots)
+    output: GatherOutput = output_in(collective, out, everyone, data, True)
+    return _allgather(collective, _encode(collective, data, output.out, output.in_the_way), output)
 
 
 def scatter(collective: Collective, items: Any, out: Any) -> Any:
@@ -88,8 +90,23 @@ def scatter(collective: Collective, items: Any, out: Any) -> Any:
 
 def alltoall(collective: Collective, items: Any, out: Any) -> Any:
     everyone = collective.coll.everyone()
+    if is_bundled(collective):
+        items = one_each(items, len(everyone))
+        output: GatherOutput = output_in(collective, out, everyone, items, False)
+        payloads = [
+            _encode(collective, item_at(items, dest), output.out, output.in_the_way)
+            for dest in everyone
+        ]
+        return _alltoall_by_host(collective, payloads, output)
     collective.use_segment()
     return exchange(collective, items, everyone, everyone, out)
+
+
+async def _alltoall_by_host(
+    collective: Collective, payloads: list[Any], output: GatherOutput
+) -> Any:
+    output.local = await alltoall_in_bundles(collective, payloads)
+    return await collect(collective, output)
 
 
 def exchange(
@@ -106,66 +123,66 @@ def exchange(
     or its untouched part of `out`. Messages between two ranks match in the order listed.
     """
     values = values if same else one_each(values, len(dests))
-    slots: Slots = slots_in(collective, out, sources, values, same)
+    output: GatherOutput = output_in(collective, out, sources, values, same)
     if same:
-        slots.own = _encode(collective, values, slots.out, slots.in_the_way)
-        _send_all(collective, slots.own, dests)
+        output.own = _encode(collective, values, output.out, output.in_the_way)
+        _send_all(collective, output.own, dests)
     elif dests is collective.coll.ranks or collective.context.rank not in dests:
-        slots.own = _deal(collective, values, dests, slots.out, slots.in_the_way)
+        output.own = _deal(collective, values, dests, output.out, output.in_the_way)
     else:
-        _deal_with_loops(collective, values, dests, slots)
+        _deal_with_loops(collective, values, dests, output)
     if collective.segment is not None:
         collective.expect(collective.others())
-    return collect(collective, slots)
+    return collect(collective, output)
 
 
 async def _keep_own(collective: Collective, own: Payload, out: Any, in_the_way: Any) -> Any:
     while not make_way(collective, in_the_way):
         await collective.pause()
-    piece: Piece = collective.copy(own, out)
-    await piece
+    recv: CollectiveRecv = collective.copy(own, out)
+    await recv
     await collective.drain()
-    return await fill_in_steps(collective, piece.out, piece.outcome())
+    return await fill_in_steps(collective, recv.out, recv.outcome())
 
 
-async def _allgather(collective: Collective, own: Payload, slots: Slots) -> Any:
+async def _allgather(collective: Collective, own: Payload, output: GatherOutput) -> Any:
     """Share the small values in one message. Then each large one goes out from its rank."""
-    while not make_way(collective, slots.in_the_way):
+    while not make_way(collective, output.in_the_way):
         await collective.pause()
     joined: Partial = value_partial(collective, _CONCATENATE, _framed(collective, own), None)
     collective.runs_user_code = False  # The operation is our own.
     await follow(joined, collective.coll.plan(DOUBLING, 0).steps)
-    local: list[Any] = [None] * len(slots.sources)
+    local: list[Any] = [None] * len(output.sources)
     _unframe(joined.result(), local)
     rank: cython.long = collective.context.rank
     by_tree: cython.bint = not collective.coll.on_one_host()
     if own.nbytes > JOINED_MAX_BYTES and not by_tree:
-        _send_all(collective, own, slots.sources)
-    piece: Piece | None
+        _send_all(collective, own, output.sources)
+    recv: CollectiveRecv | None
     source: cython.long
-    for source in slots.sources:
+    for source in output.sources:
         if source == rank:
             if own.nbytes > JOINED_MAX_BYTES and by_tree:
                 plan: Plan = collective.coll.plan(BROADCAST, source)
-                size: cython.Py_ssize_t = send_opening(collective, plan, own)
+                size: cython.Py_ssize_t = send_first(collective, plan, own)
                 if size:
                     await spread(collective, plan, own, size)
-            slots.hold(collective, own)
+            output.hold(collective, own)
         elif local[source] is not None:
-            slots.hold(collective, local[source])
+            output.hold(collective, local[source])
         elif by_tree:
             plan = collective.coll.plan(BROADCAST, source)
-            piece = expect(collective, plan, slots.next_out())
-            slots.entries.append(piece)
-            await relay(collective, plan, piece, False)
+            recv = expect(collective, plan, output.next_out())
+            output.entries.append(recv)
+            await relay(collective, plan, recv, False)
         else:
-            slots.entries.append(collective.receive(source, slots.next_out()))
-        while slots.is_sequential() or len(slots.entries) == len(slots.sources):
-            piece = slots.missing()
-            if piece is None:
+            output.entries.append(collective.receive(source, output.next_out()))
+        while output.is_sequential() or len(output.entries) == len(output.sources):
+            recv = output.missing()
+            if recv is None:
                 break
-            await piece
-    return await collect(collective, slots)
+            await recv
+    return await collect(collective, output)
 
 
 @cython.cfunc
@@ -302,11 +319,15 @@ def _deal(
     return own  # type: ignore[no-any-return]
 
 
-def _deal_with_loops(collective: Collective, values: Any, dests: list[Any], slots: Slots) -> None:
+def _deal_with_loops(
+    collective: Collective, values: Any, dests: list[Any], output: GatherOutput
+) -> None:
     """As `_deal`, for a rank that may be its own neighbour more than once."""
     rank: cython.long = collective.context.rank
     loops = [index for index, dest in enumerate(dests) if dest == rank]
-    own = iter([_encode(collective, values[index], slots.out, slots.in_the_way) for index in loops])
-    slots.local = [next(own, None) if source == rank else None for source in slots.sources]
+    own = iter(
+        [_encode(collective, values[index], output.out, output.in_the_way) for index in loops]
+    )
+    output.local = [next(own, None) if source == rank else None for source in output.sources]
     others = [-1 if dest == rank else dest for dest in dests]
-    _deal(collective, values, others, slots.out, slots.in_the_way)
+    _deal(collective, values, others, output.out, output.in_the_way)

@@ -37,6 +37,7 @@ from actormpi.services.collectives.mismatch import (
 from actormpi.services.collectives.segments import Segments
 
 ASK_AFTER_SECONDS = 1.0  # Also how long a rank waits to hear what another has passed.
+MAX_RANKS_TO_REPEAT = 64  # Among more, a notice that has gone to all is not passed on.
 MAX_QUESTIONS = 256  # In one check. Younger collectives wait for the next.
 
 
@@ -44,7 +45,7 @@ class Notice(NamedTuple):
     """The failure of one rank's call, as others hear of it."""
 
     error: Sequence[Any]  # From `to_wire`.
-    to_all: bool  # Every rank has been sent it, so none need pass it on.
+    to_all: bool  # Every rank has been sent it.
 
     @property
     def is_mismatch(self) -> bool:
@@ -89,7 +90,7 @@ class CollectiveErrors:
         notice = collective.notice
         if notice is None or error is not collective.remote_error:
             notice = Notice(_named(collective, error), False)
-        for receive in collective.pieces():
+        for receive in collective.receives_under_way():
             receive.cancel()
         everyone = isinstance(error, CollectiveMismatchError)
         # Only a session that breaks off cancels a collective, and all ranks hear of that.
@@ -98,7 +99,8 @@ class CollectiveErrors:
         ):
             return
         self._late.drop(context, collective.tag, notice.error)
-        if notice.to_all:
+        # Repeating a notice keeps this rank's close from overtaking it, and hiding the cause.
+        if notice.to_all and context.size > MAX_RANKS_TO_REPEAT:
             return
         ranks = collective.dependents
         ranks = range(context.size) if everyone or ranks is None else ranks
@@ -251,7 +253,7 @@ def _unmatched(collective: Collective) -> list[tuple[Operation | None, int]]:
     """Return the transfers that a rank has yet to match, each with that rank. None is a record."""
     sends: list[Any] = collective.sends or []
     transfers = [
-        *(piece for piece in collective.pieces() if piece.is_unmatched()),
+        *(recv for recv in collective.receives_under_way() if recv.is_unmatched()),
         *(send for send in sends if not send.finished and send.unmatched),
     ]
     pairs: list[tuple[Operation | None, int]] = [(None, rank) for rank in collective.unwritten()]

@@ -28,17 +28,17 @@ from cython.cimports.actormpi.base.codec import PICKLED, encode, has_rows
 from cython.cimports.actormpi.base.native import blank_bytes, bytes_at, copy
 from cython.cimports.actormpi.base.payload import of_bytes
 from cython.cimports.actormpi.services.collectives.context import ALL_AT_ONE, EXSCAN, SCAN
+from cython.cimports.actormpi.services.collectives.gather_output import take
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 from cython.cimports.actormpi.services.collectives.reduce import plan_reduction
 from cython.cimports.actormpi.services.collectives.shared import entry_body, entry_nbytes
-from cython.cimports.actormpi.services.collectives.slots import take
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.base.kernel import Kernel
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
 from actormpi.services.collectives import allreduce as by_tree
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv
 from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.mismatch import UnexplainedMismatch
 from actormpi.services.collectives.operands import deliver
@@ -135,7 +135,7 @@ def reduce_scatter(collective: Collective, items: Any, out: Any) -> Any:
         collective.expect(collective.others())
     if array is None:
         return fold_dealt(collective, whole, later)
-    return _fold_into(whole, array, _bytes_of(array.current), _below(size), later)
+    return _fold_into(whole, array, _bytes_of(array.accumulator), _below(size), later)
 
 
 @cython.cfunc
@@ -236,7 +236,7 @@ def _of_partial(whole: Partial, sources: cython.size_t, readers: cython.size_t) 
     readers &= collective.others()
     array: ArrayPartial | None = _small_array(whole)
     if array is not None:
-        own: Payload = _bytes_of(array.current)
+        own: Payload = _bytes_of(array.accumulator)
         _hand_out(collective, readers, own.address, own.nbytes, 1)
         if not sources:
             return collective.conclude(None)
@@ -332,8 +332,8 @@ async def _fold_into(
     collective.sources = sources
     total: Payload = of_bytes(blank_bytes(own.nbytes))
     await _fold_arrays(collective, array.kernel, own, None, total)
-    assert array.home is not None
-    array.home.write(0, total.address, total.nbytes)
+    assert array.result_buffer is not None
+    array.result_buffer.write(0, total.address, total.nbytes)
     await collective.drain()
     result = await deliver(whole)
     return result if later is None else await fill_in_steps(collective, later, result)
@@ -355,14 +355,14 @@ async def _fold_values(whole: ValuePartial, declined: cython.bint) -> Any:
             value = collective.receive(rank)
         else:
             value = take(collective, collective.segment.record(collective, rank, 0), None, rank)
-        if isinstance(value, Piece):
-            piece: Piece = value
-            await piece
-            form: cython.int = 0 if piece.payload is None else piece.payload.form
+        if isinstance(value, CollectiveRecv):
+            recv: CollectiveRecv = value
+            await recv
+            form: cython.int = 0 if recv.payload is None else recv.payload.form
             declined |= form == TOO_LARGE
             if form == PICKLED:
                 await collective.user_thread()
-            value = None if declined else piece.outcome()
+            value = None if declined else recv.outcome()
         if not declined:
             total = value if total is ... else whole.op.combine(total, value)
     if declined:

@@ -2,7 +2,7 @@
 
 An allreduce cuts its array into stripes, and gives each to one process of every host. The host
 reduces each stripe to its owner. The hosts form a grid, along each axis of which the owners of a
-stripe cut it again, so that each reduces one piece. The results then go back the same way. So a
+stripe cut it again, so that each reduces one recv. The results then go back the same way. So a
 host sends 2 (h - 1) / h of the array to the others, whatever the number h of hosts.
 
 An alltoall gives each pair of hosts one gateway rank on either side.
@@ -21,7 +21,7 @@ PIPELINE_SEGMENTS = 4  # As many as it takes to keep the hosts and the network b
 DIRECT_MAX_PEERS = 16
 
 
-class Piece(NamedTuple):
+class CollectiveRecv(NamedTuple):
     """Some elements that a group of ranks reduces, as one of those ranks sees it."""
 
     start: int
@@ -64,20 +64,20 @@ class HostGrid:
         """Return the rank of a host that takes the stripe, or the other host, of this number."""
         return self.workers[host][number % len(self.workers[host])]
 
-    def _levels(self, rank: int, count: int, stripes: int) -> list[list[Piece]]:
+    def _levels(self, rank: int, count: int, stripes: int) -> list[list[CollectiveRecv]]:
         """Return a rank's pieces of `count` elements: within its host, and along each axis.
 
         Two ranks list the pieces that they share in the same order.
         """
         host = self.host_of[rank]
         neighbours = [other for other in self.ranks[host] if other != rank]
-        levels: list[list[Piece]] = [[] for _ in range(1 + len(self.axes))]
+        levels: list[list[CollectiveRecv]] = [[] for _ in range(1 + len(self.axes))]
         for stripe in range(stripes):
             start, stop = share(0, count, stripe, stripes)
             owner = self.worker(host, stripe)
             if neighbours:
                 others = neighbours if owner == rank else ()
-                levels[0].append(Piece(start, stop, owner, others, False))
+                levels[0].append(CollectiveRecv(start, stop, owner, others, False))
             if owner != rank:
                 continue
             stride = 1
@@ -89,7 +89,9 @@ class HostGrid:
                 reduced = bool(neighbours) or stride > 1
                 for at, owner in zip(places, owners, strict=True):
                     others = owners[:-1] if owner == rank else ()
-                    level.append(Piece(*share(start, stop, at, length), owner, others, reduced))
+                    level.append(
+                        CollectiveRecv(*share(start, stop, at, length), owner, others, reduced)
+                    )
                 start, stop = share(start, stop, place, length)
                 stride *= length
         return levels

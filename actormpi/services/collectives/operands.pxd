@@ -15,7 +15,7 @@ cdef class Leaf:
     cdef list columns
     cdef object label
     cdef bint packed
-    cdef Payload home
+    cdef Payload result_buffer
     cdef Py_ssize_t offset
 
 @cython.final

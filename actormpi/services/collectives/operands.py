@@ -110,8 +110,8 @@ class Leaf:
     columns: list[Any] | None  # The two arrays of a large pair: the operand's, then the result's.
     label: Any  # The type of the result, or the types of a pair's.
     packed: cython.bint
-    home: Payload | None  # Where an array's result is computed.
-    offset: cython.Py_ssize_t  # In a packed `home`, or among the leaves that are not arrays.
+    result_buffer: Payload | None  # Where an array's result is computed.
+    offset: cython.Py_ssize_t  # In a packed buffer, or among the leaves that are not arrays.
 
 
 class Bundle(Partial):
@@ -206,7 +206,7 @@ class Bundle(Partial):
             array = op.alone(leaf.array) if self.lone and op.logical else leaf.array
             array = array if is_c_ordered(array) else array.copy()
             packed.write(offset, array_address(array), array_nbytes(array))
-            leaf.home, leaf.offset, leaf.packed = packed, offset, True
+            leaf.result_buffer, leaf.offset, leaf.packed = packed, offset, True
             offset += array_nbytes(array)
         self.parts.append(array_partial(self.collective, kernel, packed, packed))
         return 0
@@ -218,24 +218,26 @@ class Bundle(Partial):
         assert collective.op is not None
         truths: cython.bint = self.lone and collective.op.logical
         owns: list[Payload] = []
-        homes: list[Payload] = []
+        result_buffers: list[Payload] = []
         leaf: Leaf
         for leaf in leaves:
             owns.append(_own(leaf.array, truths))
             if not wanted:
                 continue
             if not straight or truths:
-                leaf.home = _new_home(leaf.label, leaf.array)
+                leaf.result_buffer = _new_result_buffer(leaf.label, leaf.array)
             elif is_same_memory(leaf.array, leaf.target):
-                leaf.home = owns[-1]
+                leaf.result_buffer = owns[-1]
             else:
-                leaf.home = of_array(leaf.target, True)
-            homes.append(leaf.home)
+                leaf.result_buffer = of_array(leaf.target, True)
+            result_buffers.append(leaf.result_buffer)
         own: Payload = collective.borrow(of_parts(owns))
-        home: Payload | None = None
+        result_buffer: Payload | None = None
         if wanted:
-            home = own if homes == owns else collective.borrow(of_parts(homes))
-        self.parts.append(array_partial(collective, kernel, own, home))
+            result_buffer = (
+                own if result_buffers == owns else collective.borrow(of_parts(result_buffers))
+            )
+        self.parts.append(array_partial(collective, kernel, own, result_buffer))
         return 0
 
     def _zip(self, leaf: Leaf, wanted: cython.bint) -> cython.int:
@@ -246,9 +248,9 @@ class Bundle(Partial):
             leaf.label = locations.labels_of(leaf.value)
             pairs = zip(leaf.label, leaf.columns, strict=True)
             leaf.columns = [empty(label, column.shape, column.dtype) for label, column in pairs]
-            leaf.home = _records(leaf.columns, False)
+            leaf.result_buffer = _records(leaf.columns, False)
         kernel: Kernel = collective.op.kernel(own.owner.dtype)
-        self.parts.append(array_partial(collective, kernel, own, leaf.home))
+        self.parts.append(array_partial(collective, kernel, own, leaf.result_buffer))
         return 0
 
     def result(self, copies: list[Any] | None = None) -> Any:
@@ -260,17 +262,19 @@ class Bundle(Partial):
             return rebuild(tree, [self._rebuild(entry, copies) for entry in entries])
         leaf: Leaf = tree
         out = None if self.collective.released else leaf.out
-        if leaf.home is None:
+        if leaf.result_buffer is None:
             assert self.rest is not None
             return fill(out, self.rest.value[leaf.offset], copies)
         if leaf.columns is not None:
             pair = [restore(leaf.label[index], leaf.columns[index]) for index in range(2)]
             return fill(out, rebuild(leaf.value, pair), copies)
-        array = leaf.home.owner
+        array = leaf.result_buffer.owner
         if leaf.packed:
             direct = out is not None and leaf.target is not None and is_contiguous(leaf.target)
             array = leaf.target if direct else empty_like(leaf.array)
-            copy_bytes(array_address(array), leaf.home.locate(leaf.offset), array_nbytes(array))
+            copy_bytes(
+                array_address(array), leaf.result_buffer.locate(leaf.offset), array_nbytes(array)
+            )
         return restore(leaf.label, array) if out is None else fill(out, array, copies)
 
 
@@ -337,14 +341,14 @@ def _of_array(
     own: Payload = _own(array, lone and op.logical)
     if own.borrowed:
         collective.borrow(own)
-    home: Payload | None = None
+    result_buffer: Payload | None = None
     if target is own.owner:
-        home = own
+        result_buffer = own
     elif target is not None and _stays(target) and not (own.borrowed and overlaps(target, array)):
-        home = collective.borrow(of_array(target, True))
+        result_buffer = collective.borrow(of_array(target, True))
     elif wanted:
-        home = _new_home(label, array) if own.borrowed else own
-    partial: ArrayPartial = array_partial(collective, kernel, own, home)
+        result_buffer = _new_result_buffer(label, array) if own.borrowed else own
+    partial: ArrayPartial = array_partial(collective, kernel, own, result_buffer)
     partial.out, partial.label = out, label
     return partial
 
@@ -394,7 +398,7 @@ def _read_truths(array: Any, start: int, flat: Any, store: bool) -> None:
 
 
 @cython.cfunc
-def _new_home(label: str, array: Any) -> Payload:
+def _new_result_buffer(label: str, array: Any) -> Payload:
     return of_array(empty(label, array.shape, array.dtype) if label else empty_like(array), False)
 
 

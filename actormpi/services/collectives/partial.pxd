@@ -5,7 +5,7 @@ from actormpi.base.kernel cimport Kernel
 from actormpi.base.operation cimport Operation
 from actormpi.base.ops cimport Op
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Collective, Piece
+from actormpi.services.collectives.collective cimport Collective, CollectiveRecv
 
 cdef class Fold
 
@@ -15,9 +15,9 @@ cdef class Partial:
     cdef bint portable
     cdef bint commutes
 
-    cdef Operation offer(self, long dest, bint synchronous=*)
-    cdef Operation take(self, long source)
-    cdef Operation adopt(self, long source)
+    cdef Operation send(self, long dest, bint synchronous=*)
+    cdef Operation recv_reduce(self, long source)
+    cdef Operation recv(self, long source)
     cdef Operation keep(self)
     cdef object result(self, list copies=*)
 
@@ -31,9 +31,9 @@ cdef class ValuePartial(Partial):
 @cython.final
 cdef class ArrayPartial(Partial):
     cdef Kernel kernel
-    cdef Payload current
-    cdef Payload room
-    cdef Payload home
+    cdef Payload accumulator
+    cdef Payload work_buffer
+    cdef Payload result_buffer
     cdef object out
     cdef str label
     cdef Operation reader
@@ -41,26 +41,26 @@ cdef class ArrayPartial(Partial):
     cdef bint busy
     cdef dict parked
 
-    cdef Fold take_turn(self, long source, Py_ssize_t turn)
+    cdef Fold recv_reduce_in_turn(self, long source, Py_ssize_t turn)
     cdef ArrayPartial segment(self, Py_ssize_t start, Py_ssize_t nbytes)
     cdef Py_ssize_t segment_size(self) except -1
-    cdef Payload clear_room(self)
+    cdef Payload clear_work_buffer(self)
     cdef bint is_due(self, Py_ssize_t turn) except -1
     cdef bint is_unordered(self) except -1
     cdef int fold(self, Py_ssize_t offset, size_t address, Py_ssize_t nbytes, bint left) except -1
     cdef int fold_parked(self) except -1
 
 @cython.final
-cdef class Fold(Piece):
+cdef class Fold(CollectiveRecv):
     cdef ArrayPartial partial
     cdef Py_ssize_t turn
     cdef bint left
 
 @cython.final
-cdef class Combine(Piece):
+cdef class Combine(CollectiveRecv):
     cdef ValuePartial partial
     cdef bint left
     cdef bint replaces
 
-cdef ArrayPartial array_partial(Collective collective, Kernel kernel, Payload own, Payload home)
+cdef ArrayPartial array_partial(Collective collective, Kernel kernel, Payload own, Payload result_buffer)
 cdef ValuePartial value_partial(Collective collective, Op op, object value, object out)

@@ -16,7 +16,7 @@ from cython.cimports.actormpi.base.codec import PICKLED, encode
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.base.out_buffers import fill
 from cython.cimports.actormpi.base.payload import of_bytes
-from cython.cimports.actormpi.services.collectives.collective import INLINE, transcribe
+from cython.cimports.actormpi.services.collectives.collective import INLINE_COPY_BYTES, transcribe
 from cython.cimports.actormpi.services.collectives.scratch import scratch
 
 from actormpi.base.frame import Frame
@@ -24,7 +24,7 @@ from actormpi.base.kernel import Kernel
 from actormpi.base.operation import Operation
 from actormpi.base.ops import Op
 from actormpi.base.payload import Payload
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv
 
 _BUILTIN_NUMBERS = {bool, *(np.dtype(char).type for char in "?bBhHiIlLqQefdFD")}
 NOTHING = cython.declare(Payload, of_bytes(b""))
@@ -40,17 +40,17 @@ class Partial:
     portable: cython.bint  # Two ranks that fold the same operands get the same bits.
     commutes: cython.bint
 
-    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
-        """Send what has been folded so far. One `take` or `adopt` may overlap the send."""
+    def send(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        """Send what has been folded so far. One `recv_reduce` or `recv` may overlap the send."""
         return self.collective.send(dest, NOTHING, synchronous)
 
-    def take(self, source: cython.long) -> Operation:
+    def recv_reduce(self, source: cython.long) -> Operation:
         """Fold in what a rank sends. Await it before anything else is done."""
         return self.collective.receive_into(source, NOTHING)
 
-    def adopt(self, source: cython.long) -> Operation:
+    def recv(self, source: cython.long) -> Operation:
         """Replace all by what a rank sends."""
-        return self.take(source)
+        return self.recv_reduce(source)
 
     def keep(self) -> Operation:
         """Bring what has been folded to where `result` expects it."""
@@ -69,18 +69,18 @@ class ValuePartial(Partial):
     out: Any
     encoded: Payload | None
 
-    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+    def send(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
         if self.encoded is None:
             self.encoded = encode(self.value)
         return self.collective.send(dest, self.encoded, synchronous)
 
-    def take(self, source: cython.long) -> Operation:
+    def recv_reduce(self, source: cython.long) -> Operation:
         combine: Combine = Combine.__new__(Combine)
         combine.partial = self
         combine.left = source < self.collective.context.rank
         return self.collective.post(combine, source)
 
-    def adopt(self, source: cython.long) -> Operation:
+    def recv(self, source: cython.long) -> Operation:
         combine: Combine = Combine.__new__(Combine)
         combine.partial = self
         combine.replaces = True
@@ -90,7 +90,7 @@ class ValuePartial(Partial):
         return fill(None if self.collective.released else self.out, self.value, copies)
 
 
-class Combine(Piece):
+class Combine(CollectiveRecv):
     partial: ValuePartial | None
     left: cython.bint
     replaces: cython.bint
@@ -117,32 +117,32 @@ class Combine(Piece):
 
 
 class ArrayPartial(Partial):
-    """Elements under a kernel. Several `take_turn`s may be under way, in any order of arrival."""
+    """Elements under a kernel. Several receives may be under way, and end in any order."""
 
     kernel: Kernel
-    current: Payload  # The operand itself at first, and `room` after a fold.
-    room: Payload | None  # Where the next fold goes.
-    home: Payload | None  # Where the result belongs. It may be the operand.
-    out: Any  # It is copied there at the very end, unless `home` is there.
+    accumulator: Payload  # The operand itself at first, and `work_buffer` after a fold.
+    work_buffer: Payload | None  # Where the next fold goes.
+    result_buffer: Payload | None  # Where the result belongs. It may be the operand.
+    out: Any  # It is copied there at the very end, unless `result_buffer` is there.
     label: str | None  # Its type, if there is no `out`.
-    reader: Operation | None  # The last send of `room`.
+    reader: Operation | None  # The last send of `work_buffer`.
     folded: cython.Py_ssize_t
-    busy: cython.bint  # A message is being folded piece by piece.
+    busy: cython.bint  # A message is being folded as it arrives.
     parked: dict[int, Fold] | None  # Those that came out of turn, by turn.
 
-    def offer(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
-        self.current.fresh = self.folded > 0
-        send: Operation = self.collective.send(dest, self.current, synchronous)
-        if not send.finished and self.current is self.room:
+    def send(self, dest: cython.long, synchronous: cython.bint = False) -> Operation:
+        self.accumulator.fresh = self.folded > 0
+        send: Operation = self.collective.send(dest, self.accumulator, synchronous)
+        if not send.finished and self.accumulator is self.work_buffer:
             self.reader = send
         return send
 
-    def take(self, source: cython.long) -> Operation:
-        return self.take_turn(source, self.folded)
+    def recv_reduce(self, source: cython.long) -> Operation:
+        return self.recv_reduce_in_turn(source, self.folded)
 
-    def take_turn(self, source: cython.long, turn: cython.Py_ssize_t) -> Fold:
+    def recv_reduce_in_turn(self, source: cython.long, turn: cython.Py_ssize_t) -> Fold:
         """Fold in what a rank sends, after `turn` others if the order can change the result."""
-        self.clear_room()
+        self.clear_work_buffer()
         fold: Fold = Fold.__new__(Fold)
         fold.partial = self
         fold.turn = turn
@@ -150,36 +150,38 @@ class ArrayPartial(Partial):
         self.collective.post(fold, source)
         return fold
 
-    def adopt(self, source: cython.long) -> Operation:
-        self.current = self.clear_room()
-        return self.collective.receive_into(source, self.current)
+    def recv(self, source: cython.long) -> Operation:
+        self.accumulator = self.clear_work_buffer()
+        return self.collective.receive_into(source, self.accumulator)
 
     def keep(self) -> Operation:
-        if self.home is None or self.current is self.home:
+        if self.result_buffer is None or self.accumulator is self.result_buffer:
             return DONE
-        if self.nbytes <= INLINE:
-            transcribe(self.current, self.home)
+        if self.nbytes <= INLINE_COPY_BYTES:
+            transcribe(self.accumulator, self.result_buffer)
             return DONE
         # As a message to this rank, a long copy takes turns with the loop.
-        copy: Operation = self.collective.receive_into(self.collective.context.rank, self.home)
-        self.collective.send(self.collective.context.rank, self.current)
+        copy: Operation = self.collective.receive_into(
+            self.collective.context.rank, self.result_buffer
+        )
+        self.collective.send(self.collective.context.rank, self.accumulator)
         return copy
 
     def result(self, copies: list[Any] | None = None) -> Any:
-        assert self.home is not None
+        assert self.result_buffer is not None
         if self.out is None or self.collective.released:
-            return restore(self.label, self.home.owner)
-        return fill(self.out, self.home.owner, copies)
+            return restore(self.label, self.result_buffer.owner)
+        return fill(self.out, self.result_buffer.owner, copies)
 
     def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> ArrayPartial:
         """Return the same reduction of at most `nbytes` from `start` on."""
         start = min(start, self.nbytes)
         nbytes = min(nbytes, self.nbytes - start)
-        own: Payload = self.current.segment(start, nbytes)
-        home: Payload | None = own if self.current is self.home else None
-        if home is None and self.home is not None:
-            home = self.home.segment(start, nbytes)
-        return array_partial(self.collective, self.kernel, own, home)
+        own: Payload = self.accumulator.segment(start, nbytes)
+        result_buffer: Payload | None = own if self.accumulator is self.result_buffer else None
+        if result_buffer is None and self.result_buffer is not None:
+            result_buffer = self.result_buffer.segment(start, nbytes)
+        return array_partial(self.collective, self.kernel, own, result_buffer)
 
     def segment_size(self) -> cython.Py_ssize_t:
         """Return the segment size in whole elements: the nearest, with halves down."""
@@ -189,12 +191,12 @@ class ArrayPartial(Partial):
             return max(self.nbytes, 1)
         return (wanted + (itemsize - 1) // 2) // itemsize * itemsize
 
-    def clear_room(self) -> Payload:
-        """Return `room`, having moved it out of the way of any send that still reads it."""
-        if self.room is None or (self.reader is not None and not self.reader.finished):
-            self.room = scratch(self.nbytes)
+    def clear_work_buffer(self) -> Payload:
+        """Return `work_buffer`, having moved it out of the way of any send that still reads it."""
+        if self.work_buffer is None or (self.reader is not None and not self.reader.finished):
+            self.work_buffer = scratch(self.nbytes)
         self.reader = None
-        return self.room
+        return self.work_buffer
 
     def is_due(self, turn: cython.Py_ssize_t) -> cython.bint:
         if self.busy:
@@ -211,20 +213,22 @@ class ArrayPartial(Partial):
         nbytes: cython.Py_ssize_t,
         left: cython.bint,
     ) -> cython.int:
-        """Combine the bytes at `address` with those of `current`, into `room`."""
-        assert self.room is not None
+        """Combine the bytes at `address` with those of `accumulator`, into `work_buffer`."""
+        assert self.work_buffer is not None
         while nbytes:
-            step: cython.Py_ssize_t = min(nbytes, self.current.run(offset), self.room.run(offset))
-            own: cython.size_t = self.current.locate(offset)
-            sums: Payload | None = scratch(step) if self.room.is_staged(offset) else None
+            step: cython.Py_ssize_t = min(
+                nbytes, self.accumulator.run(offset), self.work_buffer.run(offset)
+            )
+            own: cython.size_t = self.accumulator.locate(offset)
+            sums: Payload | None = scratch(step) if self.work_buffer.is_staged(offset) else None
             self.kernel.apply(
                 address if left else own,
                 own if left else address,
-                self.room.locate(offset) if sums is None else sums.address,
+                self.work_buffer.locate(offset) if sums is None else sums.address,
                 step // self.kernel.itemsize,
             )
             if sums is not None:
-                self.room.write(offset, sums.address, step)
+                self.work_buffer.write(offset, sums.address, step)
             offset += step
             address += step
             nbytes -= step
@@ -236,15 +240,15 @@ class ArrayPartial(Partial):
             fold: Fold | None = self.parked.pop(turn, None)
             if fold is None:
                 break
-            assert fold.payload is not None and self.room is not None
+            assert fold.payload is not None and self.work_buffer is not None
             self.fold(0, fold.payload.locate(0), self.nbytes, fold.left)
             fold.payload = None
-            self.current = self.room
+            self.accumulator = self.work_buffer
             self.folded += 1
         return 0
 
 
-class Fold(Piece):
+class Fold(CollectiveRecv):
     """Adds a message straight out of the transport's memory if it can, and else parks it."""
 
     partial: ArrayPartial | None
@@ -273,13 +277,13 @@ class Fold(Piece):
 
     def compute(self) -> cython.int:
         partial: ArrayPartial | None = self.partial
-        assert partial is not None and partial.room is not None
+        assert partial is not None and partial.work_buffer is not None
         if not partial.kernel.standard and self.is_postponed():
             return 0
         self.partial = None
         if self.payload is None:
             partial.busy = False
-            partial.current = partial.room
+            partial.accumulator = partial.work_buffer
             partial.folded += 1
         elif partial.parked is None:
             partial.parked = {self.turn: self}
@@ -290,7 +294,7 @@ class Fold(Piece):
 
 
 def array_partial(
-    collective: Collective, kernel: Kernel, own: Payload, home: Payload | None
+    collective: Collective, kernel: Kernel, own: Payload, result_buffer: Payload | None
 ) -> ArrayPartial:
     partial: ArrayPartial = ArrayPartial.__new__(ArrayPartial)
     partial.collective = collective
@@ -298,8 +302,8 @@ def array_partial(
     partial.portable = kernel.portable
     partial.commutes = collective.op is not None and collective.op.commute
     partial.kernel = kernel
-    partial.current = own
-    partial.room = partial.home = home
+    partial.accumulator = own
+    partial.work_buffer = partial.result_buffer = result_buffer
     return partial
 
 

@@ -80,7 +80,7 @@ def deal_operands(collective: Collective, items: Any, out: Any) -> tuple[Any, An
     for step in range(1, size):
         whole, collective.signature = operands[step - 1]
         for partial in parts_of(whole):
-            partial.offer((rank + step) % size)
+            partial.send((rank + step) % size)
     whole, collective.signature = operands[-1]
     collective.common = common
     return whole, later

@@ -58,12 +58,16 @@ async def follow(partial: Partial, steps: list[int]) -> None:
     step: cython.long
     for step in steps:
         if step & 3 == ISEND:
-            send = partial.offer(step >> 2)
+            send = partial.send(step >> 2)
         elif step & 3 == SEND:
             leaf: cython.bint = step == steps[0]
-            await partial.offer(step >> 2, leaf and partial.collective.coll.synchronous)
+            await partial.send(step >> 2, leaf and partial.collective.coll.synchronous)
         else:
-            await (partial.take(step >> 2) if step & 3 == RECV_REDUCE else partial.adopt(step >> 2))
+            await (
+                partial.recv_reduce(step >> 2)
+                if step & 3 == RECV_REDUCE
+                else partial.recv(step >> 2)
+            )
             await send
 
 
@@ -81,11 +85,11 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
     count: cython.Py_ssize_t = -(-partial.nbytes // size)
     children: cython.Py_ssize_t = len(plan.children)
     # Each segment that is begun may take scratch for each child's part, and for its sums.
-    places: cython.Py_ssize_t = max(children + (partial.home is None), 1)
+    places: cython.Py_ssize_t = max(children + (partial.result_buffer is None), 1)
     horizon: cython.Py_ssize_t = max(-(-MAX_PARKED_BYTES // size // places), 2)
     if coll.settings.segment_size is not None:
         horizon = max(horizon, coll.max_receives)
-    if partial.home is not None and partial.is_unordered():
+    if partial.result_buffer is not None and partial.is_unordered():
         horizon = count  # Nothing is parked for long, and the sums need no scratch.
     event: Event = Event.__new__(Event)
     segments: dict[int, ArrayPartial] = {}  # Those that are begun and not yet passed on.
@@ -103,7 +107,9 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
                 if index == min(count, passed + horizon):
                     break
                 segment = _segment(segments, partial, index, size)
-                receives[turn].append(event.set_after(segment.take_turn(plan.children[turn], turn)))
+                receives[turn].append(
+                    event.set_after(segment.recv_reduce_in_turn(plan.children[turn], turn))
+                )
                 posted[turn] = index + 1
         if has_room(sends, coll.max_sends):
             segment = _segment(segments, partial, passed, size)
@@ -113,7 +119,7 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
                 else:
                     first: cython.bint = not children and passed < coll.max_sends
                     sends.append(
-                        event.set_after(segment.offer(plan.parent, coll.synchronous and first))
+                        event.set_after(segment.send(plan.parent, coll.synchronous and first))
                     )
                 del segments[passed]
                 passed += 1
@@ -121,8 +127,8 @@ async def gather_up(partial: ArrayPartial, plan: Plan) -> None:
         await collective.yield_if_overdue(event.wait())
     for send in sends:
         await send
-    if plan.parent < 0 and partial.home is not None:
-        partial.current = partial.home
+    if plan.parent < 0 and partial.result_buffer is not None:
+        partial.accumulator = partial.result_buffer
 
 
 @cython.cfunc

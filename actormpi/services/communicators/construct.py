@@ -18,7 +18,7 @@ from cython.cimports.actormpi.services.collectives.context import BROADCAST
 from actormpi.base.errors import CollectiveMismatchError
 from actormpi.base.settings import Settings
 from actormpi.services.collectives.allreduce import barrier
-from actormpi.services.collectives.collective import Collective, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv
 from actormpi.services.collectives.context import Plan
 from actormpi.services.collectives.layout import Groups
 
@@ -54,9 +54,9 @@ async def duplicate(collective: Collective, build: Build, confirm: cython.bint =
     if plan.parent < 0:
         context_id = collective.coll.actor.new_context_id()
     else:
-        piece: Piece = collective.receive(plan.parent)
-        await piece
-        context_id = piece.result()
+        recv: CollectiveRecv = collective.receive(plan.parent)
+        await recv
+        context_id = recv.result()
     for child in plan.children:
         collective.send(child, encode(context_id))
     await collective.drain()
@@ -130,20 +130,20 @@ async def _gather_and_decide(
     rank: cython.long = collective.context.rank
     entries = {rank: entry}
     subtrees = []
-    piece: Piece
+    recv: CollectiveRecv
     for child in plan.children:
-        piece = collective.receive(child)
-        await piece
-        below = marshal.loads(piece.result())
+        recv = collective.receive(child)
+        await recv
+        below = marshal.loads(recv.result())
         entries.update(below)
         subtrees.append((child, below))
     if plan.parent < 0:
         places = decide(collective, [entries[each] for each in range(len(entries))], groups)
     else:
         collective.send(plan.parent, encode(marshal.dumps(entries)))
-        piece = collective.receive(plan.parent)
-        await piece
-        places, lists = marshal.loads(piece.result())
+        recv = collective.receive(plan.parent)
+        await recv
+        places, lists = marshal.loads(recv.result())
         for context_id, members in lists.items():
             groups[context_id] = range(*members) if type(members) is list else members
     processes = collective.coll.layout().processes

@@ -1,10 +1,10 @@
 cimport cython
 
 from actormpi.base.payload cimport Payload
-from actormpi.services.collectives.collective cimport Collective, Output, Piece
+from actormpi.services.collectives.collective cimport Collective, Output, CollectiveRecv
 
 @cython.final
-cdef class Slots(Output):
+cdef class GatherOutput(Output):
     cdef object out
     cdef list sources
     cdef Payload own
@@ -21,10 +21,10 @@ cdef class Slots(Output):
     cdef bint is_sequential(self) noexcept
     cdef object next_out(self)
     cdef int hold(self, Collective collective, Payload payload) except -1
-    cdef Piece missing(self)
+    cdef CollectiveRecv missing(self)
     cdef int _count_rows(self, object entry) except -1
     cdef list results(self, list copies)
 
-cdef Slots slots_in(Collective collective, object out, list sources, object own, bint same)
+cdef GatherOutput output_in(Collective collective, object out, list sources, object own, bint same)
 cdef bint make_way(Collective collective, list[Payload] payloads) except -1
 cdef object take(Collective collective, Payload payload, object out, long source)

@@ -14,18 +14,18 @@ from cython.cimports.actormpi.base.array_types import view_of
 from cython.cimports.actormpi.base.arrays import array_nbytes, array_ndim, item_at
 from cython.cimports.actormpi.base.codec import PACKED, PICKLED, read_simple
 from cython.cimports.actormpi.base.out_buffers import check_out, fill
-from cython.cimports.actormpi.services.collectives.collective import INLINE, copy_at_once
+from cython.cimports.actormpi.services.collectives.collective import INLINE_COPY_BYTES, copy_at_once
 
 from actormpi.actor.filling import copy_in_steps
 from actormpi.base.errors import ArgumentTypeError, TruncationError
 from actormpi.base.payload import Payload
 from actormpi.base.pytree import describe
-from actormpi.services.collectives.collective import Collective, Output, Piece
+from actormpi.services.collectives.collective import Collective, CollectiveRecv, Output
 
 _ndarray = np.ndarray
 
 
-class Slots(Output):
+class GatherOutput(Output):
     out: Any
     sources: list[Any]  # A negative one gives `None`, or its untouched part of `out`.
     own: Payload | None  # For each source that is this rank,
@@ -58,16 +58,16 @@ class Slots(Output):
         self.entries.append(take(collective, payload, out, self.sources[len(self.entries)]))
         return 0
 
-    def missing(self) -> Piece | None:
+    def missing(self) -> CollectiveRecv | None:
         """Return the first receive that has yet to finish, or raise the error of a failed one."""
         while self.arrived < len(self.entries):
             entry = self.entries[self.arrived]
-            if isinstance(entry, Piece):
-                piece: Piece = entry
-                if not piece.finished:
-                    return piece
-                if piece.error is not None:
-                    raise piece.error
+            if isinstance(entry, CollectiveRecv):
+                recv: CollectiveRecv = entry
+                if not recv.finished:
+                    return recv
+                if recv.error is not None:
+                    raise recv.error
             if self.is_sequential() and self.sources[self.arrived] >= 0:
                 self._count_rows(entry)
             self.arrived += 1
@@ -75,8 +75,11 @@ class Slots(Output):
 
     def _count_rows(self, entry: Any) -> cython.int:
         payload: Payload | None = None
-        if isinstance(entry, Piece):
-            payload, entry = cython.cast(Piece, entry).payload, cython.cast(Piece, entry).value
+        if isinstance(entry, CollectiveRecv):
+            payload, entry = (
+                cython.cast(CollectiveRecv, entry).payload,
+                cython.cast(CollectiveRecv, entry).value,
+            )
         if payload is None:
             self.rows_filled += array_nbytes(entry) // self.row_nbytes
         elif payload.form == PICKLED:
@@ -92,11 +95,11 @@ class Slots(Output):
         index: cython.Py_ssize_t
         for index in range(len(results)):
             value, out = results[index], None
-            if self.late_out is None and not isinstance(value, Piece):
+            if self.late_out is None and not isinstance(value, CollectiveRecv):
                 continue
-            if isinstance(value, Piece):
-                piece: Piece = value
-                value, out = piece.outcome(), piece.out
+            if isinstance(value, CollectiveRecv):
+                recv: CollectiveRecv = value
+                value, out = recv.outcome(), recv.out
             if self.late_out is None or index < self.late_from:
                 results[index] = fill(out, value, copies)
             elif self.sources[index] < 0:
@@ -115,32 +118,32 @@ class Slots(Output):
         return 0
 
 
-def slots_in(
+def output_in(
     collective: Collective, out: Any, sources: list[Any], own: Any, same: cython.bint
-) -> Slots:
+) -> GatherOutput:
     """Check `out`, and return where the collective's values go.
 
     `own` is what this rank sends: with `same` one value, and else a sequence of them.
     """
-    slots: Slots = Slots.__new__(Slots)
-    slots.sources = sources
-    slots.entries = []
-    slots.in_the_way = []
-    slots.out = out = check_out(out)
-    collective.output = slots
+    output: GatherOutput = GatherOutput.__new__(GatherOutput)
+    output.sources = sources
+    output.entries = []
+    output.in_the_way = []
+    output.out = out = check_out(out)
+    collective.output = output
     if out is None:
-        return slots
+        return output
     memory = view_of(out)
     if memory is None and isinstance(out, _ndarray):
-        memory, slots.late_out, slots.out = np.asarray(out), out, None
+        memory, output.late_out, output.out = np.asarray(out), out, None
     if isinstance(out, dict) or (memory is not None and not array_ndim(memory)):
         raise ArgumentTypeError(f"out is {describe(out)}. Pass a list of arrays, or one array.")
     if memory is not None and (array_ndim(memory) == 1 or _are_rows_of(memory, own, same)):
-        slots.end_to_end = True
-        slots.row_nbytes = max(array_nbytes(memory) // max(len(memory), 1), 1)
+        output.end_to_end = True
+        output.row_nbytes = max(array_nbytes(memory) // max(len(memory), 1), 1)
     elif len(out) != len(sources):
         raise TruncationError(_no_room(out, len(sources)))
-    return slots
+    return output
 
 
 @cython.cfunc
@@ -175,7 +178,7 @@ def make_way(collective: Collective, payloads: list[Payload]) -> cython.bint:
 def take(collective: Collective, payload: Payload, out: Any, source: cython.long) -> Any:
     """Return a copy of a value that is at hand, in `out` if given, or a receive that gives it."""
     if out is None:
-        if not payload.indirect and payload.nbytes <= INLINE:
+        if not payload.indirect and payload.nbytes <= INLINE_COPY_BYTES:
             value = read_simple(payload.form, payload.address, payload.nbytes)
             if value is not ...:
                 return value
@@ -184,54 +187,60 @@ def take(collective: Collective, payload: Payload, out: Any, source: cython.long
     return collective.copy(payload, out, source)
 
 
-async def collect(collective: Collective, slots: Slots) -> Any:
+async def collect(collective: Collective, output: GatherOutput) -> Any:
     """Take each value that is still to come: from this rank, the segment or a message."""
-    while slots.in_the_way and not make_way(collective, slots.in_the_way):
+    while output.in_the_way and not make_way(collective, output.in_the_way):
         await collective.pause()
-    early: dict[int, Piece] | None = None
+    early: dict[int, CollectiveRecv] | None = None
     source: cython.long
     while collective.missing:
         await collective.arrival()
-        if collective.missing and not slots.is_sequential():  # A late rank holds up no sender.
+        if collective.missing and not output.is_sequential():  # A late rank holds up no sender.
             early = early or {}
-            for source in slots.sources:
+            for source in output.sources:
                 if collective.by_message >> source & 1 and source not in early:
-                    out = None if slots.out is None else item_at(slots.out, source)
+                    out = None if output.out is None else item_at(output.out, source)
                     early[source] = collective.receive(source, out)
     rank: cython.long = collective.context.rank
-    piece: Piece | None
+    recv: CollectiveRecv | None
     while True:
-        index: cython.Py_ssize_t = len(slots.entries)
-        if index == len(slots.sources) or slots.is_sequential():
-            piece = slots.missing()
-            if piece is not None:
-                await piece
+        index: cython.Py_ssize_t = len(output.entries)
+        if index == len(output.sources) or output.is_sequential():
+            recv = output.missing()
+            if recv is not None:
+                await recv
                 continue
-            if index == len(slots.sources):
+            if index == len(output.sources):
                 break
-        source = slots.sources[index]
-        if slots.local is not None and slots.local[index] is not None:
-            slots.hold(collective, slots.local[index])
-        elif source == rank and slots.local is None:
-            slots.hold(collective, slots.own)
+        source = output.sources[index]
+        if output.local is not None and output.local[index] is not None:
+            output.hold(collective, output.local[index])
+        elif source == rank and output.local is None:
+            output.hold(collective, output.own)
         elif source < 0:
-            slots.entries.append(slots.out[:0] if slots.is_sequential() else slots.next_out())
+            output.entries.append(output.out[:0] if output.is_sequential() else output.next_out())
         elif collective.segment is not None and not collective.by_message >> source & 1:
-            slots.hold(collective, collective.segment.record(collective, source, rank))
+            output.hold(collective, collective.segment.record(collective, source, rank))
         elif early is not None and source in early:
-            slots.entries.append(early[source])
+            output.entries.append(early[source])
         else:
-            slots.entries.append(collective.receive(source, slots.next_out()))
+            output.entries.append(collective.receive(source, output.next_out()))
     await collective.drain()
     copies: list[Any] = []
-    results = slots.results(copies)
-    return await _once_copied(collective, slots, results, copies) if copies else results
+    results = output.results(copies)
+    return await _once_copied(collective, output, results, copies) if copies else results
 
 
-async def _once_copied(collective: Collective, slots: Slots, results: Any, copies: Any) -> Any:
+async def _once_copied(
+    collective: Collective, output: GatherOutput, results: Any, copies: Any
+) -> Any:
     if await copy_in_steps(collective, copies):
         return results
-    for entry in slots.entries:
-        if isinstance(entry, Piece) and cython.cast(Piece, entry).payload is not None:
-            cython.cast(Piece, entry).decoded = False  # Its value may have been a view of `out`.
-    return slots.results(None)
+    for entry in output.entries:
+        if (
+            isinstance(entry, CollectiveRecv)
+            and cython.cast(CollectiveRecv, entry).payload is not None
+        ):
+            # Its value may have been a view of `out`.
+            cython.cast(CollectiveRecv, entry).decoded = False
+    return output.results(None)
