@@ -199,8 +199,8 @@ class Collective(Participant):
 
     def use_segment(self) -> cython.bint:
         """Set `segment` if all ranks use it for this call, and say whether they do."""
-        if self.remote_error is not None:
-            raise self.remote_error
+        if self.remote_error is not None:  # Its first send or receive raises that.
+            return False
         coll: CollectiveContext = self.coll
         if coll.segment is not None and coll.may_be_flat and coll.segment.serves(self.tag):
             self.segment = coll.segment
