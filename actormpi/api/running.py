@@ -13,11 +13,12 @@ from typing import Any, Generic, TypeVar
 import uvloop
 
 from actormpi.actor.actor import Actor
-from actormpi.api.session import Session, current_rank, job_process
+from actormpi.api.session import Session
 from actormpi.api.waitable import waitable
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, MPIError, RankFailedError
 from actormpi.base.native import as_integer
-from actormpi.runtime.interrupts import Interrupts
+from actormpi.runtime.interrupts import Interrupts, guard_ctrl_c
+from actormpi.runtime.joining import current_rank, job_process
 from actormpi.runtime.rank import Process, Rank
 from actormpi.runtime.supervision import raised_in_cleanup, tell_failure
 from actormpi.transport.environment import MAX_RANKS
@@ -54,7 +55,9 @@ async def run_inprocess(main: Main[T], n: int, *args: Any) -> list[T]:
     exception is raised here, with a note of its rank. Cancelling stops all ranks.
     """
     size = rank_count("n", n)
-    return await _Ranks(main, args, copy_args=True).run(Process(size, range(size)))
+    process = Process(size, range(size))
+    guard_ctrl_c(process)
+    return await _Ranks(main, args, copy_args=True).run(process)
 
 
 def rank_count(name: str, value: int) -> int:
@@ -125,6 +128,8 @@ class _Ranks(Generic[T]):
             self._fail(actor, MPIError(_SWALLOWED).with_traceback(error.__traceback__))
         except BaseException as error:
             self._fail(actor, error)
+        finally:
+            rank.main = None  # The rank lasts as long as the process, and its result need not.
         return None
 
     def _tell(self, actor: Actor, error: BaseException) -> None:

@@ -20,6 +20,7 @@ from types import FrameType
 from typing import Any
 
 from actormpi.base.lock import defer_signal
+from actormpi.runtime.rank import Process
 from actormpi.runtime.supervision import LAUNCHER
 
 _DEFAULTS: dict[int, Any] = {
@@ -29,6 +30,7 @@ _DEFAULTS: dict[int, Any] = {
 _RETRY_SIGNAL = signal.SIGRTMIN + 4
 _RETRY_SECONDS = 0.02
 _UNWINDING = (asyncio.CancelledError, KeyboardInterrupt)
+_guarded: set[Process] = set()
 
 
 class Interrupts:
@@ -43,7 +45,7 @@ class Interrupts:
         self._exiting = False
 
     def install(self) -> None:
-        restore_ctrl_c()
+        _restore_ctrl_c()
         for number, default in _DEFAULTS.items():
             _replace_handler(number, default, self)
 
@@ -103,12 +105,23 @@ class Interrupts:
         return KeyboardInterrupt() if isinstance(error, asyncio.CancelledError) else error
 
 
-def defer_ctrl_c() -> None:
-    """Where Python's own handler would take Ctrl-C, make it wait until the library is left."""
-    _replace_handler(signal.SIGINT, signal.default_int_handler, _interrupt_outside_library)
+def guard_ctrl_c(process: Process) -> None:
+    """While a session is open, make Python's own Ctrl-C wait until the library has been left."""
+
+    def start() -> None:
+        _guarded.add(process)
+        _replace_handler(signal.SIGINT, signal.default_int_handler, _interrupt_outside_library)
+
+    def stop() -> None:
+        _guarded.discard(process)
+        if not _guarded:
+            _restore_ctrl_c()
+
+    process.on_start.append(start)
+    process.on_stop.append(stop)
 
 
-def restore_ctrl_c() -> None:
+def _restore_ctrl_c() -> None:
     _replace_handler(signal.SIGINT, _interrupt_outside_library, signal.default_int_handler)
 
 
@@ -157,7 +170,7 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    restore_ctrl_c()
+    _restore_ctrl_c()
     for number, default in _DEFAULTS.items():
         if isinstance(signal.getsignal(number), Interrupts):
             signal.signal(number, default)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from actormpi.base.errors import MPIError
 from actormpi.runtime import diagnosis
 from actormpi.runtime.blocking import LoopThread
-from actormpi.runtime.interrupts import defer_ctrl_c, restore_ctrl_c
+from actormpi.runtime.interrupts import guard_ctrl_c
 from actormpi.runtime.rank import Process, Rank
 from actormpi.runtime.supervision import tell, tell_joining
 from actormpi.transport.environment import Job, read_job
@@ -68,7 +68,8 @@ async def _join(job: Job | None) -> Process:
             engine.background = ProgressThread(engine)
     atexit.register(process.engine.close)
     tell("joined", process.node.ranks.start)
-    process.on_start.append(defer_ctrl_c)
-    process.on_stop.append(restore_ctrl_c)
+    guard_ctrl_c(process)
+    # The deadlock detector holds tasks, whose errors must not live into Python's shutdown.
+    process.on_stop.append(process.node.on_tick.clear)
     diagnosis.observe(process, job)
     return process

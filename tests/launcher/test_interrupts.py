@@ -10,6 +10,9 @@ FRAMES = {
     "run": "async def main(comm): body(comm)\nmpi.run(main)",
     "session": "with mpi.Session() as session: body(session.world)",
 }
+INPROCESS = """async def main(comm): body(comm)
+import asyncio
+asyncio.new_event_loop().run_until_complete(mpi.run_inprocess(main, 1))"""
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
@@ -34,7 +37,7 @@ def body(comm):
     assert (result.stdout, result.returncode) == expected.get((frame, number), ("cleaned\n", -2))
 
 
-@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize("frame", [*FRAMES.values(), INPROCESS], ids=[*FRAMES, "inprocess"])
 def test_ctrl_c_waits_until_the_library_is_left(cli, frame):
     app = cli.script(f"""import actormpi as mpi, signal, time
 from actormpi.runtime.joining import calling_rank
@@ -47,6 +50,6 @@ def body(comm):
         time.sleep(600)
     except KeyboardInterrupt:
         print("interrupted, and received", comm.recv(0).wait())
-{FRAMES[frame]}""")
+{frame}""")
     result = cli.finish(cli.adopt(subprocess.Popen([sys.executable, cli.folder / app], **PIPES)))
     assert result.stdout == "sent\ninterrupted, and received 0\n", result.stderr

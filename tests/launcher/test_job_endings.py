@@ -231,7 +231,6 @@ def test_launch_reports_an_error_also_when_sigchld_is_ignored(cli):
     assert result.stdout == "caught\n"
 
 
-@pytest.mark.xfail(reason="the warning of an unawaited call fails while Python shuts down")
 def test_a_call_that_an_uncaught_error_keeps_alive_ends_quietly(cli):
     result = cli("run", "-n", 2, cli.ranks("comm.allreduce(1).typo"))
     assert "has no attribute 'typo'" in result.stderr

@@ -69,12 +69,7 @@ SCRIPTS = {
 }
 
 
-RECYCLED = pytest.mark.xfail(reason="a recycled collective keeps its op")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[RECYCLED] * (" op" in n)) for n in SCRIPTS]
-)
+@pytest.mark.parametrize("name", SCRIPTS)
 def test_files_output_and_status_are_those_of_python(cli, name):
     app = cli.folder / cli.script(LOG + textwrap.dedent(SCRIPTS[name]))
     environment = {**os.environ, "OMP_NUM_THREADS": "1" if name == "more threads" else "2"}
@@ -96,7 +91,6 @@ def test_files_output_and_status_are_those_of_python(cli, name):
     assert run("-m", "actormpi", "run", "-n", "1") == alone
 
 
-@RECYCLED
 def test_an_unclosed_log_is_whole_after_ranks_have_reduced_with_their_own_op(cli):
     top = "import os\nlog = open('log' + os.environ['ACTORMPI_RANK'], 'w')\nlog.write('kept')\n"
     cli.lines("run", "-n", 2, cli.script(top + textwrap.dedent(SCRIPTS["elementwise op"])))
