@@ -19,6 +19,7 @@ import msgpack
 from actormpi.base.errors import name_ranks
 from actormpi.base.version import VERSION
 from actormpi.runtime.inspect_socket import Answer
+from actormpi.runtime.supervision import SURVIVE
 from actormpi.transport.schedulers import join_address
 
 from .connection import Connection
@@ -276,6 +277,7 @@ class Supervisor:
             return
         job = self.job
         shared = {"ACTORMPI_COORDINATOR": self._coordinator(), "ACTORMPI_SIZE": str(job.size)}
+        shared[SURVIVE] = "1" if job.survive else ""
         for each in self._connections:
             processes = [(process.first, process.count) for process in self._hosted[each.host]]
             plan = Plan(

@@ -27,6 +27,7 @@ from actormpi.base.credentials import peer_credentials
 from actormpi.base.errors import DeadlockError, MPIError, RankFailedError, RevokedError
 
 LAUNCHER = "ACTORMPI_LAUNCHER"
+SURVIVE = "ACTORMPI_SURVIVE"  # Not empty if the launcher lets the job go on after a death.
 _JOINED = "ACTORMPI_JOINED"  # A process id and a coordinator, for that process's children.
 CHUNK_BYTES = 1 << 20  # The most that is read from a socket or a pipe at once.
 # At each heartbeat, a process says so if it has waited for `STALL_SECONDS` with no traffic.
