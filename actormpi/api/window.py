@@ -231,14 +231,13 @@ def create(comm: Collectives, array: Any, info: Any) -> Call[Any]:
 
 
 def _lent(array: Any) -> Any:
-    memory = None if array is None or isinstance(array, dict | list | tuple) else as_out(array)
-    if memory is None:
+    if array is None or isinstance(array, dict | list | tuple):
         raise ArgumentTypeError(
             f"win_create takes one writable array, not {type(array).__name__}. A rank with nothing "
-            "to offer passes an empty array of the window's dtype.",
+            "to expose passes an empty array of the window's dtype.",
             "ERR_BUFFER",
         )
-    return memory
+    return as_out(array)
 
 
 def _make(comm: Collectives, call: str, memory: Callable[[], Any], info: Any) -> Call[Any]:

@@ -20,7 +20,7 @@ def large(fill=0):
     return np.full(LARGE, fill, np.uint8)
 
 
-def levels(comm):
+def owners(comm):
     return comm, comm.session, mpi
 
 
@@ -32,13 +32,13 @@ async def take(comm, *fills):
 
 @rule
 async def test_a_slot_holds_one_buffer_at_most(comm):
-    for level in levels(comm):
-        level.attach_buffer(1000)
+    for owner in owners(comm):
+        owner.attach_buffer(1000)
         for second in (500, bytearray(500), mpi.BUFFER_AUTOMATIC):
             with refused("ERR_BUFFER", "attached already, with 1000 bytes free"):
-                level.attach_buffer(second)
-    for level in levels(comm):
-        assert (await level.detach_buffer())[1] == 1000
+                owner.attach_buffer(second)
+    for owner in owners(comm):
+        assert (await owner.detach_buffer())[1] == 1000
 
 
 @rule
@@ -67,10 +67,10 @@ async def test_only_writable_contiguous_memory_can_be_attached(comm):
 
 @rule
 async def test_the_nearest_slot_is_charged_and_never_spills(comm):
-    for level, name in zip(levels(comm)[::-1], ("rank", "session", "communicator"), strict=True):
-        level.attach_buffer(ROOM + 5 if level is not mpi else 2 * ROOM - 1)
+    for owner, name in zip(owners(comm)[::-1], ("rank", "session", "communicator"), strict=True):
+        owner.attach_buffer(ROOM + 5 if owner is not mpi else 2 * ROOM - 1)
         await comm.bsend(large(), comm.rank)
-        free = ROOM - 1 if level is mpi else 5
+        free = ROOM - 1 if owner is mpi else 5
         with refused("ERR_BUFFER", f"needs {ROOM} bytes.* the {name}'s buffer has {free} bytes"):
             await comm.bsend(large(), comm.rank)
     await take(comm, 0, 0, 0)
@@ -230,25 +230,25 @@ async def test_a_cancelled_detach_leaves_the_buffer_attached(comm):
 @rule
 async def test_an_empty_slot_refuses_though_another_has_a_buffer(comm):
     comm.session.attach_buffer(1000)
-    for level, name in ((comm, "communicator"), (mpi, "rank")):
-        for call in (level.detach_buffer, level.flush_buffer, level.iflush_buffer):
+    for owner, name in ((comm, "communicator"), (mpi, "rank")):
+        for call in (owner.detach_buffer, owner.flush_buffer, owner.iflush_buffer):
             with refused("ERR_BUFFER", f"the {name}'s buffer: none is attached"):
                 await call()
 
 
 @rule
 async def test_a_flush_covers_exactly_the_messages_present_at_its_call(comm):
-    for level in levels(comm):
-        level.attach_buffer(3 * ROOM)
-        flushes = [level.iflush_buffer()]
+    for owner in owners(comm):
+        owner.attach_buffer(3 * ROOM)
+        flushes = [owner.iflush_buffer()]
         for tag in range(3):
             await comm.bsend(large(), comm.rank, tag)
-            flushes.append(level.iflush_buffer())
+            flushes.append(owner.iflush_buffer())
         for tag, finished in ((1, 1), (0, 3), (2, 4)):
             await comm.recv(comm.rank, tag=tag)
             await mpi.waitall(flushes[:finished])
             assert not any(flush.done() for flush in flushes[finished:])
-        await level.detach_buffer()
+        await owner.detach_buffer()
 
 
 @rule
@@ -300,8 +300,8 @@ async def test_closing_a_session_drains_and_detaches_its_buffers(comm):
     first, second = bytearray(ROOM), bytearray(ROOM)
     async with mpi.Session() as session:
         if comm.rank == 0:
-            for level, buffer in ((session, first), (session.world, second)):
-                level.attach_buffer(buffer)
+            for owner, buffer in ((session, first), (session.world, second)):
+                owner.attach_buffer(buffer)
                 await session.world.bsend(large(6), 1)
         await comm.barrier()
         for _ in range(2 * comm.rank):
@@ -316,8 +316,8 @@ async def test_a_persistent_bsend_reserves_nothing_and_copies_at_each_start(comm
     persistent = comm.bsend_init(data, comm.rank)
     with refused("ERR_BUFFER"):
         persistent.start()
-    for level in (comm.session, comm):
-        level.attach_buffer(ROOM)
+    for owner in (comm.session, comm):
+        owner.attach_buffer(ROOM)
         await persistent.start()
         data += 1
         with refused("ERR_BUFFER"):

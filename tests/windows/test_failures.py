@@ -166,7 +166,9 @@ async def test_revoking_a_communicator_ends_the_waits_of_its_windows(run):
     async def main(comm):
         dup = await comm.dup()
         rows = [[await make(dup, 1) for _ in range(3)] for make in MAKERS]
-        if comm.rank:
+        if comm.rank == 0:
+            await dup.free()
+        else:
             for row in rows:
                 await row[0].lock(1).__aenter__()
             await comm.sendrecv(None, 0)

@@ -99,7 +99,7 @@ class Windows:
     def _sweep(self) -> None:
         for membership in list(self.memberships.values()):
             window = membership.window
-            if window.parent.revoked:
+            if window.parent.context_id in self.actor.node.revoked:  # Even if it has been freed.
                 window.revoke()
             if not window.stopped:
                 window.review()
