@@ -3,7 +3,7 @@
 Invariant: once `Close` has ended, however it ended, nothing touches the session's arrays.
 """
 
-from asyncio import CancelledError, get_running_loop
+from asyncio import get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -121,5 +121,8 @@ class Close(Routine):
 
 async def _ended(operation: Operation) -> None:
     """Wait for an operation, and leave its error to whoever owns it."""
-    with suppress(Exception, CancelledError):
+    try:
         await operation
+    except BaseException as error:
+        if error is not operation.error:
+            raise
