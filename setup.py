@@ -74,7 +74,9 @@ def extension(name: str) -> Extension:
 
 
 if __name__ == "__main__":  # Cython's worker processes may import this file.
-    packages = find_namespace_packages(include=["actormpi", "actormpi.*"], exclude=["*__pycache__"])
+    packages = find_namespace_packages(
+        include=["actormpi", "actormpi.*"], exclude=["*__pycache__", "*.dist-info"]
+    )
     setup(
         packages=[*packages, "actormpi.launcher"],
         cmdclass={"build_ext": Build},

@@ -34,6 +34,7 @@ SECTIONS = {
     "Requests and messages": "Call Request Persistent Message Status waitall waitany waitsome",
     "Reductions": "Op reduce_local",
     "Windows": "Window",
+    "Tasks": "Executor",
     "Memory": "alloc attach_buffer detach_buffer flush_buffer iflush_buffer",
     "Errors": "MPIError ArgumentError ArgumentTypeError TruncationError CollectiveMismatchError "
     "DeadlockError RankFailedError RevokedError MPIWarning",
@@ -49,7 +50,12 @@ CONSTANTS = {
     "BUFFER_AUTOMATIC": "For `attach_buffer`: a buffer that grows as needed.",
 }
 PUBLIC: dict[str, Any] = {name: getattr(api, name) for name in api.__all__} | {"launch": launch}
-CONSTRUCTED = ("Group", "Op", "Status")  # The library makes the instances of the other classes.
+CONSTRUCTED = (
+    "Executor",
+    "Group",
+    "Op",
+    "Status",
+)  # The library makes the instances of the other classes.
 # For the layers below the API.
 INTERNAL = ("Op.admit", "Op.check", "Op.code", "Op.combine", "Op.kernel")
 

@@ -1,6 +1,7 @@
 """The public classes and functions: argument checks and docstrings."""
 
 from actormpi.api.comm import CartComm, Comm, GraphComm
+from actormpi.api.executor import Executor
 from actormpi.api.group import Group
 from actormpi.api.persistent import Persistent
 from actormpi.api.receives import Message
@@ -72,6 +73,7 @@ __all__ = [
     "CollectiveMismatchError",
     "Comm",
     "DeadlockError",
+    "Executor",
     "GraphComm",
     "Group",
     "MPIError",

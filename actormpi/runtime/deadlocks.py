@@ -18,6 +18,7 @@ from actormpi.transport.progress_thread import THREAD_NAME
 from actormpi.transport.waiters import Waiter
 
 WAIT_MIN_NS = 200_000_000
+_OURS = (THREAD_NAME, "actormpi ZAP", "actormpi bootstrap")  # Threads that make no calls.
 _INSTALLED = (sys.prefix, sys.base_prefix, "<frozen ")
 
 
@@ -92,7 +93,7 @@ class DeadlockDetector:
         """Say whether a thread that is not among these might still make a call."""
         frames = sys._current_frames()
         for thread in threading.enumerate():
-            if thread.ident in stuck or thread.name == THREAD_NAME or thread.ident not in frames:
+            if thread.ident in stuck or thread.name in _OURS or thread.ident not in frames:
                 continue
             codes = [frame.f_code for frame, _ in traceback.walk_stack(frames[thread.ident])]
             if codes[0].co_filename.endswith("futures/thread.py") and codes[0].co_name == "_worker":

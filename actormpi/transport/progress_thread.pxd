@@ -2,6 +2,7 @@ cimport cython
 
 from actormpi.base.events cimport EventFd
 from actormpi.transport.progress cimport Background, ProgressEngine
+from actormpi.transport.waiters cimport ThreadWaiter
 
 @cython.final
 cdef class ProgressThread(Background):

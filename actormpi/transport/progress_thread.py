@@ -128,12 +128,12 @@ class ProgressThread(Background):
                 self._drive()
             else:
                 engine.has_work = False
+            if len(engine.deferred) > deferred:
+                self._wake_users()
         except Exception:
             report(f"actormpi's progress thread has met an error:\n{traceback.format_exc()}")
         finally:
             engine.in_background = False
-            if len(engine.deferred) > deferred:
-                self._wake_users()
             engine.lock.release()
 
     def _drive(self) -> None:

@@ -149,3 +149,21 @@ async def test_the_progress_thread_can_be_turned_off(tmp_path, monkeypatch):
 
     monkeypatch.setenv("ACTORMPI_PROGRESS_THREAD", "0")
     assert await launch(main, 2) == [(False, 1, 1), None]
+
+
+@processes
+async def test_a_deferred_step_wakes_a_thread_that_is_blocked(comm, tmp_path):
+    if comm.rank == 1:
+        assert compute_until(tmp_path / "blocked")
+        return await comm.allreduce([1], lambda a, b: a + b)
+    engine, results = comm._actor.engine, []
+    thread = threading.Thread(
+        target=lambda: results.append(comm.allreduce([0], lambda a, b: a + b).wait())
+    )
+    thread.start()
+    while not engine.waiters:
+        time.sleep(0.001)
+    (tmp_path / "blocked").touch()
+    while thread.is_alive():  # Holding the GIL delays that thread, so the progress thread steps in.
+        sum(range(1_000_000))
+    assert results == [[0, 1]]
