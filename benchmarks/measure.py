@@ -82,7 +82,7 @@ def sides(row: Row, variants: Collection[str] = ()) -> list[Side]:
 def usual_variants(row: Row) -> list[str]:
     """Return the variants of a full run. All of them on every row would double its time."""
     if row.layout == Layout() and row.measure == "time":
-        return [WAIT, NO_THREAD] * bool(row.goal)
+        return list(VARIANTS) if row.goal else [COMPAT]
     return []
 
 

@@ -74,7 +74,7 @@ def update(fresh: dict[Row, Result]) -> None:
     blocks = {
         "summary": summary(results),
         "headlines": table(results, HEADLINES),
-        "overlap": table(results, OVERLAPS),
+        "overlap": overlap(results),
         "noise": noise(named),
         "variants": variants(results),
         "losses": losses(results),
@@ -114,6 +114,18 @@ def table(results: dict[Row, Result], titles: dict[str, str]) -> str:
     cells = {row.name: report.cells(row, result) for row, result in results.items()}
     lines = ([title, *cells[name][1:5]] for name, title in titles.items() if name in cells)
     return _markdown(["Case", "actormpi", "Fastest peer", "Which", "Ratio"], lines)
+
+
+def overlap(results: dict[Row, Result]) -> str:
+    lines = [table(results, OVERLAPS)]
+    for row, result in results.items():
+        plain = {name: result.figures[name] for name in COLOURS if name in result.figures}
+        if row.operation.startswith("uneven") and (ours := plain.pop(OURS, None)) and plain:
+            name, time = min(plain.items(), key=lambda item: item[1])
+            figures = " | ".join(report.figure(row, figure) for figure in (ours, time))
+            title = f"{OVERLAPS[row.name]}, beside a twin that does not poll"
+            lines.append(f"| {title} | {figures} | {name} | {time / ours:.2f} |")
+    return "\n".join(lines)
 
 
 def noise(named: dict[str, Result]) -> str:

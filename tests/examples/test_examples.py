@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 RUN = [Path(sys.executable).with_name("actormpi"), "run", "--timeout", "60"]
 LAST_WORDS = {
     "buffered_producer": "3 consumers received all 60 frames",
+    "checkpoint": "All cells are right after 200 steps",
     "conjugate_gradient": "4 ranks solved for 3600 unknowns",
     "heat": "matches the serial solve",
     "hello": "Rank 0 of 4 was greeted by rank 3",
@@ -29,6 +30,7 @@ BLOCKING = {"conjugate_gradient"}
 LAYOUTS = {
     "inprocess": ["--ranks-per-process", "4"],
     "shm": [],
+    "tcp": ["--transport", "tcp"],
     "zmq": ["--transport", "zmq"],
 }
 

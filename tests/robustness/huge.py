@@ -54,7 +54,7 @@ async def main(comm, length):
 if __name__ == "__main__":
     gib = float(sys.argv[1]) if len(sys.argv) > 1 else 5
     length = int(gib * 2**27) + 3
-    for transport in ("shm", "zmq", "inprocess"):
+    for transport in ("shm", "tcp", "zmq", "inprocess"):
         start = time.monotonic()
         if transport == "inprocess":
             peaks = asyncio.run(mpi.run_inprocess(main, 2, length))

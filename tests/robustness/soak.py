@@ -63,7 +63,7 @@ async def soak(comm, seconds):
 
 
 async def main(seconds):
-    layouts = [("shm", 3, 1), ("zmq", 3, 1), ("shm", 4, 2)]
+    layouts = [("shm", 3, 1), ("tcp", 3, 1), ("zmq", 3, 1), ("shm", 4, 2)]
     jobs = [launch(soak, n, seconds, transport=t, ranks_per_process=k) for t, n, k in layouts]
     grown = False
     for layout, results in zip(layouts, await asyncio.gather(*jobs), strict=True):
