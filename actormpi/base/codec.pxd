@@ -1,4 +1,3 @@
-from actormpi.base.out_buffers cimport check_out
 from actormpi.base.payload cimport Payload
 
 cdef int SHAPED, DESCRIBED, SCALAR, PACKED, PICKLED, INTEGERS, FLOATS, BYTES

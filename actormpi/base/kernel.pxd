@@ -1,9 +1,6 @@
 cimport cython
 cimport numpy as cnp
 
-from actormpi.base.arrays cimport alike, dtype_of, fingerprint
-from actormpi.base.out_buffers cimport overlaps as touches
-
 @cython.final
 cdef class Kernel:
     cdef readonly object dtype

@@ -5,8 +5,8 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.actormpi.base.array_types import view_of
 
-from actormpi.base.array_types import view_of
 from actormpi.base.errors import ArgumentTypeError
 
 MAX_DEPTH = 100  # Compiled code recurses on the C stack, which nothing else guards.

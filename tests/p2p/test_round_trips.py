@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import actormpi as mpi
+from actormpi.base.out_buffers import overlaps
 
 from .sameness import assert_same
 
@@ -65,3 +66,12 @@ def test_any_array_fills_an_out_of_any_stride(array, stride, flat):
     out = out[::stride] if stride < 0 and out.ndim else out.copy() if stride == 1 else out
     through_a_rank(array, out)
     assert_same(out.reshape(array.shape).copy(), array.copy())
+
+
+@quick
+@given(npst.basic_indices((4, 6)), npst.basic_indices((4, 6)))
+def test_an_overlap_is_found_exactly_between_arrays_and_never_missed_in_containers(first, second):
+    memory = np.zeros((4, 6))
+    a, b = np.asarray(memory[first]), np.asarray(memory[second])
+    assert overlaps(a, b) == np.shares_memory(a, b)
+    assert overlaps({"a": [1, a]}, (np.zeros(3), b)) >= np.shares_memory(a, b)
