@@ -166,7 +166,8 @@ async def _run_until_timeout(test: Test, job: _Job, fixtures: dict[str, object])
     running = asyncio.create_task(_run(test, job, fixtures, ranks))
     with _alarm(interrupts_tasks=job.transport == "inprocess") as alarm:
         try:
-            await asyncio.wait([running, alarm], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [running, alarm]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not running.done():
                 waits = _describe_in_process(ranks) if ranks else await _describe_processes()
                 raise _Outcome("fail", f"{alarm.result()}\n{waits}")
@@ -227,7 +228,7 @@ async def _describe_processes() -> str:
 
 async def _run(test: Test, job: _Job, fixtures: dict[str, object], ranks: list[Rank]) -> None:
     """Run the job, and enter those of its ranks that live in this process into `ranks`."""
-    from actormpi.api.session import calling_rank
+    from actormpi.runtime.joining import calling_rank
 
     def run_here(comm: object) -> Awaitable[None]:
         ranks.append(calling_rank())

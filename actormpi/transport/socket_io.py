@@ -7,6 +7,8 @@ Both return how many bytes have moved, which may be 0, or -1 if the connection h
 
 from __future__ import annotations
 
+from typing import Any
+
 import cython
 from cython.cimports.actormpi.transport import socket_api as api
 from cython.cimports.cpython.buffer import PyBUF_WRITE
@@ -44,7 +46,7 @@ def write_some(
     return _outcome(api.sendmsg(fd, cython.address(message), api.MSG_NOSIGNAL))
 
 
-def view_at(address: cython.size_t, nbytes: cython.Py_ssize_t) -> object:
+def view_at(address: cython.size_t, nbytes: cython.Py_ssize_t) -> Any:
     """Return a writable memoryview, which must not outlive the memory."""
     return PyMemoryView_FromMemory(cython.cast(cython.p_char, address), nbytes, PyBUF_WRITE)
 

@@ -52,3 +52,30 @@ def test_a_peer_that_can_be_heard_but_not_reached_is_failed(cluster, hosts):
     hosts.add_firewall(1, "tcp flags == syn drop")
     processes = [cluster.start(2, *host, PEER_TIMEOUT=0.5, **ON_HOSTS) for host in hosts]
     assert "RankFailedError" in cluster.complaint(processes[1])
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (0, 2), (1, 2)])
+def test_a_cut_between_two_of_three_hosts_leaves_no_rank_waiting(cluster, three_hosts, pair):
+    cluster.program(f"""
+        await comm.alltoall([0] * 3)
+        print("running")
+        try:
+            await comm.recv(sum({pair}) - comm.rank if comm.rank in {pair} else {pair[0]})
+        except (mpi.RankFailedError, mpi.RevokedError):
+            comm.revoke()
+        try:
+            print((await comm.shrink()).size)
+        except mpi.RankFailedError:
+            print("excluded")
+        await asyncio.to_thread(input)  # Nobody closes before all have got here.
+        os._exit(0)
+    """)
+    settings = {"PEER_TIMEOUT": 2, **ON_HOSTS}
+    processes = [cluster.start(3, *three_hosts[rank], RANK=rank, **settings) for rank in range(3)]
+    assert [process.stdout.readline() for process in processes] == ["running\n"] * 3
+    for here, there in (pair, pair[::-1]):
+        three_hosts.run(here, f"ip route add blackhole 10.0.0.{there + 1}")
+    ends = [process.stdout.readline().strip() for process in processes]
+    excluded = {rank for rank, end in enumerate(ends) if end == "excluded"}
+    assert excluded and excluded <= set(pair)
+    assert set(ends) == {"excluded", str(3 - len(excluded))}
