@@ -1,8 +1,11 @@
-"""The host agent tells a cut ssh link from a launcher that is only stopped."""
+"""Remote ranks when ssh is cut, stopped or signalled."""
+
+import signal
 
 import psutil
 import pytest
 from test_many_hosts import head, ip, ssh  # noqa: F401
+from test_preemption import SAVING, processes, read
 
 
 def test_ranks_outlive_a_stopped_launcher_but_not_a_cut_link(head, ssh):  # noqa: F811
@@ -23,3 +26,15 @@ def test_ranks_outlive_a_stopped_launcher_but_not_a_cut_link(head, ssh):  # noqa
     finally:
         for process in launcher.children():
             process.kill()
+
+
+def test_remote_ranks_save_when_ssh_gets_the_schedulers_signals_too(head, ssh):  # noqa: F811
+    app = head.ranks(SAVING, top="signal.signal(signal.SIGUSR1, lambda *_: None)")
+    job = head.start("run", *ssh, "--host", "a,b", app)
+    assert read(job.stdout, 2) == ["ready"] * 2
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        for process in reversed(processes(job)):
+            process.send_signal(number)
+    assert read(job.stdout, 2) == ["saving"] * 2
+    (head.folder / "go").touch()
+    assert head.finish(job).stdout == "saved\n" * 2

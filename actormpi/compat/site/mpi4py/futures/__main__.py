@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import actormpi
-from actormpi import MPI
+from actormpi.compat.comm import COMM_WORLD
 
 from ..run import run_command_line, set_abort_status
 from . import pool
@@ -72,7 +72,7 @@ def main() -> None:
     ):
         sys.exit(_USAGE)
     has_script = args[0] not in ("-c", "-")
-    comm = MPI.COMM_WORLD
+    comm = COMM_WORLD
     if has_script and comm.rank == 0:
         _stand_in(_WORKER, lambda: sys.modules["__main__"])
     elif has_script:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import actormpi
 from actormpi import MPI
+from actormpi.compat.comm import COMM_WORLD
 from actormpi.runtime.task_map import Map
 
 _SETTINGS = ("path", "wdir", "env", "globals")
@@ -147,7 +148,7 @@ class MPICommExecutor:
     """Entered by every rank of `comm`. The root gets an executor, and the others `None`."""
 
     def __init__(self, comm: Any = None, root: int = 0, **options: Any) -> None:
-        self._comm = MPI.COMM_WORLD if comm is None else comm
+        self._comm = COMM_WORLD if comm is None else comm
         if not 0 <= root < self._comm.size:
             raise ValueError(f"root is {root}, but the ranks are 0 to {self._comm.size - 1}.")
         self._root = root
@@ -158,7 +159,7 @@ class MPICommExecutor:
         executor = MPIPoolExecutor(**self._options)
         with ExitStack() as stack:
             # Under `python -m mpi4py.futures`, the other ranks are serving already.
-            if not (shared and self._comm == MPI.COMM_WORLD):
+            if not (shared and self._comm == COMM_WORLD):
                 if (served := stack.enter_context(serving(self._comm, self._root))) is None:
                     return None
                 executor._backend, executor._size = executor._prepare(*served)
