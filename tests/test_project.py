@@ -23,6 +23,9 @@ def test_imports_point_down(layer):
         for path in [*folder.rglob("*.py"), *folder.rglob("*.pxd")]
         for name in re.findall(r"^\s*(?:from|import) [\w.]*actormpi\.(\w+)", path.read_text(), re.M)
     }
+    imports -= {
+        entry for entry in imports if layer == "compat" and entry[1] == "MPI"
+    }  # Its own name.
     assert imports
     assert [entry for entry in imports if entry[1] not in LAYERS[: LAYERS.index(layer) + 1]] == []
 
