@@ -3,15 +3,18 @@
 `python tests/robustness/differential.py [SEEDS]` runs that many programs for each rank count.
 """
 
+import ast
 import asyncio
 import json
 import subprocess
 import sys
 import tempfile
-from itertools import zip_longest
+from functools import partial
+from itertools import product, zip_longest
 from pathlib import Path
 
-from programs import run_programs
+from programs import BUFFER_BYTES, STEPS, run_programs
+from threaded import in_threads, settle
 
 import actormpi as mpi
 from actormpi.launcher import launch
@@ -37,11 +40,36 @@ def peer_logs(peer, size, seeds, timeout=100):
         return json.load(file)
 
 
-async def main(comm, seeds):
+async def main_in_a_task(comm, seeds):
     return await run_programs(mpi, comm, seeds)
 
 
-async def our_logs(transport, size, seeds):
+class Settling(ast.NodeTransformer):
+    """Turns each `await x` into `await settle(x)`."""
+
+    def visit_Await(self, node):
+        return ast.Await(ast.Call(ast.Name("settle", ast.Load()), [self.visit(node.value)], []))
+
+
+async def main_in_threads(comm, seeds):
+    """Run three programs at a time."""
+    path, names = HERE / "programs.py", {"settle": settle}
+    tree = ast.fix_missing_locations(Settling().visit(ast.parse(path.read_text())))
+    exec(compile(tree, path, "exec"), names)
+    logs = {seed: [] for seed in seeds}
+
+    async def run(some, own):
+        for seed in some:
+            await names["Program"](mpi, own, seed, logs[seed]).run(STEPS)
+
+    mpi.attach_buffer(3 * BUFFER_BYTES)
+    await in_threads(comm, [partial(run, seeds[first::3]) for first in range(3)])
+    await mpi.detach_buffer()
+    return list(logs.values())
+
+
+async def our_logs(transport, size, seeds, threads=False):
+    main = main_in_threads if threads else main_in_a_task
     if transport == "inprocess":
         return await mpi.run_inprocess(main, size, seeds)
     if transport == "mixed":
@@ -65,6 +93,9 @@ if __name__ == "__main__":
     for peer, size in [("mpich", 1), ("mpich", 2), *(("openmpi", n) for n in (2, 3, 4, 7))]:
         seeds = range(size * each, (size + 1) * each)
         theirs = peer_logs(peer, size, seeds, timeout=10 * each + 60)
-        for transport in ("inprocess", "shm", "zmq", "mixed"):
-            count = compare(asyncio.run(our_logs(transport, size, seeds)), theirs, seeds)
-            print(f"{size} ranks, {transport}: {count} results equal {peer}'s", flush=True)
+        for transport, threads in product(
+            ("inprocess", "shm", "tcp", "zmq", "mixed"), (False, True)
+        ):
+            count = compare(asyncio.run(our_logs(transport, size, seeds, threads)), theirs, seeds)
+            where = transport + ", in threads" * threads
+            print(f"{size} ranks, {where}: {count} results equal {peer}'s", flush=True)

@@ -20,6 +20,7 @@ OPERATIONS = {
     **dict.fromkeys(("BAND", "BOR", "BXOR"), (*INTEGERS, "u1")),
 }
 COUNTS = (0, 1, 1, 2, 7, 100, 2049, 9000, 70_001)
+STEPS, BUFFER_BYTES = 12, 64 << 20
 
 
 def digest(value):
@@ -242,12 +243,12 @@ class Program:
         await window.free()
 
 
-async def run_programs(lib, comm, seeds, steps=12):
+async def run_programs(lib, comm, seeds):
     """Return a log of results for each seed."""
     logs = []
-    lib.attach_buffer(64 << 20)
+    lib.attach_buffer(BUFFER_BYTES)
     for seed in seeds:
         logs.append([])
-        await Program(lib, comm, seed, logs[-1]).run(steps)
+        await Program(lib, comm, seed, logs[-1]).run(STEPS)
     await lib.detach_buffer()
     return logs

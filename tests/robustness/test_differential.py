@@ -9,5 +9,6 @@ def theirs(request):
     return peer_logs(*request.param, SEEDS)
 
 
-async def test_random_programs_give_the_results_of_a_real_mpi(theirs, transport):
-    assert compare(await our_logs(transport, len(theirs), SEEDS), theirs, SEEDS) > 500
+@pytest.mark.parametrize("threads", [False, True], ids=["one task", "threads"])
+async def test_random_programs_give_the_results_of_a_real_mpi(theirs, transport, threads):
+    assert compare(await our_logs(transport, len(theirs), SEEDS, threads), theirs, SEEDS) > 500
