@@ -1,64 +1,44 @@
-"""Count primes in a farm: rank 0 hands out ranges, and hands a lost worker's range out again.
+"""Count primes in a farm: rank 0 submits ranges, and the other ranks take them as they fall idle.
 
 Run it with `actormpi run -n 4 examples/task_farm.py`. To see it recover, have rank 2 kill
 itself: `actormpi run -n 4 --survive examples/task_farm.py --lose 2`.
 """
 
 import argparse
-import asyncio
-import contextlib
 import math
 import os
 import signal
+from concurrent.futures import BrokenExecutor
 
 import actormpi as mpi
 
 WIDTH = 250
+STARTS = range(0, 100_000, WIDTH)
+dies_at_its_first_task = False
 
 
 def count_primes(start: int) -> int:
+    if dies_at_its_first_task:
+        os.kill(os.getpid(), signal.SIGKILL)
     numbers = range(max(start, 2), start + WIDTH)
     return sum(all(n % d for d in range(2, math.isqrt(n) + 1)) for n in numbers)
 
 
-async def manage(comm: mpi.Comm, tasks: list[int]) -> int:
-    """Feed each worker from two coroutines, so that its next task is always waiting."""
-    results: list[int] = []
-    workers = set(range(1, comm.size))
-
-    async def feed(worker: int) -> None:
-        while tasks:
-            task = tasks.pop()
-            try:
-                results.append(await comm.sendrecv(task, worker, source=worker))
-            except mpi.RankFailedError:
-                print(f"Lost rank {worker}; task {task} goes back in the queue")
-                tasks.append(task)
-                workers.discard(worker)
-                return
-
-    while tasks and workers:
-        await asyncio.gather(*map(feed, 2 * list(workers)))
-    for worker in workers:
-        with contextlib.suppress(mpi.RankFailedError):
-            await comm.send(None, worker)
-    return sum(results) + sum(map(count_primes, tasks))  # With no worker left, do it ourselves.
-
-
-async def work(comm: mpi.Comm, doomed: bool = False) -> None:
-    while (task := await comm.recv(0)) is not None:
-        if doomed:
-            os.kill(os.getpid(), signal.SIGKILL)
-        await comm.send(count_primes(task), 0)
-
-
 async def main(comm: mpi.Comm, lose: int | None) -> None:
-    if comm.rank == 0:
-        primes = await manage(comm, list(range(0, 100_000, WIDTH)))
-        assert primes == 9592
-        print(f"There are {primes} primes below 100000")
-    else:
-        await work(comm, doomed=comm.rank == lose)
+    global dies_at_its_first_task
+    dies_at_its_first_task = comm.rank == lose
+    # A lost worker's task runs again on another.
+    async with mpi.Executor(comm, retries=1) as executor:
+        if executor is None:
+            return  # This rank has been a worker, and the work is done.
+        try:
+            primes = sum(executor.map(count_primes, STARTS))
+        except BrokenExecutor:  # No worker is left.
+            primes = sum(map(count_primes, STARTS))
+    for rank in comm.failed:
+        print(f"Lost rank {rank} on the way")
+    assert primes == 9592
+    print(f"There are {primes} primes below 100000")
 
 
 if __name__ == "__main__":
