@@ -3,7 +3,6 @@
 import os
 import random
 import struct
-import time
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from actormpi.base.descriptors import sealed_memory
 from actormpi.base.frame import new_frame
 from actormpi.base.native import Mapping, bytes_address, bytes_at, copy
 from actormpi.launcher import launch
-from actormpi.transport.link import Poller
+from actormpi.transport.link import Link
 from actormpi.transport.policy import RING_MAX_BYTES, RING_MIN_BYTES, ring_capacity
 from actormpi.transport.ring import Ring, footprint
 
@@ -101,54 +100,54 @@ def test_the_rings_of_a_host_shrink_as_processes_multiply():
 
 
 async def test_no_wake_up_is_lost_when_a_message_races_the_fall_asleep(monkeypatch):
-    """Once a send has returned, the receiver is awake until it has the message."""
-    rounds = 400
+    """Send after each poll that the receiver makes on its way to sleep, and once it sleeps."""
+    rounds, sweep, paused, sent, received = 32, 8, 0, 1, 2
 
-    async def main(comm):
-        class Dawdler(Poller):
-            """Runs after each poll of the ring, and so widens the gap between that and `arm`."""
+    async def receive(comm, words):
+        class Pause(Link):
+            """It is polled right after the ring. Each round, it waits one poll later."""
 
             def poll(self):
-                spin(30e-6)
+                self.polls += 1
+                if self.polls == (self.round - 1) % sweep + 1:
+                    words[paused] = self.round
+                    while words[sent] < self.round:
+                        os.sched_yield()
                 return False
 
-        def spin(seconds):
-            until = time.perf_counter() + seconds
-            while time.perf_counter() < until:
-                pass
+        engine = comm._actor.engine
+        pause = Pause(engine, range(0))
+        engine.throttled = True  # So that only a few polls come before the sleep.
+        engine.add_link(pause)
+        for pause.round in range(1, rounds + 1):
+            pause.polls = 0
+            words[received] = await comm.recv(0)
 
+    async def send(comm, words, stat):
         def asleep():
-            return os.pread(stat, 200, 0).rpartition(b") ")[2].startswith(b"S")
+            """On its way out of a sleep it may be seen once, but not 100 times in a row."""
+            return all(os.pread(stat, 200, 0).rpartition(b") ")[2][:1] == b"S" for _ in range(100))
 
-        pids, win = await comm.allgather(os.getpid()), await comm.win_allocate(1, np.int64)
-        received, cores = win.shared_query(1), sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cores[comm.rank % len(cores)]])
-        if comm.rank == 1:
-            comm._actor.engine.add_poller(Dawdler())
-            for _ in range(rounds):
-                received[0] = await comm.recv(0)
-            return await win.free()
-        stat, delay, found_asleep = os.open(f"/proc/{pids[1]}/stat", os.O_RDONLY), 0.001, 0
+        sent_in_a_pause = []
         for turn in range(1, rounds + 1):
-            spin(delay)
-            while turn % 100 == 0 and not asleep():
+            while words[paused] != turn and not asleep():
                 os.sched_yield()
-            was_asleep = asleep()
+            sent_in_a_pause.append(words[paused] == turn)
             await comm.send(turn, 1)
-            # Home in on the moment at which the receiver stops polling.
-            delay = min(delay * (0.98 if was_asleep else 1.02), 0.004)
-            found_asleep += was_asleep
-            sightings = 0
-            while received[0] != turn:
-                # On its way out of a sleep it may be seen once, but not 1000 times in a row.
-                sightings = sightings + 1 if asleep() else 0
-                assert sightings < 1000 or received[0] == turn, f"it sleeps on message {turn}"
-        await win.free()
-        return found_asleep
+            words[sent] = turn
+            while words[received] != turn:
+                assert not asleep() or words[received] == turn, f"it sleeps on message {turn}"
+                os.sched_yield()
+        assert sent_in_a_pause[0] and not sent_in_a_pause[-1]
 
-    monkeypatch.setenv("ACTORMPI_OVERSUBSCRIBED", "yes")  # Its spins are short.
+    async def main(comm):
+        pids, win = await comm.allgather(os.getpid()), await comm.win_allocate(3, np.int64)
+        words, stat = win.shared_query(1), os.open(f"/proc/{pids[1]}/stat", os.O_RDONLY)
+        await (receive(comm, words) if comm.rank else send(comm, words, stat))
+        await win.free()
+
     monkeypatch.setenv("ACTORMPI_PROGRESS_THREAD", "0")  # It would do the receiver's waking.
-    assert 0 < (await launch(main, 2, transport="shm"))[0] < rounds
+    await launch(main, 2, transport="shm")
 
 
 async def test_two_streams_cross_through_full_rings():
