@@ -5,6 +5,7 @@ native communicator behind each of its own.
 """
 
 # ruff: noqa: F401, F403
+# mypy: implicit-reexport
 
 import ctypes as _ctypes
 from typing import Any as _Any
@@ -139,7 +140,7 @@ for _kind in (
 del _kind
 
 # `from mpi4py.MPI import *` must not hide the built-in Exception, nor the standard pickle.
-__all__ = [name for name in dir() if name[0] != "_" and name not in ("Exception", "pickle")]
+globals()["__all__"] = sorted({name for name in dir() if name[0] != "_"} - {"Exception", "pickle"})
 
 if _rc.rc._read("initialize"):
     Init()

@@ -158,42 +158,42 @@ class Collectives(Messaging):
     # Objects. Each rank gets copies, also of what it gave itself.
 
     def barrier(self) -> None:
-        self._wait(self._native().barrier, ())
+        self._wait(_native(self).barrier, ())
 
     def bcast(self, obj: Any, root: Index = 0) -> Any:
         body = pack(obj, True) if root == self._native().rank else None
-        body = self._wait(self._native().bcast, (body, root))
+        body = self._wait(_native(self).bcast, (body, root))
         return unpack(body)
 
     def gather(self, sendobj: Any, root: Index = 0) -> Any:
-        bodies = self._wait(self._native().gather, (pack(sendobj, True), root))
+        bodies = self._wait(_native(self).gather, (pack(sendobj, True), root))
         return None if bodies is None else [unpack(body) for body in bodies]
 
     def scatter(self, sendobj: Any, root: Index = 0) -> Any:
         size: cython.long = self._native().size
         bodies = pack_each(sendobj, size) if root == self._native().rank else None
-        return unpack(self._wait(self._native().scatter, (bodies, root)))
+        return unpack(self._wait(_native(self).scatter, (bodies, root)))
 
     def allgather(self, sendobj: Any) -> Any:
         return [
-            unpack(body) for body in self._wait(self._native().allgather, (pack(sendobj, True),))
+            unpack(body) for body in self._wait(_native(self).allgather, (pack(sendobj, True),))
         ]
 
     def alltoall(self, sendobj: Any) -> Any:
         bodies = pack_each(sendobj, self._native().size)
-        return [unpack(body) for body in self._wait(self._native().alltoall, (bodies,))]
+        return [unpack(body) for body in self._wait(_native(self).alltoall, (bodies,))]
 
     def reduce(self, sendobj: Any, op: Any = SUM, root: Index = 0) -> Any:
-        return self._fold(self._native().reduce, sendobj, op, (root,))
+        return self._fold(_native(self).reduce, sendobj, op, (root,))
 
     def allreduce(self, sendobj: Any, op: Any = SUM) -> Any:
-        return self._fold(self._native().allreduce, sendobj, op, ())
+        return self._fold(_native(self).allreduce, sendobj, op, ())
 
     def scan(self, sendobj: Any, op: Any = SUM) -> Any:
-        return self._fold(self._native().scan, sendobj, op, ())
+        return self._fold(_native(self).scan, sendobj, op, ())
 
     def exscan(self, sendobj: Any, op: Any = SUM) -> Any:
-        return self._fold(self._native().exscan, sendobj, op, ())
+        return self._fold(_native(self).exscan, sendobj, op, ())
 
     def _start(
         self, call: str, starter: Starter, send: Any, receive: Any, op: Any, root: Any
@@ -227,3 +227,9 @@ def pack_each(objects: Any, count: Any) -> Any:
     if len(listed) != count:
         raise ValueError(f"{count} items are needed, one for each rank, not {len(listed)}.")
     return [pack(item, True) for item in listed]
+
+
+@cython.cfunc
+@cython.inline
+def _native(comm: Collectives) -> Any:
+    return comm._native()

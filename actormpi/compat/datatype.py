@@ -65,6 +65,8 @@ class Datatype(Attributed):
             made._state.commit()
         return made
 
+    Create_dup = Dup
+
     def Create_contiguous(self, count: int) -> Self:
         count = _count(count)
         return self._derive("CONTIGUOUS", compose([self._block(count, 0)]), count=count)
@@ -214,7 +216,8 @@ class Datatype(Attributed):
         return integers, addresses, [], types
 
     def Get_envelope(self) -> tuple[int, ...]:
-        return *((0,) * 4 if self.is_named else map(len, self.Get_contents())), self.combiner
+        contents: tuple[list[Any], ...] = ([],) * 4 if self.is_named else self.Get_contents()
+        return *map(len, contents), self.combiner
 
     contents, envelope = property(Get_contents), property(Get_envelope)
 

@@ -10,7 +10,9 @@ from actormpi.base.errors import MPIError
 from actormpi.compat import error_classes
 from actormpi.compat.error_classes import ERR_ARG, ERR_LASTCODE, ERR_OTHER, ERR_UNKNOWN, SUCCESS
 
-CLASSES = {name: code for name, code in vars(error_classes).items() if name.isupper()}
+CLASSES: dict[str, int] = {
+    name: code for name, code in vars(error_classes).items() if name.isupper()
+}
 _classes = {code: code for code in CLASSES.values()}  # The class of each code.
 _strings = {code: f"MPI_{name}" for name, code in CLASSES.items()}
 

@@ -44,6 +44,9 @@ class buffer:
             self.address, self.nbytes, self.readonly = other.address, other.nbytes, other.readonly
             self.obj, self._lease = other.obj, other._lease
 
+    def __init__(self, buf: Any = ...) -> None:
+        """See the bytes of `buf`, or none."""
+
     @staticmethod
     def allocate(nbytes: Any, clear: Any = False) -> buffer:
         return buffer((np.zeros if clear else np.empty)(operator.index(nbytes), np.uint8))
@@ -191,7 +194,7 @@ def _tensor_memory(obj: Any) -> buffer:
     memory.address = tensor.data + tensor.byte_offset
     memory.nbytes = (count * tensor.bits * tensor.lanes + 7) // 8
     if tensor.code in _DLPACK_KINDS:
-        memory._code = f"{_DLPACK_KINDS[tensor.code]}{tensor.bits // 8}"
+        memory._code = f"{_DLPACK_KINDS[tensor.code]}{tensor.bits * tensor.lanes // 8}"
     return memory
 
 

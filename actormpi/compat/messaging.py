@@ -321,6 +321,6 @@ def _store(buf: Any, body: Any) -> None:
 
 @cython.cfunc
 def _receiver(buf: Any, source: Any) -> Receive:
-    if buf is ... or source == _PROC_NULL:
+    if buf is ... or (vector_code(buf) < 0 and source == _PROC_NULL):
         return Receive.__new__(Receive)
     return receive_into(buf)

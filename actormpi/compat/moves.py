@@ -149,7 +149,7 @@ def reduce_scatter(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> P
         scale = source.typemap.size // dtype.itemsize
         items = np.split(items, np.cumsum(counts[:-1], dtype=int) * scale)
     if source is target or not target.typemap.dense:
-        return pending(comm.ireduce_scatter(items, native), cython.cast(object, target).unpack)
+        return pending(comm.ireduce_scatter(items, native), partial(_unpack, target))
     return pending(comm.ireduce_scatter(items, native, out=target.elements(dtype)), None)
 
 
@@ -164,6 +164,10 @@ def collect(start: Any, data: Any, spans: list[Any], sources: Any) -> Pending:
     return pending(start(data, out=out), partial(_unpack_each, staged) if staged else None)
 
 
+def _unpack(span: Span, result: Any) -> None:
+    span.unpack(result)
+
+
 def _unpack_each(staged: Any, results: Any) -> None:
     for index, span in staged:
         span.unpack(results[index])
@@ -176,7 +180,7 @@ def _landing(span: Span) -> Any:
 
 @cython.cfunc
 def _unpacker(span: Span) -> Any:
-    return None if span.typemap.dense else cython.cast(object, span).unpack
+    return None if span.typemap.dense else partial(_unpack, span)
 
 
 @cython.cfunc

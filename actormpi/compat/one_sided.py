@@ -9,7 +9,8 @@ from typing import SupportsIndex as Index
 import cython
 import numpy as np
 from cython.cimports.actormpi.api.handle import as_request as as_handle
-from cython.cimports.actormpi.base.arrays import array_at
+from cython.cimports.actormpi.base.arrays import array_address, array_at, empty_vector
+from cython.cimports.actormpi.base.native import copy
 from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.compat.request import as_request, pending
 from cython.cimports.actormpi.compat.specs import BYTES, parse, type_of
@@ -89,15 +90,21 @@ class OneSided(Exporting):
     def Fetch_and_op(
         self, origin: Any, result: Any, target_rank: Index, target_disp: Index = 0, op: Any = SUM
     ) -> None:
-        data, old = _first(_operand(origin, op)), _first(parse(result, True))
+        old: Span = _single(parse(result, True), None)
+        data: Span | None = (
+            None if origin is None and op == NO_OP else _single(parse(origin, False), old)
+        )
         self._start("Fetch_and_op", FETCH, op, data, old, target_rank, target_disp)
 
     def Compare_and_swap(
         self, origin: Any, compare: Any, result: Any, target_rank: Index, target_disp: Index = 0
     ) -> None:
-        pair = [_first(parse(origin, False)), _first(parse(compare, False))]
-        both: Span = parse(b"".join([span.packed() for span in pair]), False)
-        old: Span = _first(parse(result, True))
+        old: Span = _single(parse(result, True), None)
+        pair = empty_vector(BYTES.num, 2 * old.nbytes)
+        place: cython.size_t = array_address(pair)
+        copy(place, _single(parse(origin, False), old).address, old.nbytes)
+        copy(place + old.nbytes, _single(parse(compare, False), old).address, old.nbytes)
+        both: Span = parse(pair, False)
         self._start("Compare_and_swap", SWAP, None, both, old, target_rank, target_disp)
 
     # Epochs. Assertions only allow an implementation to do less, and are ignored.
@@ -198,7 +205,9 @@ class OneSided(Exporting):
         native: NativeWindow = state.native
         session = native._window.session
         offset: cython.Py_ssize_t = cython.cast(cython.Py_ssize_t, there.address)
-        padded: cython.bint = element and not there.typemap.dense and there.typemap.recipe is None
+        padded: cython.bint = (
+            element > 0 and not there.typemap.dense and there.typemap.recipe is None
+        )
         nbytes: cython.Py_ssize_t = there.count * there.typemap.extent if padded else there.nbytes
         if (there.typemap.dense or padded) and (result is None or result.typemap.dense or padded):
             operands, into = _bytes_of(origin, nbytes, padded), _bytes_of(result, nbytes, padded)
@@ -293,14 +302,14 @@ def _target(state: WinState, rank: cython.long, target: Any, local: Span) -> Spa
     count: cython.Py_ssize_t = local.count
     typemap = local.typemap
     if isinstance(target, (list, tuple)) and len(target) <= 3:
-        displacement = operator.index(target[0]) if len(target) > 0 else 0
-        count = operator.index(target[1]) if len(target) > 1 else count
+        displacement = target[0] if len(target) > 0 else 0
+        count = target[1] if len(target) > 1 else count
         typemap = type_of(target[2]) if len(target) > 2 else typemap
     elif target is not None:
-        if not hasattr(target, "__index__"):
+        if type(target) is not int and not hasattr(target, "__index__"):
             raise ValueError("target must be a displacement, or [displacement, count, datatype].")
-        displacement = operator.index(target)
-    offset: cython.Py_ssize_t = displacement * state.units[rank]
+        displacement = target
+    offset: cython.Py_ssize_t = displacement * cython.cast(cython.Py_ssize_t, state.units[rank])
     there: Span = local.part(count, 0, typemap)
     there.address = offset if state.memory is not None else offset - DYNAMIC_BASE
     if there.nbytes != local.nbytes:
@@ -316,7 +325,9 @@ def _bytes_of(span: Span | None, nbytes: cython.Py_ssize_t, padded: cython.bint)
     """With `padded`, the span holds value-index pairs, which are taken with their padding."""
     if span is None:
         return None
-    return array_at(span.address, nbytes, BYTES, span) if padded else span.packed()
+    if padded:
+        return array_at(span.address, nbytes, BYTES, span)
+    return span.owner if span.is_vector() else span.packed()
 
 
 @cython.cfunc
@@ -325,10 +336,10 @@ def _operand(origin: Any, op: Any) -> Span | None:
 
 
 @cython.cfunc
-def _first(span: Span | None) -> Span | None:
-    if span is not None and not span.count:
-        raise ValueError("the buffer must hold an element.")
-    return span if span is None or span.count == 1 else span.part(1, 0, span.typemap)
+def _single(span: Span, like: Span | None) -> Span:
+    if span.count != 1 or (like is not None and span.typemap.dtype is not like.typemap.dtype):
+        raise ValueError("each buffer of this call must hold one element, of the same datatype.")
+    return span
 
 
 @cython.cfunc

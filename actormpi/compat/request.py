@@ -293,8 +293,8 @@ def _peek(request: Request, status: Any) -> cython.int:
 @cython.cfunc
 def _finished(requests: Any, wait: cython.bint, first: cython.bint) -> Any:
     """Return the indices of the finished requests, or the `first`. None: not one is active."""
-    active = []
-    finished = []
+    active: list[Any] = []
+    finished: list[Any] = []
     handle: Handle | None
     index: cython.Py_ssize_t = -1
     for request in requests:

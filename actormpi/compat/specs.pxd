@@ -21,6 +21,7 @@ cdef class Span:
     cdef object view(self, object dtype)
     cpdef object elements(self, object dtype)
     cpdef int check_same(self, Span other) except -1
+    cdef bint is_vector(self) noexcept
     cpdef object strided(self)
     cpdef object packed(self)
     cpdef object unpack(self, object data)

@@ -18,6 +18,7 @@ from cython.cimports.actormpi.base.arrays import (
     array_nbytes,
     array_ndim,
     dtype_code,
+    dtype_of,
     is_contiguous,
     is_writable_array,
     vector_code,
@@ -100,12 +101,12 @@ class Span:
 
     def part(self, count: cython.Py_ssize_t, offset: cython.Py_ssize_t, typemap: TypeMap) -> Span:
         """Return a span in the same memory, `offset` bytes further on. It is not checked."""
-        if count < 0:
-            raise ValueError(f"a message's count is {count}, but cannot be negative.")
+        if count < 0 or cython.cast(cython.double, count) * typemap.size > 1e18:
+            raise ValueError(f"a message cannot have a count of {count}.")
         span: Span = Span.__new__(Span)
         span.owner, span.start, span.room = self.owner, self.start, self.room
         span.address, span.typemap = self.address + offset, typemap
-        span.count, span.nbytes = count, operator.mul(count, typemap.size)
+        span.count, span.nbytes = count, count * typemap.size
         return span
 
     def checked(self, receiving: cython.bint) -> Span:
@@ -136,7 +137,9 @@ class Span:
 
     def view(self, dtype: Any) -> Any:
         """Return a dense span as a 1-D array."""
-        count: cython.Py_ssize_t = self.nbytes if dtype is BYTES else self.nbytes // dtype.itemsize
+        count: cython.Py_ssize_t = self.nbytes
+        if dtype is not BYTES:
+            count //= cython.cast(cython.Py_ssize_t, dtype.itemsize)
         start: cython.size_t = self.address + self.typemap.true_lb
         return array_at(start, count, dtype, self) if count else np.empty(0, dtype)
 
@@ -144,10 +147,19 @@ class Span:
         """As `packed`, but as elements of `dtype`."""
         if not self.typemap.dense:
             return self.packed().view(dtype)
-        whole_owner = self.address == self.start and self.nbytes == self.room
-        if whole_owner and vector_code(self.owner) >= 0 and self.owner.dtype is dtype:
-            return self.owner
-        return self.view(dtype)
+        return (
+            self.owner if self.is_vector() and dtype_of(self.owner) is dtype else self.view(dtype)
+        )
+
+    def is_vector(self) -> cython.bint:
+        """Say whether the span is just its owner, a 1-D array, so that no view is needed."""
+        whole: cython.bint = self.address + self.typemap.true_lb == self.start
+        return (
+            whole
+            and self.nbytes == self.room
+            and self.typemap.dense
+            and vector_code(self.owner) >= 0
+        )
 
     def check_same(self, other: Span) -> cython.int:
         """Check that the two buffers of a reduction agree."""
@@ -174,9 +186,10 @@ class Span:
 
     def packed(self) -> Any:
         """Return the bytes as a 1-D array: a view if they are dense, and else a copy."""
-        view = self.strided()
-        if view is not None:
-            return view if self.typemap.dense else view.ravel().view(BYTES)
+        if self.typemap.dense:
+            return self.view(BYTES)
+        if (view := self.strided()) is not None:
+            return view.ravel().view(BYTES)
         data = np.empty(self.nbytes, BYTES)
         layout = self.typemap.layout(self.count)
         copy_runs(
@@ -307,7 +320,7 @@ def parse(spec: Any, writable: cython.bint, blocks: cython.Py_ssize_t = 1) -> Sp
         if offset < 0 or (span.start and offset > span.room):
             raise ValueError(f"the displacement {displacement} lies outside the buffer.")
     if count is not None:
-        span = span.part(operator.index(count) * blocks, offset, span.typemap)
+        span = span.part(count * blocks if blocks != 1 else count, offset, span.typemap)
         return span.checked(writable and blocks == 1)
     span.address += offset
     span.count = _implied_count(span, offset) if blocks else 0

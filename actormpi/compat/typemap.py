@@ -76,7 +76,9 @@ def compose(blocks: Any, bounds: Any = None, pad: Any = False) -> TypeMap:
     """Return the type of these blocks. `bounds` sets lb and extent; `pad` aligns as a struct."""
     made: TypeMap = TypeMap.__new__(TypeMap)
     made.blocks, made.alignment = [], 1
-    data, natural, marked = [], [], []
+    data: list[Any] = []  # The intervals of the data,
+    natural: list[Any] = []  # of the parts whose bounds follow from it,
+    marked: list[Any] = []  # and of those that were resized.
     part: TypeMap
     for block in blocks:
         part, low, axes = block

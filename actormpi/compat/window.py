@@ -10,7 +10,7 @@ import numpy as np
 
 from actormpi.base.arrays import array_at
 from actormpi.base.errors import MPIError
-from actormpi.compat import constants
+from actormpi.compat import constants, specs
 from actormpi.compat.attributes import Attributed, Handling, handled
 from actormpi.compat.comm import COMM_SELF, Comm
 from actormpi.compat.constants import PROC_NULL
@@ -37,7 +37,7 @@ class Win(OneSided, Attributed, Handling):
         cls, memory: Any, disp_unit: int = 1, info: Info = INFO_NULL, comm: Comm = COMM_SELF
     ) -> Self:
         own = buffer() if memory is None or memory is BOTTOM else buffer.frombuffer(memory)
-        array = np.frombuffer(own, np.uint8) if own.nbytes else np.empty(0, np.uint8)
+        array = specs.parse([own, "B"], True).packed()
         native = comm.actormpi.win_create(array, hints(info, _HINTS)).wait()
         return cls._of(native, CREATE, own, disp_unit, comm)
 

@@ -44,7 +44,7 @@ def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
     if combiner == "STRUCT":
         formats = map(to_numpy_dtype, arguments["datatypes"])
         blocks = zip(formats, arguments["blocklengths"], strict=True)
-        return _record(list(blocks), arguments["displacements"], datatype.ub)
+        return _record(list(blocks), arguments["displacements"], datatype.extent)
     base = to_numpy_dtype(old)
     if combiner == "DUP" or (
         combiner == "RESIZED" and (datatype.lb, datatype.extent) == (0, old.ub)
