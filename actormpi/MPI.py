@@ -134,7 +134,7 @@ def _typealign(datatype: Datatype) -> int | None:
 _kind: _Any
 for _kind in (
     *(Comm, Intracomm, Intercomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm, Win, File),
-    *(Datatype, Op, Group, Info, Errhandler, Session, Grequest, Exception),
+    *(Datatype, Info, Errhandler, Session, Grequest, Exception),
 ):
     _kind.__module__ = __name__
 del _kind

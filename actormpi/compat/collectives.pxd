@@ -2,7 +2,7 @@ from actormpi.api.handle cimport Handle
 from actormpi.api.messaging cimport Messaging as NativeComm
 from actormpi.compat.messaging cimport Messaging
 from actormpi.compat.moves cimport Starter
-from actormpi.compat.objects cimport Object
+from actormpi.compat.op cimport Op, Reduction
 from actormpi.compat.request cimport Pending, Request
 
 cdef class Collectives(Messaging):

@@ -18,19 +18,22 @@ from cython.cimports.actormpi.compat.moves import (
     exscan,
     gather,
     gatherv,
+    neighbor_allgather,
+    neighbor_alltoall,
     reduce,
     reduce_scatter,
     scan,
     scatter,
     scatterv,
 )
+from cython.cimports.actormpi.compat.op import reduction_of
 from cython.cimports.actormpi.compat.pickling import pack, unpack
 from cython.cimports.actormpi.compat.request import as_request
 
 from actormpi.api.handle import Handle
 from actormpi.base.errors import MPIError
 from actormpi.compat.messaging import Messaging
-from actormpi.compat.op import SUM, Op
+from actormpi.compat.op import SUM, Op, Reduction
 from actormpi.compat.pickling import pickle
 from actormpi.compat.request import Pending, Request
 
@@ -195,6 +198,12 @@ class Collectives(Messaging):
     def exscan(self, sendobj: Any, op: Any = SUM) -> Any:
         return self._fold(_native(self).exscan, sendobj, op, ())
 
+    def _neighbors(self, call: Any, same: Any, parts: Any, send: Any, receive: Any) -> Request:
+        """Start a neighbour collective, in which all get the `same` data or each its own."""
+        if same:
+            return as_request(self._start(call, neighbor_allgather, send, receive, None, parts))
+        return as_request(self._start(call, neighbor_alltoall, send, receive, None, parts))
+
     def _start(
         self, call: str, starter: Starter, send: Any, receive: Any, op: Any, root: Any
     ) -> Pending:
@@ -215,7 +224,7 @@ class Collectives(Messaging):
 
     def _fold(self, start: Any, value: Any, op: Any, root: tuple[Any, ...]) -> Any:
         """Reduce objects. `op` may be any function of two, and may change its operands."""
-        state = (op if isinstance(op, Op) else Op._of_function(op))._live()
+        state: Reduction = reduction_of(op if isinstance(op, Op) else Op._of_function(op))
         if state.user is None and pickle._dumps is None:
             return self._wait(start, (value, state.on_objects, *root))
         return unpack(self._wait(start, (pack(value, False), state.on_pickles, *root)))

@@ -15,7 +15,7 @@ from actormpi.compat.attributes import Attributed, Errhandler, Handling, handled
 from actormpi.compat.buffering import Buffering
 from actormpi.compat.constants import COMM_TYPE_SHARED, CONGRUENT, IDENT, UNDEFINED
 from actormpi.compat.errors import NO_INTERCOMMS, NO_SPAWN, unavailable
-from actormpi.compat.group import Group
+from actormpi.compat.group import Group, group_of
 from actormpi.compat.info import INFO_NULL, Info, hints
 from actormpi.compat.messaging import CommState
 from actormpi.compat.objects import predefine, wrap
@@ -47,7 +47,7 @@ class Comm(PersistentCollectives, Attributed, Handling, Buffering):
     mprobe, improbe = PersistentCollectives.Mprobe, PersistentCollectives.Improbe
 
     def Get_group(self) -> Group:
-        return Group._of(self.actormpi.group, self.actormpi.session)
+        return group_of(Group, self.actormpi.group, self.actormpi.session)
 
     def Compare(self, comm: Comm) -> int:
         likeness = self.Get_group().Compare(comm.Get_group())
@@ -298,7 +298,7 @@ def _among(group: Group, label: str) -> Any:
     """Return a native communicator of a group, whose first rank tells the others its context."""
     if (rank := group.Get_rank()) == UNDEFINED:
         return None
-    ranks, session = group._state
+    ranks, session = group._state.ranks, group._state.session
     world, lock = session.world, session._state.lock
     tag = zlib.crc32(repr((label, list(ranks))).encode()) & TAG_UB
     with lock:

@@ -22,7 +22,7 @@ from actormpi.compat.comm import COMM_SELF, COMM_WORLD
 from actormpi.compat.constants import SUBVERSION, THREAD_MULTIPLE, VERSION
 from actormpi.compat.error_classes import ERR_ARG, ERR_OTHER, ERR_SESSION
 from actormpi.compat.errors import failure, translate
-from actormpi.compat.group import Group
+from actormpi.compat.group import Group, group_of
 from actormpi.compat.info import INFO_ENV, INFO_NULL, Info
 from actormpi.compat.memory import buffer
 from actormpi.compat.objects import State, predefine, wrap
@@ -182,7 +182,7 @@ class Session(Handling, Buffering):
         groups = {"mpi://world": everyone, "mpi://self": everyone.incl([native.world.rank])}
         if (name := pset_name.strip().lower()) not in groups:
             raise failure(ERR_ARG, f"there is no process set {pset_name!r}, only {native.psets}.")
-        return Group._of(groups[name], native)
+        return group_of(Group, groups[name], native)
 
     def _buffer_owner(self) -> Any:
         return self._live().native

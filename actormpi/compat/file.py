@@ -42,7 +42,7 @@ from actormpi.compat.error_classes import (
 )
 from actormpi.compat.errors import failure
 from actormpi.compat.file_view import View
-from actormpi.compat.group import Group
+from actormpi.compat.group import Group, group_of
 from actormpi.compat.info import INFO_NULL, Info
 from actormpi.compat.objects import State, predefine, wrap
 from actormpi.compat.predefined import BYTE
@@ -235,7 +235,7 @@ class File(Handling):
         return int(self._live().amode)
 
     def Get_group(self) -> Group:
-        return Group._of(self._live().comm.group, self._state.comm.session)
+        return group_of(Group, self._live().comm.group, self._state.comm.session)
 
     def Get_info(self) -> Info:
         return Info.Create(self._live().info)

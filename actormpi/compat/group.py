@@ -2,106 +2,136 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
-from actormpi import api
-from actormpi.compat.attributes import handled
+import cython
+
+from actormpi.api.group import Group as Ranks
+from actormpi.base.errors import MPIError
 from actormpi.compat.constants import IDENT, SIMILAR, UNDEFINED, UNEQUAL
 from actormpi.compat.error_classes import ERR_GROUP
+from actormpi.compat.errors import translate
 from actormpi.compat.objects import CONSTANTS, Object, predefine, wrap
 
-Ranges = Iterable[Sequence[int]]
 
-
-class Members(NamedTuple):
-    ranks: api.Group
+@cython.freelist(8)
+@cython.cclass
+class Members:
+    ranks: Ranks
     session: Any  # The native session that it derives from. None only if it is empty.
 
 
 class Group(Object):
     """An ordered set of ranks."""
 
-    _kind, _error_class = "GROUP", ERR_GROUP
+    _kind = "GROUP"
+    _error_class = ERR_GROUP
 
-    def Get_size(self) -> int:
-        return len(self._ranks())
+    def Get_size(self) -> Any:
+        return len(_members(self).ranks)
 
-    def Get_rank(self) -> int:
-        ranks, session = self._live()
-        return (
-            ranks.index(session.world.rank) if ranks and session.world.rank in ranks else UNDEFINED
-        )
+    def Get_rank(self) -> Any:
+        members: Members = _members(self)
+        own = None if members.session is None else members.session.world.rank
+        return members.ranks.index(own) if own in members.ranks else UNDEFINED
 
-    size, rank = property(Get_size), property(Get_rank)
+    @property
+    def size(self) -> Any:
+        return self.Get_size()
 
-    @handled
-    def Translate_ranks(
-        self, ranks: Sequence[int] | None = None, group: Group | None = None
-    ) -> list[int]:
+    @property
+    def rank(self) -> Any:
+        return self.Get_rank()
+
+    def Translate_ranks(self, ranks: Any = None, group: Any = None) -> Any:
         """Return what `ranks` (by default, all) are in `group` (by default, the world's)."""
-        other = CONSTANTS["COMM_WORLD"].Get_group() if group is None else group
+        other: Members = _members(CONSTANTS["COMM_WORLD"].Get_group() if group is None else group)
         listed = range(self.Get_size()) if ranks is None else ranks
-        found = self._ranks().translate(listed, other._ranks())
+        try:
+            found = _members(self).ranks.translate(listed, other.ranks)
+        except MPIError as error:
+            raise translate(error) from None
         return [UNDEFINED if rank is None else rank for rank in found]
 
-    def Compare(self, group: Group) -> int:
-        ours, theirs = self._ranks(), group._ranks()
+    def Compare(self, group: Any) -> Any:
+        ours, theirs = _members(self).ranks, _members(group).ranks
         return IDENT if ours == theirs else SIMILAR if set(ours) == set(theirs) else UNEQUAL
 
-    def Dup(self) -> Self:
-        return self._derive(self._ranks())
+    def Dup(self) -> Any:
+        return group_of(type(self), _members(self).ranks, _members(self).session)
 
     @classmethod
-    def Union(cls, group1: Group, group2: Group) -> Self:
-        ranks = group1._ranks().union(group2._ranks())
-        return cls._of(ranks, group1._state.session or group2._state.session)
+    def Union(cls, group1: Any, group2: Any) -> Any:
+        first, second = _members(group1), _members(group2)
+        return group_of(cls, first.ranks.union(second.ranks), first.session or second.session)
 
     @classmethod
-    def Intersection(cls, group1: Group, group2: Group) -> Self:
-        return cls._of(group1._ranks().intersection(group2._ranks()), group1._state.session)
-
-    Intersect = Intersection
+    def Intersection(cls, group1: Any, group2: Any) -> Any:
+        first: Members = _members(group1)
+        return group_of(cls, first.ranks.intersection(_members(group2).ranks), first.session)
 
     @classmethod
-    def Difference(cls, group1: Group, group2: Group) -> Self:
-        return cls._of(group1._ranks().difference(group2._ranks()), group1._state.session)
+    def Intersect(cls, group1: Any, group2: Any) -> Any:
+        return cls.Intersection(group1, group2)
 
-    @handled
-    def Incl(self, ranks: Iterable[int]) -> Self:
-        return self._derive(self._ranks().incl(ranks))
+    @classmethod
+    def Difference(cls, group1: Any, group2: Any) -> Any:
+        first: Members = _members(group1)
+        return group_of(cls, first.ranks.difference(_members(group2).ranks), first.session)
 
-    @handled
-    def Excl(self, ranks: Iterable[int]) -> Self:
-        return self._derive(self._ranks().excl(ranks))
+    def Incl(self, ranks: Any) -> Any:
+        return _select(self, _members(self).ranks.incl, ranks)
 
-    def Range_incl(self, ranks: Ranges) -> Self:
+    def Excl(self, ranks: Any) -> Any:
+        return _select(self, _members(self).ranks.excl, ranks)
+
+    def Range_incl(self, ranks: Any) -> Any:
         return self.Incl(_expand(ranks))
 
-    def Range_excl(self, ranks: Ranges) -> Self:
+    def Range_excl(self, ranks: Any) -> Any:
         return self.Excl(_expand(ranks))
 
     @classmethod
-    def Create_from_session_pset(cls, session: Any, pset_name: str) -> Self:
+    def Create_from_session_pset(cls, session: Any, pset_name: Any) -> Any:
         return wrap(cls, session.Create_group(pset_name)._state)
 
     def Free(self) -> None:
-        self._live()
-        self._clear()
+        if _members(self) is _EMPTY:
+            self._clear()
+        else:
+            self._state = None
 
-    def _ranks(self) -> api.Group:
-        ranks: api.Group = self._live().ranks
-        return ranks
-
-    def _derive(self, ranks: api.Group) -> Self:
-        return self._of(ranks, self._state.session)
-
-    @classmethod
-    def _of(cls, ranks: api.Group, session: Any) -> Self:
-        return wrap(cls, Members(ranks, session) if len(ranks) else GROUP_EMPTY._state)
+    def _ranks(self) -> Ranks:
+        return _members(self).ranks
 
 
-def _expand(ranges: Ranges) -> list[int]:
+def group_of(kind: Any, ranks: Ranks, session: Any) -> Group:
+    members: Members = _EMPTY
+    if len(ranks):
+        members = Members.__new__(Members)
+        members.ranks, members.session = ranks, session
+    group: Group = Group.__new__(Group) if kind is Group else kind.__new__(kind)
+    group._state = members
+    return group
+
+
+@cython.cfunc
+def _members(group: Any) -> Members:
+    if not isinstance(group, Group):
+        raise TypeError(f"an MPI.Group is needed, not {group!r}.")
+    state = cython.cast(Group, group)._state
+    return cython.cast(Members, group._live() if state is None else state)
+
+
+@cython.cfunc
+def _select(group: Group, select: Any, ranks: Any) -> Any:
+    try:
+        return group_of(type(group), select(ranks), _members(group).session)
+    except MPIError as error:
+        raise translate(error) from None
+
+
+def _expand(ranges: Any) -> Any:
     """MPI's triples include their last rank."""
     return [
         rank
@@ -110,5 +140,7 @@ def _expand(ranges: Ranges) -> list[int]:
     ]
 
 
+_EMPTY = cython.declare(Members, Members())
+_EMPTY.ranks = Ranks()
 GROUP_NULL = predefine(Group, "GROUP_NULL", None)
-GROUP_EMPTY = predefine(Group, "GROUP_EMPTY", Members(api.Group(), None))
+GROUP_EMPTY = predefine(Group, "GROUP_EMPTY", _EMPTY)

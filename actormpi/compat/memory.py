@@ -10,14 +10,14 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports import numpy as api
-from cython.cimports.actormpi.base.arrays import array_address
-from cython.cimports.actormpi.base.native import copy
+from cython.cimports.actormpi.base.arrays import array_address, array_nbytes, dtype_of
 from cython.cimports.actormpi.base.numpy_api import PyArray_NewFromDescr
 from cython.cimports.actormpi.compat.memory_api import Tensor, VersionedTensor
 from cython.cimports.cpython.buffer import PyBuffer_FillInfo, PyObject_CheckBuffer
 from cython.cimports.cpython.memoryview import PyMemoryView_GET_BUFFER
 from cython.cimports.cpython.pycapsule import PyCapsule_GetPointer, PyCapsule_IsValid
 from cython.cimports.cpython.ref import Py_INCREF
+from cython.cimports.libc.string import memcpy
 
 from actormpi.compat.errors import refuse
 from actormpi.compat.objects import Object
@@ -138,15 +138,16 @@ def memory_of(obj: Any) -> buffer:
     if isinstance(obj, buffer):
         return obj
     if api.PyArray_Check(obj):
-        if not obj.flags.forc:
+        array = cython.cast(api.ndarray, obj)
+        if not api.PyArray_IS_C_CONTIGUOUS(array) and not api.PyArray_IS_F_CONTIGUOUS(array):
             raise ValueError(
                 "the array is not contiguous. Pass np.ascontiguousarray of it, or the whole "
                 "array with a derived datatype."
             )
-        if obj.dtype.hasobject:
+        if api.PyArray_TYPE(array) >= api.NPY_OBJECT and obj.dtype.hasobject:
             raise TypeError("the array holds Python objects. Use the lower-case method.")
-        memory = memory_at(array_address(obj), obj.nbytes, obj)
-        memory.readonly, memory._code = not obj.flags.writeable, obj.dtype
+        memory = memory_at(array_address(obj), array_nbytes(obj), obj)
+        memory.readonly, memory._code = not api.PyArray_ISWRITEABLE(array), dtype_of(obj)
     elif PyObject_CheckBuffer(obj):
         view = memoryview(obj)
         if not view.contiguous:
@@ -249,6 +250,11 @@ def copy_runs(
         for run in range(count):
             place: cython.size_t = address + offsets[origin] + table[2 * run]
             length: cython.Py_ssize_t = min(table[2 * run + 1], nbytes)
-            copy(place if unpack else packed, packed if unpack else place, length)
+            target = cython.cast(cython.p_void, place if unpack else packed)
+            source = cython.cast(cython.p_void, packed if unpack else place)
+            if length == 8:  # The compiler makes this one a single move.
+                memcpy(target, source, 8)
+            else:
+                memcpy(target, source, length)
             packed += length
             nbytes -= length

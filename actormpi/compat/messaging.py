@@ -15,7 +15,7 @@ from cython.cimports.actormpi.base.operation import DONE
 from cython.cimports.actormpi.compat.pickling import pack
 from cython.cimports.actormpi.compat.receives import as_message, receive_into
 from cython.cimports.actormpi.compat.request import as_request, pending
-from cython.cimports.actormpi.compat.specs import parse
+from cython.cimports.actormpi.compat.specs import VIEW_MIN_BYTES, parse
 from cython.cimports.actormpi.compat.status import report
 
 from actormpi.actor.receive import Receive
@@ -306,11 +306,11 @@ def _outgoing(buf: Any, dest: Any) -> Any:
     if vector_code(buf) >= 0 or dest == _PROC_NULL:
         return buf
     span: Span = parse(buf, False)
-    view = span.strided()
-    if view is None:
-        return span.packed()
+    if span.is_vector():
+        return span.owner
+    view = None if span.typemap.dense or span.nbytes < VIEW_MIN_BYTES else span.strided()
     # Sent as a Fortran array, its bytes would come in another order.
-    return view if span.typemap.dense or not view.flags.fnc else span.packed()
+    return span.packed() if view is None or view.flags.fnc else view
 
 
 def _store(buf: Any, body: Any) -> None:

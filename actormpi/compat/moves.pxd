@@ -1,5 +1,5 @@
 from actormpi.api.messaging cimport Messaging as NativeComm
-from actormpi.compat.objects cimport Object
+from actormpi.compat.op cimport Reduction
 from actormpi.compat.request cimport Pending
 from actormpi.compat.specs cimport Span
 
@@ -21,5 +21,7 @@ cdef Pending allreduce(NativeComm comm, object send, object receive, object op, 
 cdef Pending scan(NativeComm comm, object send, object receive, object op, object root)
 cdef Pending exscan(NativeComm comm, object send, object receive, object op, object root)
 cdef Pending reduce_scatter(NativeComm comm, object send, object receive, object op, object root)
-cpdef Pending collect(object start, object data, list spans, object sources)
-cpdef list shares(Span span, Py_ssize_t count)
+cdef Pending neighbor_allgather(
+    NativeComm comm, object send, object receive, object op, object root)
+cdef Pending neighbor_alltoall(
+    NativeComm comm, object send, object receive, object op, object root)

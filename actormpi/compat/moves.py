@@ -14,6 +14,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.actormpi.compat.memory import rows_at
+from cython.cimports.actormpi.compat.op import reduction_of
 from cython.cimports.actormpi.compat.request import pending
 from cython.cimports.actormpi.compat.specs import (
     BYTES,
@@ -25,7 +26,6 @@ from cython.cimports.actormpi.compat.specs import (
 
 from actormpi.api.messaging import Messaging as NativeComm
 from actormpi.compat.constants import PROC_NULL
-from actormpi.compat.objects import Object
 from actormpi.compat.request import Pending
 from actormpi.compat.specs import Span
 
@@ -50,7 +50,8 @@ def gather(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     data = _contribution(comm, send, span)
     if span.typemap.dense:
         return pending(comm.igather(data, root, out=_rows(span, comm.size)), None)
-    return collect(partial(comm.igather, root=root), data, shares(span, comm.size), None)
+    spans = _shares(span, comm.size)
+    return _collect(comm.igather(data, root, out=_landings(spans)), spans, None)
 
 
 def gatherv(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
@@ -58,7 +59,7 @@ def gatherv(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
         return gather(comm, send, receive, op, root)
     spans: list[Any] = parse_vector(receive, True, comm.size)
     own: Span = spans[comm.rank] if in_place(send) else parse(send, False)
-    return collect(partial(comm.igather, root=root), own.packed(), spans, None)
+    return _collect(comm.igather(own.packed(), root, out=_landings(spans)), spans, None)
 
 
 def allgather(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
@@ -66,13 +67,14 @@ def allgather(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pendin
     data = _contribution(comm, send, span)
     if span.typemap.dense:
         return pending(comm.iallgather(data, out=_rows(span, comm.size)), None)
-    return collect(comm.iallgather, data, shares(span, comm.size), None)
+    spans = _shares(span, comm.size)
+    return _collect(comm.iallgather(data, out=_landings(spans)), spans, None)
 
 
 def allgatherv(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     spans: list[Any] = parse_vector(receive, True, comm.size)
     own: Span = spans[comm.rank] if in_place(send) else parse(send, False)
-    return collect(comm.iallgather, own.packed(), spans, None)
+    return _collect(comm.iallgather(own.packed(), out=_landings(spans)), spans, None)
 
 
 def scatter(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
@@ -90,26 +92,27 @@ def alltoall(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending
     items = _rows(span if in_place(send) else parse(send, False, comm.size), comm.size)
     if span.typemap.dense:
         return pending(comm.ialltoall(items, out=_rows(span, comm.size)), None)
-    return collect(comm.ialltoall, items, shares(span, comm.size), None)
+    spans = _shares(span, comm.size)
+    return _collect(comm.ialltoall(items, out=_landings(spans)), spans, None)
 
 
 def alltoallv(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     spans: list[Any] = parse_vector(receive, True, comm.size)
     items = _packed(spans if in_place(send) else parse_vector(send, False, comm.size))
-    return collect(comm.ialltoall, items, spans, None)
+    return _collect(comm.ialltoall(items, out=_landings(spans)), spans, None)
 
 
 def alltoallw(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     spans: list[Any] = parse_general(receive, True, comm.size)
     items = _packed(spans if in_place(send) else parse_general(send, False, comm.size))
-    return collect(comm.ialltoall, items, spans, None)
+    return _collect(comm.ialltoall(items, out=_landings(spans)), spans, None)
 
 
 def reduce(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     if root == comm.rank:
         return _reduce(comm.ireduce, send, receive, op, root)
     span: Span = parse(send, False)
-    native, dtype = _operation(op, span)
+    native, dtype = reduction_of(op).on(span.typemap)
     return pending(comm.ireduce(span.elements(dtype), native, root), None)
 
 
@@ -129,6 +132,12 @@ def reduce_scatter(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> P
     """`root` holds the counts: `...` if they are equal, and None if the ranks must tell them."""
     target: Span = parse(receive, True, comm.size if root is ... and in_place(send) else 1)
     source: Span = target if in_place(send) else parse(send, False, comm.size if root is ... else 1)
+    native, dtype = reduction_of(op).on(source.typemap)
+    if root is ... and source is not target and source.typemap.dense and target.typemap.dense:
+        _share(source, 0, comm.size).check_same(target)
+        out = target.elements(dtype)
+        rows = rows_at(source.address + source.typemap.true_lb, comm.size, len(out), dtype, source)
+        return pending(comm.ireduce_scatter(rows, native, out=out), None)
     if root is ...:
         counts = [source.count // comm.size] * comm.size
     else:
@@ -141,27 +150,44 @@ def reduce_scatter(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> P
     own: Span = source.part(counts[comm.rank], 0, source.typemap)
     if source is not target:
         own.check_same(target)
-    native, dtype = _operation(op, source)
-    items = source.elements(dtype)
-    if root is ...:
-        items = items.reshape(comm.size, len(items) // comm.size)
-    else:
-        scale = source.typemap.size // dtype.itemsize
-        items = np.split(items, np.cumsum(counts[:-1], dtype=int) * scale)
+    scale = source.typemap.size // dtype.itemsize
+    items = np.split(source.elements(dtype), np.cumsum(counts[:-1], dtype=int) * scale)
+    if root is ...:  # All ranks must pass equal parts in the same form.
+        items = source.elements(dtype).reshape(comm.size, len(items[0]))
     if source is target or not target.typemap.dense:
         return pending(comm.ireduce_scatter(items, native), partial(_unpack, target))
     return pending(comm.ireduce_scatter(items, native, out=target.elements(dtype)), None)
 
 
-def collect(start: Any, data: Any, spans: list[Any], sources: Any) -> Pending:
-    """Call `start(data, out=...)` for a value in each span. `sources` may hold `PROC_NULL`."""
-    out = [_landing(span) for span in spans]
-    staged = [
-        (index, span)
-        for index, span in enumerate(spans)
-        if not span.typemap.dense and (sources is None or sources[index] != PROC_NULL)
-    ]
-    return pending(start(data, out=out), partial(_unpack_each, staged) if staged else None)
+def neighbor_allgather(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
+    """`root` is the function that reads a buffer's parts."""
+    spans: list[Any] = root(receive, True, len(comm.sources))
+    handle = comm.ineighbor_allgather(parse(send, False).packed(), out=_landings(spans))
+    return _collect(handle, spans, comm.sources)
+
+
+def neighbor_alltoall(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
+    """`root` is the function that reads a buffer's parts."""
+    spans: list[Any] = root(receive, True, len(comm.sources))
+    items = _packed(root(send, False, len(comm.destinations)))
+    return _collect(comm.ineighbor_alltoall(items, out=_landings(spans)), spans, comm.sources)
+
+
+def parse_equal(spec: Any, writable: cython.bint, blocks: cython.Py_ssize_t) -> list[Any]:
+    """Return a span for each rank, all of one size."""
+    return _shares(parse(spec, writable, blocks), blocks)
+
+
+@cython.cfunc
+def _collect(handle: Any, spans: list[Any], sources: Any) -> Pending:
+    """Have the values that came to `_landings(spans)` unpacked, unless from `PROC_NULL`."""
+    staged = []
+    index: cython.Py_ssize_t
+    for index in range(len(spans)):
+        span: Span = spans[index]
+        if not span.typemap.dense and (sources is None or sources[index] != PROC_NULL):
+            staged.append((index, span))
+    return pending(handle, partial(_unpack_each, staged) if staged else None)
 
 
 def _unpack(span: Span, result: Any) -> None:
@@ -176,6 +202,11 @@ def _unpack_each(staged: Any, results: Any) -> None:
 @cython.cfunc
 def _landing(span: Span) -> Any:
     return span.view(BYTES) if span.typemap.dense else np.empty(span.nbytes, BYTES)
+
+
+@cython.cfunc
+def _landings(spans: list[Any]) -> list[Any]:
+    return [_landing(span) for span in spans]
 
 
 @cython.cfunc
@@ -202,7 +233,8 @@ def _share(span: Span, index: cython.Py_ssize_t, count: cython.Py_ssize_t) -> Sp
     return span.part(each, index * each * span.typemap.extent, span.typemap)
 
 
-def shares(span: Span, count: cython.Py_ssize_t) -> list[Any]:
+@cython.cfunc
+def _shares(span: Span, count: cython.Py_ssize_t) -> list[Any]:
     return [_share(span, index, count) for index in range(count)]
 
 
@@ -222,20 +254,9 @@ def _deal(comm: Comm, items: Any, receive: Any, root: Any) -> Pending:
 
 
 @cython.cfunc
-def _operation(op: Any, span: Span) -> tuple[Any, ...]:
-    """Return the native operation, and the dtype in which it takes this span."""
-    if not isinstance(op, Object):
-        raise TypeError(f"op must be an MPI.Op, not {op!r}.")
-    state = cython.cast(Object, op)._state or op._live()
-    if span.typemap.element > 1 and (native := state.native) is not None:  # Not bool.
-        return native, span.typemap.dtype
-    return state.on(span.typemap)  # type: ignore[no-any-return]
-
-
-@cython.cfunc
 def _reduce(start: Any, send: Any, receive: Any, op: Any, root: Any) -> Pending:
     target: Span = parse(receive, True)
-    native, dtype = _operation(op, target)
+    native, dtype = reduction_of(op).on(target.typemap)
     data = out = target.elements(dtype)
     if not in_place(send):
         source: Span = parse(send, False)

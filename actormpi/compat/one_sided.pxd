@@ -2,9 +2,11 @@ cimport cython
 
 from actormpi.api.handle cimport Handle
 from actormpi.api.one_sided cimport OneSided as NativeWindow
+from actormpi.api.window cimport Block
 from actormpi.base.operation cimport Operation
 from actormpi.compat.memory cimport Exporting
 from actormpi.compat.objects cimport Object, State
+from actormpi.compat.op cimport Reduction
 from actormpi.compat.request cimport Request
 from actormpi.compat.specs cimport Span
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 from typing import SupportsIndex as Index
 
@@ -12,6 +11,7 @@ from cython.cimports.actormpi.api.handle import as_request as as_handle
 from cython.cimports.actormpi.base.arrays import array_address, array_at, empty_vector
 from cython.cimports.actormpi.base.native import copy
 from cython.cimports.actormpi.base.operation import DONE
+from cython.cimports.actormpi.compat.op import reduction_of
 from cython.cimports.actormpi.compat.request import as_request, pending
 from cython.cimports.actormpi.compat.specs import BYTES, parse, type_of
 from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH, GET, PUT, SWAP
@@ -19,6 +19,7 @@ from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH,
 from actormpi.api.handle import Handle
 from actormpi.api.one_sided import OneSided as NativeWindow
 from actormpi.api.waiting import waitall
+from actormpi.api.window import Block
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
 from actormpi.compat import errors
@@ -30,6 +31,8 @@ from actormpi.compat.op import NO_OP, SUM
 from actormpi.compat.request import Request, keep
 from actormpi.compat.specs import Span
 
+_PROC_NULL = cython.declare(object, PROC_NULL)
+_LOCK_EXCLUSIVE = cython.declare(object, LOCK_EXCLUSIVE)
 DYNAMIC_BASE = 4096  # A dynamic window is the address space from here on.
 
 
@@ -113,29 +116,30 @@ class OneSided(Exporting):
         self._finish(_native(self).fence)
 
     def Lock(self, rank: Index, lock_type: Any = LOCK_EXCLUSIVE, assertion: Any = 0) -> None:
-        if lock_type != LOCK_EXCLUSIVE and lock_type != LOCK_SHARED:
+        exclusive: cython.bint = lock_type == _LOCK_EXCLUSIVE
+        if not exclusive and lock_type != LOCK_SHARED:
             raise errors.failure(ERR_LOCKTYPE, "pass LOCK_EXCLUSIVE or LOCK_SHARED.")
-        if rank != PROC_NULL:
-            _enter(self, operator.index(rank), "lock", (rank, lock_type == LOCK_EXCLUSIVE))
+        if rank != _PROC_NULL:
+            _enter(self, rank, _native(self).lock, (rank, exclusive))
 
     def Unlock(self, rank: Index) -> None:
-        if rank != PROC_NULL:
-            _leave(self, operator.index(rank), "Unlock")
+        if rank != _PROC_NULL:
+            _leave(self, rank, "Unlock")
 
     def Lock_all(self, assertion: Any = 0) -> None:
-        _enter(self, "all", "lock_all", ())
+        _enter(self, "all", _native(self).lock_all, ())
 
     def Unlock_all(self) -> None:
         _leave(self, "all", "Unlock_all")
 
     def Start(self, group: Any, assertion: Any = 0) -> None:
-        _enter(self, "access", "access", (group._live().ranks,))
+        _enter(self, "access", _native(self).access, (group._ranks(),))
 
     def Complete(self) -> None:
         _leave(self, "access", "Complete")
 
     def Post(self, group: Any, assertion: Any = 0) -> None:
-        _enter(self, "exposure", "expose", (group._live().ranks,))
+        _enter(self, "exposure", _native(self).expose, (group._ranks(),))
 
     def Wait(self) -> Any:
         _leave(self, "exposure", "Wait")
@@ -145,7 +149,7 @@ class OneSided(Exporting):
         epochs: dict[Any, Any] = _state_of(self).epochs
         block = epochs.get("exposure")
         if block is not None and type(block) is not Handle:
-            block = epochs["exposure"] = keep(block.__aexit__(None, None, None))
+            block = epochs["exposure"] = keep(cython.cast(Block, block)._exit(None))
         return (block is None or block.done()) and OneSided.Wait(self)
 
     def Flush(self, rank: Index) -> None:
@@ -273,11 +277,11 @@ def _flush(window: OneSided, flush: Any, rank: Any) -> Any:
 
 
 @cython.cfunc
-def _enter(window: OneSided, key: Any, kind: str, arguments: tuple[Any, ...]) -> Any:
+def _enter(window: OneSided, key: Any, kind: Any, arguments: tuple[Any, ...]) -> Any:
     state: WinState = _state_of(window)
     try:
-        block = getattr(state.native, kind)(*arguments)
-        cython.cast(Handle, block.__aenter__()).wait()
+        block: Block = kind(*arguments)
+        cython.cast(Handle, block._enter()).wait()
     except MPIError as error:
         raise window._failed(error) from None
     state.epochs[key] = block
@@ -290,7 +294,8 @@ def _leave(window: OneSided, key: Any, call: str) -> Any:
         cause = f"{call} ends an epoch, and no such epoch is open."
         raise window._failed(errors.failure(ERR_RMA_SYNC, cause))
     try:
-        (block if type(block) is Handle else block.__aexit__(None, None, None)).wait()
+        closing = block if type(block) is Handle else cython.cast(Block, block)._exit(None)
+        cython.cast(Handle, closing).wait()
     except MPIError as error:
         raise window._failed(error) from None
 
@@ -344,7 +349,7 @@ def _single(span: Span, like: Span | None) -> Span:
 
 @cython.cfunc
 def _code_of(op: Any) -> cython.int:
-    native = (op._state or op._live()).native
-    if native is None:
+    code: cython.int = reduction_of(op).code
+    if not code:
         raise errors.failure(ERR_OP, "a window takes only predefined operations.")
-    return native.code  # type: ignore[no-any-return]
+    return code

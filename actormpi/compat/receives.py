@@ -7,10 +7,9 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.actormpi.api.handle import as_request as as_handle
-from cython.cimports.actormpi.base.native import copy
 from cython.cimports.actormpi.base.payload import of_array
 from cython.cimports.actormpi.compat.request import as_request, pending
-from cython.cimports.actormpi.compat.specs import BYTES, parse
+from cython.cimports.actormpi.compat.specs import BYTES, VIEW_MIN_BYTES, parse
 from cython.cimports.actormpi.compat.status import report
 
 from actormpi.actor.inbox import Inbox
@@ -36,8 +35,8 @@ class BufferReceive(Receive):
 
     def take(self, frame: Frame) -> cython.int:
         span: Span = self.span
-        if frame.nbytes <= span.nbytes and span.typemap.dense:
-            copy(span.address + span.typemap.true_lb, frame.body, frame.nbytes)
+        if frame.nbytes <= span.nbytes and (span.typemap.dense or span.nbytes < VIEW_MIN_BYTES):
+            span.copy(frame.body, frame.nbytes, True)
             return self.finish()
         self.stores = False  # Otherwise the message would become a value of its own.
         return Receive.take(self, frame)

@@ -5,6 +5,7 @@ from actormpi.compat.objects cimport Object
 from actormpi.compat.typemap cimport TypeMap
 
 cdef object BYTES
+cdef Py_ssize_t VIEW_MIN_BYTES
 
 @cython.final
 cdef class Span:
@@ -22,6 +23,7 @@ cdef class Span:
     cpdef object elements(self, object dtype)
     cpdef int check_same(self, Span other) except -1
     cdef bint is_vector(self) noexcept
+    cdef int copy(self, size_t packed, Py_ssize_t nbytes, bint unpack) except -1
     cpdef object strided(self)
     cpdef object packed(self)
     cpdef object unpack(self, object data)

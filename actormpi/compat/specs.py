@@ -19,6 +19,7 @@ from cython.cimports.actormpi.base.arrays import (
     array_ndim,
     dtype_code,
     dtype_of,
+    empty_vector,
     is_contiguous,
     is_writable_array,
     vector_code,
@@ -33,9 +34,12 @@ from actormpi.compat.objects import Object, constant
 from actormpi.compat.typemap import TypeMap
 
 BYTES = np.dtype(np.uint8)
+_BYTES_NUMBER = cython.declare(cython.int, BYTES.num)
+VIEW_MIN_BYTES = 16 << 10  # Below this, making a strided view costs more than copying by runs.
 TYPES_BY_CODE: dict[str, Any] = {}  # `MPI._typedict`. Programs add to it.
 TYPES_BY_NUMBER: list[Any] = [None] * 32  # Type maps, by numpy's type number.
 _BY_NUMBER = cython.declare(list, TYPES_BY_NUMBER)
+_ndarray = cython.declare(object, np.ndarray)
 _NATIVE_ORDER = "@=|" + ("<" if sys.byteorder == "little" else ">!")
 
 
@@ -188,30 +192,32 @@ class Span:
         """Return the bytes as a 1-D array: a view if they are dense, and else a copy."""
         if self.typemap.dense:
             return self.view(BYTES)
-        if (view := self.strided()) is not None:
+        if self.nbytes >= VIEW_MIN_BYTES and (view := self.strided()) is not None:
             return view.ravel().view(BYTES)
-        data = np.empty(self.nbytes, BYTES)
-        layout = self.typemap.layout(self.count)
-        copy_runs(
-            layout.table, layout.origins, self.address, array_address(data), self.nbytes, False
-        )
+        data = empty_vector(_BYTES_NUMBER, self.nbytes)
+        self.copy(array_address(data), self.nbytes, False)
         return data
 
     def unpack(self, data: Any) -> Any:
         """Store a contiguous array's bytes, which may be fewer than fit. None stores nothing."""
         nbytes: cython.Py_ssize_t = 0 if data is None else min(array_nbytes(data), self.nbytes)
-        if not nbytes:
-            return None
-        if self.typemap.dense:
-            copy(self.address + self.typemap.true_lb, array_address(data), nbytes)
-            return None
-        view = self.strided() if nbytes == self.nbytes else None
-        if view is not None:
+        whole: cython.bint = nbytes == self.nbytes >= VIEW_MIN_BYTES and not self.typemap.dense
+        if whole and (view := self.strided()) is not None:
             view[...] = np.ndarray(view.shape, view.dtype, data)
-        else:
+        elif nbytes:
+            self.copy(array_address(data), nbytes, True)
+
+    def copy(
+        self, packed: cython.size_t, nbytes: cython.Py_ssize_t, unpack: cython.bint
+    ) -> cython.int:
+        """Pack the first `nbytes` to an address, or unpack them from there."""
+        if self.typemap.dense:
+            start: cython.size_t = self.address + self.typemap.true_lb
+            copy(start if unpack else packed, packed if unpack else start, nbytes)
+        elif nbytes:
             layout = self.typemap.layout(self.count)
-            copy_runs(layout.table, layout.origins, self.address, array_address(data), nbytes, True)
-        return None
+            copy_runs(layout.table, layout.origins, self.address, packed, nbytes, unpack)
+        return 0
 
 
 def _allocation(owner: Any, first: Any, last: Any) -> Any:
@@ -332,7 +338,7 @@ def parse(spec: Any, writable: cython.bint, blocks: cython.Py_ssize_t = 1) -> Sp
 
 @cython.cfunc
 def _each(values: Any, blocks: cython.Py_ssize_t, name: str) -> list[Any]:
-    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    listed = values.tolist() if isinstance(values, _ndarray) else values
     if len(listed) != blocks:
         raise ValueError(f"{blocks} {name} are needed, one for each rank, not {len(listed)}.")
     return [value if type(value) is int else operator.index(value) for value in listed]
@@ -340,7 +346,9 @@ def _each(values: Any, blocks: cython.Py_ssize_t, name: str) -> list[Any]:
 
 @cython.cfunc
 def _is_scalar(value: Any) -> cython.bint:
-    return not array_ndim(value) if isinstance(value, np.ndarray) else hasattr(value, "__index__")
+    if isinstance(value, (list, tuple)):
+        return False
+    return not array_ndim(value) if isinstance(value, _ndarray) else hasattr(value, "__index__")
 
 
 def parse_vector(spec: Any, writable: cython.bint, blocks: cython.Py_ssize_t) -> list[Any]:

@@ -17,7 +17,7 @@ from actormpi.compat.constants import CART, DIST_GRAPH, GRAPH, UNWEIGHTED, WEIGH
 from actormpi.compat.error_classes import ERR_RANK, ERR_TOPOLOGY
 from actormpi.compat.errors import failure, translate
 from actormpi.compat.info import INFO_NULL, Info
-from actormpi.compat.request import Prequest, Request, as_request
+from actormpi.compat.request import Prequest, Request
 
 
 class Graph(NamedTuple):
@@ -26,22 +26,15 @@ class Graph(NamedTuple):
     weights: tuple[list[int], list[int]] | None = None
 
 
-def _neighbor_calls(name: str, parse_send: Any, parse_receive: Any) -> tuple[Any, Any, Any]:
-    """Return a collective's three methods. With no `parse_send`, all get the same data."""
+def _neighbor_calls(name: str, parts: Any) -> tuple[Any, Any, Any]:
+    """Return a collective's three methods. `parts` reads a buffer's part for each rank."""
+    same, call = name.startswith("allgather"), f"Neighbor_{name}"
 
-    @handled
     def start(self: Topocomm, sendbuf: Any, recvbuf: Any) -> Request:
-        native = self._neighborhood()
-        spans = parse_receive(recvbuf, True, len(native.sources))
-        if parse_send is None:
-            call, data = native.ineighbor_allgather, specs.parse(sendbuf, False).packed()
-        else:
-            items = parse_send(sendbuf, False, len(native.destinations))
-            call, data = native.ineighbor_alltoall, [span.packed() for span in items]
-        return as_request(moves.collect(call, data, spans, native.sources))
+        return self._neighbors(call, same, parts, sendbuf, recvbuf)
 
     def blocking(self: Topocomm, sendbuf: Any, recvbuf: Any) -> None:
-        start(self, sendbuf, recvbuf).Wait()
+        self._neighbors(call, same, parts, sendbuf, recvbuf).Wait()
 
     def init(self: Topocomm, sendbuf: Any, recvbuf: Any, info: Info = INFO_NULL) -> Prequest:
         return self._repeat(f"Ineighbor_{name}", sendbuf, recvbuf)
@@ -49,27 +42,23 @@ def _neighbor_calls(name: str, parse_send: Any, parse_receive: Any) -> tuple[Any
     return blocking, start, init
 
 
-def _parse_equal(spec: Any, writable: bool, blocks: int) -> list[Any]:
-    return moves.shares(specs.parse(spec, writable, blocks), blocks)
-
-
 class Topocomm(Intracomm):
     _topologies: tuple[int, ...] = (CART, GRAPH, DIST_GRAPH)
 
     Neighbor_allgather, Ineighbor_allgather, Neighbor_allgather_init = _neighbor_calls(
-        "allgather", None, _parse_equal
+        "allgather", moves.parse_equal
     )
     Neighbor_allgatherv, Ineighbor_allgatherv, Neighbor_allgatherv_init = _neighbor_calls(
-        "allgatherv", None, specs.parse_vector
+        "allgatherv", specs.parse_vector
     )
     Neighbor_alltoall, Ineighbor_alltoall, Neighbor_alltoall_init = _neighbor_calls(
-        "alltoall", _parse_equal, _parse_equal
+        "alltoall", moves.parse_equal
     )
     Neighbor_alltoallv, Ineighbor_alltoallv, Neighbor_alltoallv_init = _neighbor_calls(
-        "alltoallv", specs.parse_vector, specs.parse_vector
+        "alltoallv", specs.parse_vector
     )
     Neighbor_alltoallw, Ineighbor_alltoallw, Neighbor_alltoallw_init = _neighbor_calls(
-        "alltoallw", specs.parse_general, specs.parse_general
+        "alltoallw", specs.parse_general
     )
 
     @handled
