@@ -71,7 +71,7 @@ class Pair:
             self.receive(out[other])
 
     def copy_half(self, array: Any, there: int, outward: bool) -> None:
-        """Have the kernel copy this rank's half of an array, while the peer's copies the other."""
+        """Copy this rank's half of an array by CMA, while the peer copies the other."""
         half = array.nbytes // 2
         here = array_address(array) + self.rank * half
         self.meet()

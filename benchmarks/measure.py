@@ -102,7 +102,7 @@ def _floors(row: Row) -> list[Side]:
     if not (operation and row.goal and row.layout == Layout()):
         return []
     if row.amount >= MIB:  # Below that, the interpreter's share of these loops is too large.
-        ways = ["mapped"] if row.kind == "alloc" else ["ring", "kernel"]
+        ways = ["mapped"] if row.kind == "alloc" else ["ring", "cma"]
     else:
         ways = ["msgpack" if row.kind == "dict" else "signal"] * (row.amount <= KIB)
     wanted = [f"floor_{way}" for way in ways]

@@ -1,14 +1,8 @@
 """Copy a large message once, from the sender's memory straight into the receiver's.
 
 Both ends work on it, one claiming chunks from the front and one from the back. An end
-uses `memcpy` where it has the other's `alloc` arena mapped, and CMA otherwise. Each end of
-a link has a board in shared memory, with a slot for each of its unanswered RTS frames:
-
-    claims  generation (21 bits) | PUSHED | SHUT | ENGAGED | back (20 bits) | front (20 bits)
-    done    how many claimed chunks have been copied
-    key     the message's source and ticket
-    source  the address in the sender; target: that in the receiver, or 0 if it copies alone
-    array   the size of the sender's whole array
+uses `memcpy` where it has the other's `alloc` arena mapped, and CMA otherwise. They
+coordinate through the message's slot on the sender's board (`board.py`).
 
 Invariant: memory is touched only between a claim and its `done`, and nothing is claimed
 after SHUT. A cancel, an error or a failed CMA call sets SHUT; once the claimed chunks
@@ -35,6 +29,27 @@ from cython.cimports.actormpi.base.native import (
     now,
     store,
 )
+from cython.cimports.actormpi.transport.board import (
+    ARENA_COUNT,
+    ARRAY,
+    BACK,
+    BOARD,
+    COOKIE,
+    COOKIE_ADDRESS,
+    COUNT,
+    DONE,
+    ENGAGED,
+    KEY,
+    PUSHED,
+    SCRATCH,
+    SHUT,
+    SLOTS,
+    SOURCE,
+    STALLED,
+    TARGET,
+    change,
+    claimed,
+)
 from cython.cimports.actormpi.transport.policy import (
     CHUNK_MAX_BYTES,
     CHUNK_MIN_BYTES,
@@ -56,27 +71,6 @@ from actormpi.transport.path_tuner import PathTuner
 from actormpi.transport.policy import PathPolicy
 from actormpi.transport.shm import ShmLink, rings_size
 
-# A board: five words about the process, then the slots, a cache line each.
-COOKIE_ADDRESS = cython.declare(cython.size_t, 0)
-COOKIE = cython.declare(cython.size_t, 8)
-ARENA_COUNT = cython.declare(cython.size_t, 16)
-SCRATCH = cython.declare(cython.size_t, 24)
-STALLED = cython.declare(cython.size_t, 32)  # When a spin last failed, and on which core.
-SLOTS = cython.declare(cython.Py_ssize_t, 63)
-BOARD = cython.declare(cython.size_t, 4096)
-# A slot.
-DONE = cython.declare(cython.size_t, 8)
-KEY = cython.declare(cython.size_t, 16)
-SOURCE = cython.declare(cython.size_t, 24)
-TARGET = cython.declare(cython.size_t, 32)
-ARRAY = cython.declare(cython.size_t, 40)
-# Its first word.
-COUNT = cython.declare(cython.size_t, 0xFFFFF)
-BACK = cython.declare(cython.size_t, 0x100000)
-ENGAGED = cython.declare(cython.size_t, 0x10000000000)
-SHUT = cython.declare(cython.size_t, 0x20000000000)
-PUSHED = cython.declare(cython.size_t, 0x40000000000)  # The sender asks to copy alone.
-
 COPY_MAX_BYTES = cython.declare(cython.Py_ssize_t, COUNT * CHUNK_MIN_BYTES)
 SHUT_SPIN_NS = cython.declare(cython.long, 200_000)  # The peer's chunk seldom takes longer.
 PID_TRUSTED_NS = cython.declare(cython.long, 10_000_000)  # Too short for a pid to be reused.
@@ -86,22 +80,6 @@ _bounce = np.empty(CHUNK_MIN_BYTES, np.uint8)  # For a receive that reduces or s
 def shared_size(capacity: int) -> int:
     """Return the bytes of shared memory that a link needs."""
     return rings_size(capacity) + 2 * BOARD
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _claimed(word: cython.size_t) -> cython.size_t:
-    return (word & COUNT) + (word >> 20 & COUNT)
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _change(slot: cython.size_t, flags: cython.size_t, less: cython.size_t) -> cython.size_t:
-    """Set `flags` in a slot's first word and subtract `less`, atomically. Return the new word."""
-    word: cython.size_t = load(slot)
-    while not compare_swap(slot, word, (word | flags) - less):
-        word = load(slot)
-    return (word | flags) - less
 
 
 class Timer(Transfer):
@@ -171,7 +149,7 @@ class Copy(Transfer):
     def shut(self) -> cython.bint:
         if self.over or self.link.dead:
             return True
-        word: cython.size_t = _change(self.slot, SHUT, 0)
+        word: cython.size_t = change(self.slot, SHUT, 0)
         if word & ENGAGED:
             self.link.wake_sleeper()
             self.link.hub.schedule_poll()
@@ -185,7 +163,7 @@ class Copy(Transfer):
         """Copy a chunk, or conclude. Say whether anything happened."""
         word: cython.size_t = load(self.slot)
         moved: cython.bint = False
-        if self.there and not word & SHUT and _claimed(word) < self.total:
+        if self.there and not word & SHUT and claimed(word) < self.total:
             moved = True
             self._copy_chunk(word)
             word = load(self.slot)
@@ -197,9 +175,9 @@ class Copy(Transfer):
 
     def _settled(self, word: cython.size_t) -> cython.bint:
         # Acquire: pairs with the `add` in `_copy_chunk`, so the counted chunks are visible.
-        if load(self.slot + DONE) != _claimed(word):
+        if load(self.slot + DONE) != claimed(word):
             return False
-        return word & SHUT != 0 or _claimed(word) == self.total
+        return word & SHUT != 0 or claimed(word) == self.total
 
     def _copy_chunk(self, word: cython.size_t) -> cython.bint:
         step: cython.size_t = 1 if self.from_front else BACK
@@ -218,7 +196,7 @@ class Copy(Transfer):
         else:
             here: cython.size_t = self.here + offset if self.here else array_address(_bounce)
             if not self.link.copy_cma(here, self.there + offset, size, sending):
-                _change(self.slot, SHUT, step)
+                change(self.slot, SHUT, step)
                 self.link.wake_sleeper()
                 return False
             if not self.here:
@@ -252,7 +230,7 @@ class Copy(Transfer):
         start, stop = min(start, self.nbytes), min(stop, self.nbytes)
         stream: Stream | None = self.stream
         if stream is None:
-            _change(self.slot, SHUT, ENGAGED)  # The slot is the sender's again.
+            change(self.slot, SHUT, ENGAGED)  # The slot is the sender's again.
             in_place: cython.Py_ssize_t = self.nbytes - (stop - start) - self.delivered
             return self._deliver(0, 0, in_place) if in_place else 0
         self.link.outgoing[self.index] = self.stream = stream.transfer = None

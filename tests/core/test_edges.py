@@ -47,7 +47,7 @@ async def test_a_held_message_survives_a_cancel_at_any_step_of_its_hand_over(com
     data = np.arange(3 * MIB)
     for turns in range(4):
         if comm.rank == 0:
-            await comm.send(data, 1)  # Unmatched, so it ends only once it is in the pool.
+            await comm.send(data, 1)  # Unmatched, so it ends only once it has been buffered.
         await comm.barrier()
         if comm.rank == 1:
             out = np.zeros_like(data)
