@@ -67,7 +67,8 @@ def _amount(nbytes: int) -> str:
 
 
 def _row(name: str, messages: Messages) -> str:
-    sent, rank_bytes, host_bytes, crossings = Counter(), Counter(), Counter(), 0
+    sent, rank_bytes, host_bytes = Counter[int](), Counter[int](), Counter[int]()
+    crossings = 0
     for source, dest, nbytes in messages:
         if source != dest:
             sent[source] += 1

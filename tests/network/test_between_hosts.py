@@ -91,7 +91,7 @@ async def reduce_every_way(comm):
     """Return a digest of the floats, which must not depend on the rank or the run."""
     grid, digests = grid_of(comm._coll.layout()), []
     least = grid.allreduce_min_bytes // 4
-    for count in (least, 100_003, 400_001):
+    for count in (least, 60_001, 100_003, 400_001):
         exact = total(comm.size, count)
         own = operand(comm.rank, count, np.int32)
         assert np.array_equal(await comm.allreduce(own), exact)

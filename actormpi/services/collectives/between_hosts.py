@@ -23,6 +23,8 @@ from actormpi.services.collectives.partial import ArrayPartial, Partial
 
 # A larger value is worth a message of its own, and is then not copied twice more on its way.
 BUNDLED_MAX_BYTES = cython.declare(cython.Py_ssize_t, 1024)
+# Up to here a hop costs two ranks more than it costs each to add all elements, and not half.
+SWAP_MAX_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 _PREFIX = struct.Struct("<BH")  # Of a bundled value: its form, and the size of its descriptor.
 
 
@@ -48,6 +50,12 @@ async def allreduce_in_stripes(partial: ArrayPartial) -> None:
     move in step, because the messages between two ranks can be told apart only by their order.
     """
     collective: Collective = partial.collective
+    if collective.context.size == 2 and partial.portable and partial.nbytes <= SWAP_MAX_BYTES:
+        send = partial.send(1 - collective.context.rank)
+        await partial.recv_reduce(1 - collective.context.rank)
+        await send  # In place, it may still be reading the memory that `keep` writes.
+        await partial.keep()
+        return
     grid = grid_of(collective.coll.layout())
     count = partial.nbytes // partial.kernel.itemsize
     stripes, segments = grid.cut(partial.nbytes, collective.coll.settings.segment_size)
