@@ -189,6 +189,11 @@ TABLE = [
     ("Session.world", INERT, lambda session: session.world.size == 2),
     ("Session.psets", INERT, lambda session: "mpi://SELF" in session.psets),
     ("Session.comm", LOCAL, lambda session: ends(session.comm("mpi://SELF"))),
+    # An executor cannot be entered, so none of its calls can be reached.
+    *(
+        (f"Executor.{name}", NEEDS_PEER, lambda comm: inside(mpi.Executor(comm, root=CALLER)))
+        for name in ("submit", "map", "shutdown")
+    ),
     # Topologies.
     *both(
         "CartComm.neighbor_allgather",
