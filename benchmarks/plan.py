@@ -43,6 +43,21 @@ TARGETS = [
     ]
 ]
 
+SMALL_COLLECTIVES = [
+    Row("barrier", goal=2),
+    *(Row(name, 8, gate=1.2, goal=2) for name in ("allgather", "alltoall")),
+    *(
+        Row(name, amount, layout=Layout(ranks=ranks), gate=gate, goal=3)
+        for ranks in (3, 7, 16)
+        for name, amount, gate in [
+            ("barrier", 0, 1.5),
+            ("allreduce", 8, 1.7),
+            ("allgather", 8, 1.5),
+            ("alltoall", 8, 1.5),
+        ]
+    ),
+]
+
 OVERSUBSCRIBED = [
     *(Row("allreduce", n, layout=EIGHT, gate=1, goal=2) for n in (8, MIB, 16 * MIB)),
     *(Row("allreduce", n, layout=PACKED, gate=2, goal=3) for n in (8, MIB, 16 * MIB)),
@@ -182,5 +197,7 @@ DECLARED = [
 ]
 
 # Where two groups name the same row, the later one's targets count.
-GROUPS = SURFACE + PROGRAMS + BOUNDS + NETWORK + OVERSUBSCRIBED + TARGETS + DECLARED
+GROUPS = (
+    SURFACE + PROGRAMS + BOUNDS + NETWORK + OVERSUBSCRIBED + TARGETS + SMALL_COLLECTIVES + DECLARED
+)
 ROWS = list({row.name: row for row in GROUPS}.values())
