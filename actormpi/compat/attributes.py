@@ -102,15 +102,17 @@ class Attributed(Object):
 
     def _copy_attributes(self) -> dict[int, Any]:
         """Return the attributes of a duplicate."""
+        if not self._state.attributes:
+            return {}
         copies = {}
-        for keyval, value in list((self._state.attributes or {}).items()):
+        for keyval, value in list(self._state.attributes.items()):
             if copy := _keys[keyval][1]:
                 copies[keyval] = value if copy is True else call_back(copy, self, keyval, value)
         return {keyval: value for keyval, value in copies.items() if value is not NotImplemented}
 
     def _delete_attributes(self) -> None:
-        for keyval in reversed(list(self._state.attributes or ())):
-            Attributed.Delete_attr(self, keyval)
+        while self._state.attributes:
+            Attributed.Delete_attr(self, next(reversed(self._state.attributes)))
 
     @classmethod
     def _check_key(cls, keyval: int) -> None:

@@ -144,7 +144,9 @@ class Comm(PersistentCollectives, Attributed, Handling, Buffering):
         return bool(self.actormpi._context.revoked)
 
     def Get_failed(self) -> Group:
-        return self.Get_group().Incl(self.actormpi.failed)
+        return group_of(
+            Group, self.actormpi.group.incl(self.actormpi.failed), self.actormpi.session
+        )
 
     def Ack_failed(self, num_to_ack: int | None = None) -> int:
         state, failed = self._live(), len(self.actormpi.failed)

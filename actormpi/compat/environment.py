@@ -27,6 +27,7 @@ from actormpi.compat.info import INFO_ENV, INFO_NULL, Info
 from actormpi.compat.memory import buffer
 from actormpi.compat.objects import State, predefine, wrap
 from actormpi.compat.rc import rc
+from actormpi.compat.request import is_stranded
 from actormpi.compat.specs import Marker
 
 _open: list[api.Session] = []  # Those that the exit must close, in the order opened.
@@ -52,6 +53,9 @@ def _open_session() -> api.Session:
 
 def _close_session(session: api.Session, error: BaseException | None = None) -> None:
     _open.remove(session)
+    with session._state.lock:
+        for receive in list(filter(is_stranded, session._state.unseen)):
+            del session._state.unseen[receive]
     try:
         session.__exit__(None, error, None)
     except MPIError as unseen:

@@ -36,7 +36,7 @@ class buffer:
     readonly: bool
     obj: Any
     _lease: Any  # Keeps the memory in place.
-    _code: Any  # The type code of the elements.
+    _code: Any  # The elements' dtype, or their type code and size. None stands for bytes.
 
     def __cinit__(self, buf: Any = ...) -> None:
         if buf is not ...:
@@ -154,7 +154,11 @@ def memory_of(obj: Any) -> buffer:
             raise BufferError(f"this {type(obj).__name__} is not contiguous.")
         raw = PyMemoryView_GET_BUFFER(view)
         memory = memory_at(cython.cast(cython.size_t, raw.buf), raw.len, obj)
-        memory.readonly, memory._lease, memory._code = raw.readonly, view, view.format
+        memory.readonly, memory._lease, memory._code = (
+            raw.readonly,
+            view,
+            (view.format, raw.itemsize),
+        )
     elif hasattr(obj, "__dlpack__") and obj.__dlpack_device__()[0] in _HOST_DEVICES:
         memory = _tensor_memory(obj)
     elif hasattr(obj, "__dlpack__") or hasattr(obj, "__cuda_array_interface__"):
@@ -194,8 +198,10 @@ def _tensor_memory(obj: Any) -> buffer:
         raise BufferError(f"this {type(obj).__name__} is not contiguous.")
     memory.address = tensor.data + tensor.byte_offset
     memory.nbytes = (count * tensor.bits * tensor.lanes + 7) // 8
-    if tensor.code in _DLPACK_KINDS:
-        memory._code = f"{_DLPACK_KINDS[tensor.code]}{tensor.bits * tensor.lanes // 8}"
+    itemsize = max(tensor.bits * tensor.lanes // 8, 1)
+    # Two lanes of floats are how a complex number that is too wide for `bits` is described.
+    kind = "c" if (tensor.code, tensor.lanes) == (2, 2) else _DLPACK_KINDS.get(tensor.code, "V")
+    memory._code = f"{kind if tensor.lanes == 1 or kind == 'c' else 'V'}{itemsize}", itemsize
     return memory
 
 

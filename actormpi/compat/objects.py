@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+import cython
+
 from actormpi.base.errors import MPIError
 from actormpi.compat import errors
 from actormpi.compat.error_classes import ERR_ARG
@@ -24,6 +26,8 @@ class State:
     errhandler: Any  # None stands for ERRORS_RETURN.
 
 
+@cython.freelist(64)
+@cython.cclass
 class Object:
     _state: Any  # None in a null object.
     _kind = "OBJECT"  # As in the name of the null object.

@@ -1,6 +1,7 @@
 cimport cython
 
 from actormpi.api.handle cimport Handle
+from actormpi.base.operation cimport Operation
 from actormpi.compat.objects cimport Object
 from actormpi.compat.status cimport Status
 
@@ -20,5 +21,6 @@ cdef class Pending:
 cdef class Request(Object):
     cdef object _complete(self, object status, bint loads)
 
+cpdef bint is_stranded(Operation operation) except -1
 cpdef Pending pending(object handle, object then)
 cpdef Request as_request(Pending started)

@@ -12,9 +12,11 @@ from typing import Any
 import cython
 from cython.cimports.actormpi.compat.status import report
 
+from actormpi.actor.receive import Receive
 from actormpi.api.handle import Handle
 from actormpi.api.waiting import waitany
-from actormpi.base.errors import MPIError
+from actormpi.base.errors import DeadlockError, MPIError
+from actormpi.base.operation import Operation
 from actormpi.compat import errors
 from actormpi.compat.constants import UNDEFINED
 from actormpi.compat.error_classes import ERR_IN_STATUS, ERR_REQUEST
@@ -109,17 +111,17 @@ class Request(Object):
         return self._complete(status, True)
 
     def Test(self, status: Any = None) -> Any:
-        if not _is_over(self, True):
+        if not _is_over(self):
             return False
         self._complete(status, False)
         return True
 
     def test(self, status: Any = None) -> Any:
-        return (True, self._complete(status, True)) if _is_over(self, True) else (False, None)
+        return (True, self._complete(status, True)) if _is_over(self) else (False, None)
 
     def Get_status(self, status: Any = None) -> Any:
         """As `Test`, but leave the request as it is."""
-        if not _is_over(self, True):
+        if not _is_over(self):
             return False
         _peek(self, status)
         return True
@@ -131,6 +133,11 @@ class Request(Object):
         state: Pending = self._live()
         if state.on_cancel is not None:
             state.on_cancel()
+        elif state.handle is not None and is_stranded(state.handle.operation):
+            assert state.handle.session is not None
+            with state.handle.session.lock:
+                state.handle.operation.mark_seen()
+                state.handle.operation.error = CancelledError()
         elif state.handle is not None:
             state.handle.cancel()
 
@@ -262,6 +269,15 @@ def persistent(start: Any) -> Any:
     return request
 
 
+def is_stranded(operation: Operation) -> cython.bint:
+    """Say whether this is a receive that has failed only because its sources have finalized.
+
+    A correct program may test or cancel such a receive. Only waiting for it is an error.
+    """
+    error = operation.error
+    return error is not None and isinstance(error, DeadlockError) and isinstance(operation, Receive)
+
+
 @cython.cfunc
 def _handle_of(request: Any) -> Any:
     if not isinstance(request, Request):
@@ -271,15 +287,15 @@ def _handle_of(request: Any) -> Any:
 
 
 @cython.cfunc
-def _is_over(request: Any, advance: cython.bint) -> cython.bint:
+def _is_over(request: Any) -> cython.bint:
     handle: Handle | None = _handle_of(request)
-    return handle is None or (handle.done() if advance else handle.operation.finished)
+    return handle is None or (handle.done() and not is_stranded(handle.operation))
 
 
 @cython.cfunc
 def _all_over(requests: Any) -> cython.bint:
     for request in requests:  # noqa: SIM110
-        if not _is_over(request, True):
+        if not _is_over(request):
             return False
     return True
 
@@ -295,6 +311,7 @@ def _finished(requests: Any, wait: cython.bint, first: cython.bint) -> Any:
     """Return the indices of the finished requests, or the `first`. None: not one is active."""
     active: list[Any] = []
     finished: list[Any] = []
+    stranded: list[Any] = []
     handle: Handle | None
     index: cython.Py_ssize_t = -1
     for request in requests:
@@ -302,14 +319,18 @@ def _finished(requests: Any, wait: cython.bint, first: cython.bint) -> Any:
         handle = _handle_of(request)
         if handle is None:
             continue
-        if handle.operation.finished if active or finished else handle.done():
+        if not (handle.operation.finished if active or finished else handle.done()):
+            active.append(handle)
+        elif is_stranded(handle.operation):
+            stranded.append(index)
+        else:
             finished.append(index)
             if first:
                 break
-        else:
-            active.append(handle)
-    if finished or not active or not wait:
-        return finished if finished or active else None
+    if finished or (not wait and (active or stranded)):
+        return finished
+    if not active:
+        return stranded or None
     try:
         waitany(active).wait()
     except (MPIError, CancelledError) as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from functools import lru_cache
 from typing import Any
 
 import cython
@@ -31,7 +32,7 @@ from actormpi.compat.error_classes import ERR_BUFFER, ERR_TYPE
 from actormpi.compat.errors import failure
 from actormpi.compat.memory import buffer
 from actormpi.compat.objects import Object, constant
-from actormpi.compat.typemap import TypeMap
+from actormpi.compat.typemap import TypeMap, basic
 
 BYTES = np.dtype(np.uint8)
 _BYTES_NUMBER = cython.declare(cython.int, BYTES.num)
@@ -39,7 +40,7 @@ VIEW_MIN_BYTES = 16 << 10  # Below this, making a strided view costs more than c
 TYPES_BY_CODE: dict[str, Any] = {}  # `MPI._typedict`. Programs add to it.
 TYPES_BY_NUMBER: list[Any] = [None] * 32  # Type maps, by numpy's type number.
 _BY_NUMBER = cython.declare(list, TYPES_BY_NUMBER)
-_ndarray = cython.declare(object, np.ndarray)
+_ndarray = np.ndarray
 _NATIVE_ORDER = "@=|" + ("<" if sys.byteorder == "little" else ">!")
 
 
@@ -250,15 +251,19 @@ def type_of(datatype: Any) -> TypeMap:
 
 @cython.cfunc
 def _inferred_type(code: Any) -> TypeMap:
-    """Return the type of a buffer's elements. Records and strings count as bytes."""
-    if code is not None:
-        text = code if isinstance(code, str) else code.str
-        if text[0] in "<>!" and text[0] not in _NATIVE_ORDER:
-            raise BufferError(f"the buffer's byte order is not native ({text}). Name a datatype.")
-        text = text.lstrip(_NATIVE_ORDER).partition("[")[0]
-        if text in TYPES_BY_CODE:
-            return type_of(TYPES_BY_CODE[text])
-    return type_of(constant("BYTE"))
+    """Return the type of a buffer's elements. Records and the like can be moved, not reduced."""
+    if code is None:
+        return type_of(constant("BYTE"))
+    text, itemsize = code if isinstance(code, tuple) else (code.str, code.itemsize)
+    if text[0] in "<>!" and text[0] not in _NATIVE_ORDER:
+        raise BufferError(f"the buffer's byte order is not native ({text}). Name a datatype.")
+    text = text.lstrip(_NATIVE_ORDER).partition("[")[0]
+    return type_of(TYPES_BY_CODE[text]) if text in TYPES_BY_CODE else _opaque(itemsize)
+
+
+@lru_cache
+def _opaque(itemsize: Any) -> TypeMap:
+    return basic(np.dtype(f"V{itemsize}"), None)
 
 
 def whole(obj: Any, datatype: Any, writable: cython.bint) -> Span:

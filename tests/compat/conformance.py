@@ -23,7 +23,7 @@ PASSES_MIN = 1400
 # The files on the C interface, spawning, pools, packaging and docstrings.
 LEFT_OUT = {"cffi", "ctypes", "doc", "dynproc", "mpiabi", "mpiapi", "package", "spawn", "util_pool"}
 # These take a few seconds, and none of their tests may fail.
-QUICK = "attributes cco_ngh_obj cco_obj comm exceptions file group msgzero p2p_obj request subclass"
+QUICK = "attributes cco_obj comm exceptions file group msgzero p2p_buf_matched request subclass"
 OUTCOMES = ("passed", "skipped", "refused", "failed")  # From best to worst.
 
 

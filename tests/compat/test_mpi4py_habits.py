@@ -46,7 +46,9 @@ def installed(tmp_path):
 @pytest.mark.parametrize("before", [(), (sys.executable,), (sys.executable, "-m", "mpi4py")])
 def test_the_flag_wins_over_an_installed_mpi4py_in_any_command(run, installed, before):
     source = """
-        import importlib.metadata, os
+        import importlib.metadata, mpi4py, os
+        assert importlib.metadata.distribution("mpi4py").read_text("METADATA").count("actormpi")
+        assert importlib.metadata.version("mpi4py") == mpi4py.__version__
         names = "PMI_RANK PMI_SIZE OMPI_COMM_WORLD_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS".split()
         print(*map(os.getenv, names), comm.allreduce(1), MPI.get_vendor()[0], __name__)
     """
@@ -124,6 +126,24 @@ def test_waiting_for_a_rank_that_has_ended_is_an_error(run):
     assert run(source).lines == ["True True"]
 
 
+def test_a_receive_from_a_rank_that_has_ended_may_be_tested_and_cancelled(run):
+    source = """
+        if comm.rank == 0:
+            vain, dropped, due = comm.irecv(source=1), comm.irecv(source=1), comm.irecv(source=2)
+            try:
+                comm.recv(source=1)
+            except MPI.Exception:
+                comm.send("rank 1 has ended", 2)
+            print(vain.Test(), MPI.Request.Testsome([vain]), MPI.Request.waitany([vain, due]))
+            vain.Cancel()
+            print(vain.Wait(status := MPI.Status()), status.Is_cancelled())
+        elif comm.rank == 2:
+            comm.send(len(comm.recv(source=0)), 0)
+    """
+    result = run(source, n=3)
+    assert (result.lines, result.stderr) == (["False [] (1, 16)", "True True"], "")
+
+
 def test_threads_and_coroutines_make_blocking_calls(run):
     source = """
         import asyncio
@@ -183,6 +203,18 @@ def test_a_buffer_is_never_overrun(run):
                 print(str(error).partition(":")[0])
     """
     assert run(source, n=1).lines == ["MPI_ERR_BUFFER", "MPI_ERR_TRUNCATE", "[1. 5. 9.]"]
+
+
+def test_elements_of_no_datatype_are_moved_whole_and_never_reduced(run):
+    source = """
+        records, got = np.ones(3, "i2,f8"), np.zeros(3, "i2,f8")
+        comm.Sendrecv([records, 2], 1 - comm.rank, recvbuf=got)
+        try:
+            comm.Allreduce(records, got)
+        except MPI.Exception as error:
+            print(got["f1"], error.Get_error_class() == MPI.ERR_OP)
+    """
+    assert run(source).lines == ["[1. 1. 0.] True"] * 2
 
 
 def test_classes_can_be_subclassed_and_lead_to_their_module(run):
