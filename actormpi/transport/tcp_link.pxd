@@ -32,5 +32,6 @@ cdef class TcpReceiver(ZmqReceiver):
     cdef TcpLink latest
     cdef size_t polls
     cdef int zmq_descriptor
+    cdef object open_streams
 
     cdef bint _deliver_from(self, TcpLink link) except -1

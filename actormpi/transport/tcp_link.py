@@ -20,6 +20,7 @@ import sys
 import termios
 import time
 from contextlib import suppress
+from typing import cast
 
 import cython
 from cython.cimports.actormpi.base.frame import EAGER_FIRST
@@ -31,7 +32,8 @@ from cython.cimports.actormpi.transport.zmq_link import ACK_NOW, INVITE, SWITCH
 
 from actormpi.base.errors import ProtocolError
 from actormpi.base.frame import Frame
-from actormpi.transport.link import Hub, Stream
+from actormpi.transport.link import Hub, Poller, Stream
+from actormpi.transport.progress import ProgressEngine
 from actormpi.transport.sealing import KEY_BYTES, Cipher
 from actormpi.transport.tcp_listener import StreamListener
 from actormpi.transport.tcp_records import RecordReader, RecordWriter, Scratch
@@ -185,7 +187,7 @@ class TcpLink(ZmqLink):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connection, self.invitation = connection, None
         self.peer.stream = connection.fileno()
-        receiver.by_descriptor[self.peer.stream] = self
+        receiver.add_stream(connection.fileno(), self)
         self.dial()
         ZmqLink.flush(self)
         key = os.urandom(KEY_BYTES)
@@ -217,8 +219,7 @@ class TcpLink(ZmqLink):
             self.streams_receiver.stream_listener.release(self.connection)
             if self.writer is not None:
                 self.flush()
-                self.receiver.epoll.select(self.connection.fileno(), False, False)
-                del self.streams_receiver.by_descriptor[self.connection.fileno()]
+                self.streams_receiver.remove_stream(self.connection.fileno())
                 if not self.peer.timed_out:
                     _linger(self.connection, self.writer)
             self.connection.close()
@@ -266,6 +267,7 @@ class TcpReceiver(ZmqReceiver):
     latest: TcpLink | None  # Was the last to deliver, so is the likeliest to be next.
     polls: cython.size_t
     zmq_descriptor: cython.int
+    open_streams: Poller  # Registered with the engine while there is a stream.
 
     def __init__(self, hub: Hub, rank: int, sockets: Sockets) -> None:
         super().__init__(hub, rank, sockets)
@@ -275,9 +277,24 @@ class TcpReceiver(ZmqReceiver):
         self.by_descriptor = {}
         self.sealed, self.opened = Scratch(), Scratch()
         self.zmq_descriptor = sockets.listener.fileno()
+        self.open_streams = Poller()
 
     def new_link(self, ranks: range, peer: Peer) -> ZmqLink:
         return TcpLink(self.hub, ranks, self, peer)
+
+    def add_stream(self, fd: int, link: TcpLink) -> None:
+        # A poller keeps the progress thread reading while this rank computes, as ZeroMQ's thread
+        # does. Otherwise sends that have finished would wait in the kernel of their sender, and
+        # be lost if it died.
+        if not self.by_descriptor:
+            cast(ProgressEngine, self.hub).add_poller(self.open_streams)
+        self.by_descriptor[fd] = link
+
+    def remove_stream(self, fd: int) -> None:
+        self.epoll.select(fd, False, False)
+        del self.by_descriptor[fd]
+        if not self.by_descriptor:
+            cast(ProgressEngine, self.hub).remove_poller(self.open_streams)
 
     def poll(self) -> cython.bint:
         if self.current is not None and self._deliver_from(self.current):

@@ -179,14 +179,16 @@ def test_survivors_exit_although_the_dead_leave_them_full_queues(cluster, transp
 
 @both_paths
 def test_what_a_rank_sent_before_it_died_is_delivered(cluster, transport):
+    # On a stream, more than the receiver's kernel takes; on ZeroMQ, less than the credits allow.
+    count = 10_000 if transport == "tcp" else 3000
     cluster.program(f"""
         await open_streams(comm)
         if comm.rank == 1:
-            for number in range(3000):
+            for number in range({count}):
                 await comm.send(number, 0)
             raise SystemExit(3)
         input()
-        assert [await comm.recv(1) for _ in range(3000)] == list(range(3000))
+        assert [await comm.recv(1) for _ in range({count})] == list(range({count}))
         {AWAIT_FAILURE}
     """)
     survivor, victim = cluster.start_all(2, TRANSPORT=transport)
