@@ -216,7 +216,7 @@ class Handle:
 
     def __dealloc__(self) -> None:
         if self.plain and not self.awaited:
-            _warn(
+            _warn(  # type: ignore[operator]
                 f"{self.call}() was never awaited. Write `await {self.call}(...)` or "
                 f"`{self.call}(...).wait()`.",
                 RuntimeWarning,

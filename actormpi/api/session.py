@@ -112,7 +112,8 @@ class Session(Buffering):
             if (
                 close.finished and close.error is None
             ):  # A coroutine that is being closed must not yield to its loop.
-                return as_call(None, null_receive(close.outcome(), None), "close")
+                close.outcome()
+                return as_call(None, null_receive(None, None), "close")
             return as_call(session, close, "close")
 
     def _buffers(self) -> tuple[BufferSlot, SessionState]:

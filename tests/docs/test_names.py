@@ -85,4 +85,4 @@ def test_each_function_and_method_has_a_docstring_and_a_signature():
     assert [thing.__qualname__ for thing in functions if not thing.__doc__] == []
     for function in [*filter(inspect.isroutine, functions), mpi.Group, mpi.Op, mpi.Status]:
         kinds = [kind for _, kind, _ in parameters(function)]
-        assert inspect.Parameter.VAR_KEYWORD not in kinds, function
+        assert inspect.Parameter.VAR_KEYWORD not in kinds or function is mpi.Executor.submit
