@@ -5,6 +5,6 @@ from actormpi.base.ops cimport Op
 from actormpi.services.collectives.collective cimport Collective
 from actormpi.services.collectives.context cimport CollectiveContext
 
-cdef class Collectives(Messaging):
+cdef class _Collectives(Messaging):
     cdef readonly Context _collective_context
     cdef public CollectiveContext _coll

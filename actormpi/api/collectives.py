@@ -68,7 +68,7 @@ _SCATTER = cython.declare(_Algorithm, _Algorithm(scatter))
 _ALLTOALL = cython.declare(_Algorithm, _Algorithm(alltoall))
 
 
-class Collectives(Messaging):
+class _Collectives(Messaging):
     _collective_context: Context
     _coll: CollectiveContext
 
@@ -227,7 +227,7 @@ class Collectives(Messaging):
 
 @cython.cfunc
 def _start(
-    comm: Collectives, algorithm: _Algorithm, data: Any, out: Any, root: Any, op: Any
+    comm: _Collectives, algorithm: _Algorithm, data: Any, out: Any, root: Any, op: Any
 ) -> Operation:
     """A bad root or op is bad on every rank, so it is refused before a tag is spent."""
     comm._state.engine.prepare_send()

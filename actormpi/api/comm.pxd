@@ -1,11 +1,11 @@
 from actormpi.actor.routine cimport Routine
-from actormpi.api.collectives cimport Collectives
+from actormpi.api.collectives cimport _Collectives
 from actormpi.api.group cimport Group
 from actormpi.base.operation cimport Operation
 from actormpi.services.collectives.collective cimport Collective
 from actormpi.services.communicators.topologies cimport Grid, Neighbours
 
-cdef class Comm(Collectives):
+cdef class Comm(_Collectives):
     cdef Operation _collective(self, int kind, object algorithm, object arguments)
     cdef object _call(self, str name, object algorithm, object arguments)
 

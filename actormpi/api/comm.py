@@ -26,7 +26,7 @@ from numpy.typing import DTypeLike
 
 from actormpi.actor.routine import Routine
 from actormpi.api import window
-from actormpi.api.collectives import Collectives
+from actormpi.api.collectives import _Collectives
 from actormpi.api.group import Group
 from actormpi.api.request import Call, Request
 from actormpi.api.spellings import Mpi4pySpellings
@@ -45,7 +45,7 @@ _DUP = kind_of("dup")
 _ALLGATHER, _ALLTOALL = kind_of("neighbor_allgather"), kind_of("neighbor_alltoall")
 
 
-class Comm(Collectives, Mpi4pySpellings):
+class Comm(_Collectives, Mpi4pySpellings):
     """A group of ranks, and a space in which their messages match."""
 
     @property

@@ -6,12 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import SupportsIndex
 
-from actormpi.api.comm import CartComm, GraphComm
 from actormpi.api.group import MAX_AXES, MAX_RANKS, integer, integers
 from actormpi.base.errors import ArgumentError
 from actormpi.services.communicators.topologies import balanced_factors
-
-__all__ = ["CartComm", "GraphComm", "dims_create"]
 
 
 def dims_create(n: SupportsIndex, ndims: SupportsIndex | Iterable[int]) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 cimport cython
 
 from actormpi.actor.context cimport SessionState
-from actormpi.api.collectives cimport Collectives
+from actormpi.api.collectives cimport _Collectives
 from actormpi.api.one_sided cimport OneSided
 from actormpi.base.operation cimport Operation
 from actormpi.services.windows.epochs cimport Access, Epoch, Exposure, Locking

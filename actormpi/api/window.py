@@ -12,7 +12,7 @@ from cython.cimports.actormpi.api.handle import as_call
 from cython.cimports.actormpi.base.operation import DONE
 
 from actormpi.actor.context import SessionState
-from actormpi.api.collectives import Collectives
+from actormpi.api.collectives import _Collectives
 from actormpi.api.group import Group, integers
 from actormpi.api.one_sided import OneSided
 from actormpi.api.request import Call
@@ -222,11 +222,11 @@ class Block:
             session.lock.release()
 
 
-def allocate(comm: Collectives, shape: Any, dtype: Any, info: Any) -> Call[Any]:
+def allocate(comm: _Collectives, shape: Any, dtype: Any, info: Any) -> Call[Any]:
     return _make(comm, "win_allocate", partial(alloc, shape, dtype), info)
 
 
-def create(comm: Collectives, array: Any, info: Any) -> Call[Any]:
+def create(comm: _Collectives, array: Any, info: Any) -> Call[Any]:
     return _make(comm, "win_create", partial(_lent, array), info)
 
 
@@ -240,7 +240,7 @@ def _lent(array: Any) -> Any:
     return as_out(array)
 
 
-def _make(comm: Collectives, call: str, memory: Callable[[], Any], info: Any) -> Call[Any]:
+def _make(comm: _Collectives, call: str, memory: Callable[[], Any], info: Any) -> Call[Any]:
     with comm._state.lock:
         comm._check_usable()
         windows = comm._services.windows

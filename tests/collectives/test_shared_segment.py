@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from itertools import product
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def every_call(comm, data, root):
         comm.iexscan(float(data[0])),
         comm.ireduce_scatter(rows if comm.rank % 2 else list(rows)),
         comm.igather(data[: comm.rank], root),
-        comm.iallgather(data if comm.rank else np.tile(data, 5000)),
+        comm.iallgather(data if comm.rank else np.tile(data, 20_000 // len(data))),
         comm.iscatter(rows, root),
         comm.ialltoall(rows),
     ]
@@ -94,6 +95,29 @@ async def test_a_cancelled_call_on_a_busy_communicator_leaves_the_callers_arrays
         await cancelled_waits(await make_busy(comm))
 
     await run(main, 3)
+
+
+@rule
+async def test_rows_are_filled_whatever_the_other_ranks_pass(comm):
+    await make_busy(comm)
+    for count, odd in product((1, 700, 12_000), (None, 0, 3)):
+        items = np.arange(5.0 * count).reshape(5, count) + comm.rank
+        sent = [np.arange(5.0 * count).reshape(5, count) + rank for rank in range(5)]
+        given = list(items) if comm.rank == odd else items
+        out = np.zeros((5, 2 * count))[:, ::2] if comm.rank == odd else np.zeros((5, count))
+        before = written(comm)
+        assert np.array_equal(await comm.allgather(items[0], out=out), [each[0] for each in sent])
+        assert written(comm) == before + 1 and np.array_equal(out, [each[0] for each in sent])
+        await comm.alltoall(given, out=out)
+        assert np.array_equal(out, [each[comm.rank] for each in sent])
+        await comm.gather(items[1], 3, out=out)
+        assert comm.rank != 3 or np.array_equal(out, [each[1] for each in sent])
+        assert np.array_equal(await comm.scatter(given, 3, out=out[0]), sent[3][comm.rank])
+        assert np.array_equal(await comm.bcast(items[2], 3, out=out[0]), sent[3][2])
+        await comm.alltoall(items, out=items)
+        assert np.array_equal(items, [each[comm.rank] for each in sent])
+    error = await outcome(comm.allgather, np.ones(2 + (comm.rank == 1)), out=np.zeros((5, 2)))
+    assert isinstance(error, mpi.TruncationError)
 
 
 @rule

@@ -85,7 +85,11 @@ async def originate(
 def from_root(collective: Collective, out: Any, plan: Plan | None) -> Any:
     """Return the coroutine that takes a broadcast's value, or with no `plan` a scatter's."""
     if collective.use_segment():
-        collective.expect(cython.cast(cython.size_t, 1) << collective.root)
+        if collective.expect(cython.cast(cython.size_t, 1) << collective.root):
+            value = _take_record(collective, out)
+            if not isinstance(value, CollectiveRecv):
+                return collective.conclude(value)
+            return _result_of(collective, value)
     elif plan is not None:
         return relay(collective, plan, expect(collective, plan, out), True)
     return _from_root(collective, out, plan)
@@ -94,19 +98,23 @@ def from_root(collective: Collective, out: Any, plan: Plan | None) -> Any:
 async def _from_root(collective: Collective, out: Any, plan: Plan | None) -> Any:
     while collective.missing:
         await collective.arrival()
-    root: cython.long = collective.root
-    recv: CollectiveRecv
     if collective.segment is not None and not collective.by_message:
-        record: Payload = collective.segment.record(collective, root, collective.context.rank)
-        value = take(collective, record, out, root)
-        if not isinstance(value, CollectiveRecv):
-            return value
-        recv = value
-    elif plan is None:
-        recv = collective.receive(root, out)
-        await recv
-    else:
-        return await relay(collective, plan, expect(collective, plan, out), True)
+        value = _take_record(collective, out)
+        return await _result_of(collective, value) if isinstance(value, CollectiveRecv) else value
+    if plan is None:
+        return await _result_of(collective, collective.receive(collective.root, out))
+    return await relay(collective, plan, expect(collective, plan, out), True)
+
+
+@cython.cfunc
+def _take_record(collective: Collective, out: Any) -> Any:
+    root: cython.long = collective.root
+    record: Payload = collective.segment.record(collective, root, collective.context.rank)
+    return take(collective, record, out, root)
+
+
+async def _result_of(collective: Collective, recv: CollectiveRecv) -> Any:
+    await recv
     await collective.drain()
     if recv.out is None:
         return recv.outcome()

@@ -41,7 +41,7 @@ from actormpi.services.collectives.mismatch import (
 )
 from actormpi.services.collectives.shared import Participant
 
-INLINE_COPY_BYTES = 64 << 10  # The most that is copied without giving the loop a chance to run.
+INLINE_COPY_BYTES = 128 << 10  # The most that is copied without giving the loop a chance to run.
 SYNC_SEND_MIN_BYTES = cython.declare(cython.Py_ssize_t, 256 << 10)
 SHIFT = cython.declare(cython.int, KIND_SHIFT)
 FIRST_WITHOUT_DATA = cython.declare(cython.int, NAMES.index("dup"))

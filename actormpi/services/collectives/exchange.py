@@ -10,7 +10,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.actormpi.base.arrays import array_ndim, item_at
+from cython.cimports.actormpi.base.arrays import array_ndim, dtype_code, item_at
 from cython.cimports.actormpi.base.codec import encode, encode_row, has_rows
 from cython.cimports.actormpi.base.frame import EAGER, new_frame, read_frame
 from cython.cimports.actormpi.base.native import bytes_address
@@ -22,6 +22,7 @@ from cython.cimports.actormpi.services.collectives.collective import copy_at_onc
 from cython.cimports.actormpi.services.collectives.context import BROADCAST, DOUBLING
 from cython.cimports.actormpi.services.collectives.gather_output import make_way, output_in
 from cython.cimports.actormpi.services.collectives.partial import value_partial
+from cython.cimports.actormpi.services.collectives.rows import read_rows, write_rows
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, ProtocolError
@@ -57,9 +58,11 @@ def gather(collective: Collective, data: Any, out: Any) -> Any:
         return collective.conclude(None)
     collective.dependents = ()
     data = _own_part(collective, data, out)
+    if collective.use_segment() and write_rows(collective, data, out, 0, True):
+        return read_rows(collective, out)
     output: GatherOutput = output_in(collective, out, collective.coll.everyone(), data, True)
     output.own = _encode(collective, data, output.out, output.in_the_way)
-    if collective.use_segment():
+    if collective.segment is not None:
         collective.expect(collective.others())
     return collect(collective, output)
 
@@ -68,7 +71,9 @@ def allgather(collective: Collective, data: Any, out: Any) -> Any:
     everyone = collective.coll.everyone()
     data = _own_part(collective, data, out)
     few: cython.bint = collective.context.size <= PAIRWISE_MAX_RANKS
-    if collective.use_segment() or (few and collective.coll.on_one_host()):
+    if collective.use_segment() and write_rows(collective, data, out, collective.others(), True):
+        return read_rows(collective, out)
+    if collective.segment is not None or (few and collective.coll.on_one_host()):
         return exchange(collective, data, everyone, everyone, out, True)
     output: GatherOutput = output_in(collective, out, everyone, data, True)
     return _allgather(collective, _encode(collective, data, output.out, output.in_the_way), output)
@@ -98,7 +103,8 @@ def alltoall(collective: Collective, items: Any, out: Any) -> Any:
             for dest in everyone
         ]
         return _alltoall_by_host(collective, payloads, output)
-    collective.use_segment()
+    if collective.use_segment() and write_rows(collective, items, out, collective.others(), False):
+        return read_rows(collective, out)
     return exchange(collective, items, everyone, everyone, out)
 
 
@@ -297,6 +303,19 @@ def _deal(
     step: cython.Py_ssize_t
     if has_rows(values) and not overlaps(values, out):
         whole: Payload = collective.encode(values)
+        if (
+            collective.segment is not None
+            and array_ndim(values) == 2
+            and collective.segment.put_bytes(
+                collective,
+                collective.others(),
+                whole.address,
+                whole.nbytes // len(dests),
+                len(dests),
+                dtype_code(values),
+            )
+        ):
+            return encode_row(whole, collective.context.rank)
         payloads = [encode_row(whole, step) for step in range(len(dests))]
     else:  # Nothing leaves before all is known to be fit to send.
         payloads = [

@@ -24,14 +24,14 @@ from cython.cimports.actormpi.base.arrays import (
     is_writable_array,
     item_at,
 )
-from cython.cimports.actormpi.base.codec import PICKLED, encode, has_rows
+from cython.cimports.actormpi.base.codec import PICKLED, encode, has_rows, read_simple
 from cython.cimports.actormpi.base.native import blank_bytes, bytes_at, copy
-from cython.cimports.actormpi.base.payload import of_bytes
+from cython.cimports.actormpi.base.payload import RAW, of_bytes
 from cython.cimports.actormpi.services.collectives.context import ALL_AT_ONE, EXSCAN, SCAN
 from cython.cimports.actormpi.services.collectives.gather_output import take
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
 from cython.cimports.actormpi.services.collectives.reduce import plan_reduction
-from cython.cimports.actormpi.services.collectives.shared import entry_body, entry_nbytes
+from cython.cimports.actormpi.services.collectives.shared import bytes_of
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.base.kernel import Kernel
@@ -55,8 +55,11 @@ ONE = cython.declare(cython.size_t, 1)
 def barrier(collective: Collective, data: None, out: None) -> Any:
     if not collective.use_segment():
         return by_tree.barrier(collective, None, None)
-    _hand_out(collective, collective.others(), 0, 0, 1)
-    collective.expect(collective.others())
+    collective.sources = collective.others()
+    _hand_out(collective, collective.sources, 0, 0, 1)
+    if collective.expect(collective.sources):
+        _fold(collective, None, None, None, 0, 0)
+        return collective.conclude(None)
     return _fold_arrays(collective, None, None, None, None)
 
 
@@ -196,7 +199,7 @@ def _hand_out(
     """Give other ranks an operand, or one each. Return this rank's, unless it is in the segment."""
     readers &= collective.others()
     if collective.segment is not None and collective.segment.put_bytes(
-        collective, readers, address, nbytes, count
+        collective, readers, address, nbytes, count, RAW
     ):
         return None
     copied: Payload = of_bytes(bytes_at(address, nbytes * count))
@@ -223,11 +226,14 @@ def _of_plain(
     own: Payload | None = _hand_out(collective, readers, start, nbytes, count)
     if not sources:
         return collective.conclude(None)
-    collective.expect(sources & collective.others())
     op: Op = collective.op  # type: ignore[assignment]
     collective.sources = sources
     kernel: Kernel = op.kernel(dtype_of(data))
-    return _fold_arrays(collective, kernel, own, empty_like(data) if out is None else out, None)
+    out = empty_like(data) if out is None else out
+    if collective.expect(sources & collective.others()) and own is None:
+        _fold(collective, kernel, None, None, array_address(out), nbytes)
+        return collective.conclude(out)
+    return _fold_arrays(collective, kernel, own, out, None)
 
 
 @cython.cfunc
@@ -255,9 +261,31 @@ def _of_partial(whole: Partial, sources: cython.size_t, readers: cython.size_t) 
                 collective.send(rank, payload)
     if not sources:
         return collective.conclude(None)
-    collective.expect(sources & collective.others())
     collective.sources = sources
-    return _fold_values(cython.cast(ValuePartial, whole), declined)
+    value: ValuePartial = cython.cast(ValuePartial, whole)
+    if collective.expect(sources & collective.others()) and not declined and value.out is None:
+        total = ... if collective.sends is not None else _fold_numbers(value)
+        if total is not ...:
+            return collective.conclude(total)
+    return _fold_values(value, declined)
+
+
+@cython.cfunc
+def _fold_numbers(whole: ValuePartial) -> Any:
+    """Return what `_fold_values` would if the segment holds only plain numbers, and else `...`."""
+    collective: Collective = whole.collective
+    total: Any = ...
+    rank: cython.long
+    for rank in range(collective.context.size):
+        if collective.sources >> rank & 1:
+            value = whole.value
+            if rank != collective.context.rank:
+                record: Payload = collective.segment.record(collective, rank, 0)
+                value = read_simple(record.form, record.address, record.nbytes)
+            if type(value) is not float and type(value) is not int:
+                return ...
+            total = value if total is ... else whole.op.combine(total, value)
+    return total
 
 
 @cython.cfunc
@@ -293,17 +321,30 @@ async def _fold_arrays(
         out = empty_like(out)
     total: cython.size_t = array_address(out) if out is not None else 0
     total = total if into is None else into.address
-    sources: cython.size_t = collective.others() if kernel is None else collective.sources
+    _fold(collective, kernel, own, received, total, nbytes)
+    return out
+
+
+@cython.cfunc
+def _fold(
+    collective: Collective,
+    kernel: Kernel | None,
+    own: Payload | None,
+    received: dict[int, Any] | None,
+    total: cython.size_t,
+    nbytes: cython.Py_ssize_t,
+) -> cython.int:
+    rank: cython.long
     left: cython.size_t = 0
     for rank in range(collective.context.size):
-        if sources >> rank & 1:
+        if collective.sources >> rank & 1:
             right: cython.size_t = _operand_of(collective, rank, own, received, nbytes)
             if left and kernel is not None:
                 kernel.apply(left, right, total, nbytes // kernel.itemsize)
             left = total if left else right
-    if left != total:
+    if left != total and nbytes:
         copy(total, left, nbytes)
-    return out
+    return 0
 
 
 @cython.cfunc
@@ -319,9 +360,10 @@ def _operand_of(
     if received is not None and rank in received:
         return cython.cast(Payload, received[rank]).address
     entry: cython.size_t = collective.segment.entry(collective, rank, collective.context.rank)
-    if entry_nbytes(entry) != nbytes:
+    address: cython.size_t = bytes_of(entry, RAW, nbytes)
+    if not address:
         raise UnexplainedMismatch(rank, collective.signature)
-    return entry_body(entry)
+    return address
 
 
 async def _fold_into(

@@ -194,13 +194,13 @@ async def collect(collective: Collective, output: GatherOutput) -> Any:
     early: dict[int, CollectiveRecv] | None = None
     source: cython.long
     while collective.missing:
-        await collective.arrival()
-        if collective.missing and not output.is_sequential():  # A late rank holds up no sender.
+        if collective.by_message and not output.is_sequential():  # A late rank holds up no sender.
             early = early or {}
             for source in output.sources:
                 if collective.by_message >> source & 1 and source not in early:
                     out = None if output.out is None else item_at(output.out, source)
                     early[source] = collective.receive(source, out)
+        await collective.arrival()
     rank: cython.long = collective.context.rank
     recv: CollectiveRecv | None
     while True:

@@ -75,6 +75,9 @@ def operand(
     assert op is not None
     lone: cython.bint = collective.context.rank == 0 and (prefix or collective.context.size == 1)
     out = out if wanted else None
+    if (type(data) is float or type(data) is int) and out is None and not lone:
+        op.check(data)
+        return value_partial(collective, op, data, None)
     array = op.elements(data)
     if _has_kernel(array):
         return _of_array(collective, op, data, array, check_out(out, True), wanted, lone)
@@ -350,6 +353,7 @@ def _of_array(
         result_buffer = _new_result_buffer(label, array) if own.borrowed else own
     partial: ArrayPartial = array_partial(collective, kernel, own, result_buffer)
     partial.out, partial.label = out, label
+    partial.in_place = out is data and target is own.owner
     return partial
 
 

@@ -36,6 +36,7 @@ cdef class ArrayPartial(Partial):
     cdef Payload result_buffer
     cdef object out
     cdef str label
+    cdef bint in_place
     cdef Operation reader
     cdef Py_ssize_t folded
     cdef bint busy

@@ -125,6 +125,7 @@ class ArrayPartial(Partial):
     result_buffer: Payload | None  # Where the result belongs. It may be the operand.
     out: Any  # It is copied there at the very end, unless `result_buffer` is there.
     label: str | None  # Its type, if there is no `out`.
+    in_place: cython.bint  # `out` is the operand, and `result_buffer` is its memory.
     reader: Operation | None  # The last send of `work_buffer`.
     folded: cython.Py_ssize_t
     busy: cython.bint  # A message is being folded as it arrives.
@@ -171,7 +172,7 @@ class ArrayPartial(Partial):
         assert self.result_buffer is not None
         if self.out is None or self.collective.released:
             return restore(self.label, self.result_buffer.owner)
-        return fill(self.out, self.result_buffer.owner, copies)
+        return self.out if self.in_place else fill(self.out, self.result_buffer.owner, copies)
 
     def segment(self, start: cython.Py_ssize_t, nbytes: cython.Py_ssize_t) -> ArrayPartial:
         """Return the same reduction of at most `nbytes` from `start` on."""

@@ -32,7 +32,7 @@ from cython.cimports.actormpi.base.native import (
     store,
 )
 from cython.cimports.actormpi.base.operation import DONE
-from cython.cimports.actormpi.base.payload import RAW, of_memory
+from cython.cimports.actormpi.base.payload import of_memory
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context
@@ -42,16 +42,22 @@ from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.services.collectives.mismatch import UnexplainedMismatch
 from actormpi.transport.link import Poller
+from actormpi.transport.progress import ProgressEngine
 
 MAX_RANKS = 32  # Beyond that, reading every rank's slot costs more than a tree does.
 DEPTH = cython.declare(cython.long, 128)  # How many calls a writer may be ahead. A power of two.
 SLOT_BYTES = cython.declare(cython.Py_ssize_t, 128)  # Processors fetch cache lines in pairs.
 BODIES = cython.declare(cython.size_t, 8)  # The length of `body_tags` in shared.pxd.
-BODY_BYTES = cython.declare(cython.Py_ssize_t, 33 << 10)
+BODY_BYTES = cython.declare(cython.Py_ssize_t, 129 << 10)
+# A larger record pays only if several ranks read the same bytes.
+PRIVATE_MAX_BYTES = cython.declare(cython.Py_ssize_t, 33 << 10)
+ROTATED_MAX_BYTES = cython.declare(cython.Py_ssize_t, 8 << 10)  # Such records take bodies in turn.
 BODY_PADDING = cython.declare(cython.Py_ssize_t, 56)  # So that the first entry's bytes are aligned.
 # A writer waits for a slot while its readers advance this often, and at most that long.
 READER_PAUSE_MAX_NS = cython.declare(cython.long, 50_000)
 SLOT_WAIT_MAX_NS = cython.declare(cython.long, 400_000)
+SPINS_MAX = cython.declare(cython.long, 200)
+CALLS_WITHOUT_SPIN = cython.declare(cython.long, 4)  # After one that has spun in vain.
 IDLE_POLLS_MAX = cython.declare(cython.long, 1024)  # Then the engine stops polling the segment.
 
 # Offsets of the control words.
@@ -86,14 +92,16 @@ class Participant(Routine):
     waiter: Operation | None
     next_reader: Participant | None
     reading: cython.bint
+    skipped: cython.bint
 
-    def expect(self, sources: cython.size_t) -> cython.int:
-        """Say, inside the call, whose records it will read."""
+    def expect(self, sources: cython.size_t) -> cython.bint:
+        """Say, inside the call, whose records it will read. True means that all are there."""
         if self.segment is None:
             self.by_message = sources
-            return 0
+            return False
         self.missing = sources
-        return self.segment.enlist(self)
+        self.segment.enlist(self)
+        return self.segment.is_complete(self)
 
     def arrival(self) -> Operation:
         """Return what finishes when no source is `missing`, or one more is `by_message`."""
@@ -121,6 +129,8 @@ class SharedSegment(Poller):
     memory: Any
     base: cython.size_t  # Its address, or 0 before this rank has attached and after it has left.
     bit: cython.size_t
+    local: cython.size_t  # The ranks of this process, which cannot advance while this one spins.
+    spins_to_omit: cython.long
     first_tag: cython.long  # The first call that all ranks make through it, or -1.
     floor: cython.long  # The lowest of all ranks' floors, when they were last read.
     stalled_at: cython.long  # A floor that has not moved while this rank waited for it.
@@ -147,6 +157,9 @@ class SharedSegment(Poller):
         self.context = context
         self.bit = ONE << context.rank
         self.first_tag = self.stalled_at = -1
+        for rank, member in enumerate(context.members):
+            if member in actor.node.ranks:
+                self.local |= ONE << cython.cast(cython.long, rank)
 
     # Joining and leaving.
 
@@ -205,15 +218,16 @@ class SharedSegment(Poller):
         address: cython.size_t,
         nbytes: cython.Py_ssize_t,
         count: cython.long,
+        form: cython.int,
     ) -> cython.bint:
-        """Write `count` raw entries that lie end to end. False means that messages must do."""
+        """Write `count` entries that lie end to end. False means that messages must do."""
         entry: cython.size_t = self._reserve(call, readers, nbytes, count)
         if not entry:
             return False
         index: cython.long
         for index in range(count):
             copy(entry + 8, address + index * nbytes, nbytes)
-            store(entry, nbytes | cython.cast(cython.size_t, RAW) << 48)
+            store(entry, nbytes | cython.cast(cython.size_t, form) << 48)
             entry += self.entries
         return self._commit(call, readers)
 
@@ -243,6 +257,7 @@ class SharedSegment(Poller):
 
     def skip(self, call: Participant, readers: cython.size_t) -> cython.int:
         """Tell the readers that this call's values come as messages."""
+        call.skipped = True
         store(self.base + SKIPPED + 8 * self.context.rank, call.tag + 1)
         return self._wake(readers)
 
@@ -258,14 +273,22 @@ class SharedSegment(Poller):
         stride: cython.size_t = (nbytes + 15) & ~7
         total: cython.Py_ssize_t = stride * count
         inline: cython.bint = total <= SLOT_BYTES - 16
+        several: cython.bint = count == 1 and readers & (readers - 1) != 0
+        fits: cython.bint = total <= (BODY_BYTES - BODY_PADDING if several else PRIVATE_MAX_BYTES)
         body: cython.size_t = self.bodies_used & (BODIES - 1)
+        if fits and total > ROTATED_MAX_BYTES:  # The first free body is the likeliest to be cached.
+            self.floor = self._lowest_floor(_everyone(self.context))
+            body = 0
+            while body < BODIES - 1 and self.body_tags[body] > self.floor:
+                body += 1
         last_use: cython.long = load(slot)
         if not inline:
             last_use = max(last_use, self.body_tags[body])
         if (
-            total > BODY_BYTES - BODY_PADDING
+            call.skipped
+            or not fits
             or (self.context.has_failures() and readers & self._unreachable())  # A send raises.
-            or (last_use > self.floor and not self._is_read(last_use))
+            or (last_use > self.floor and not self._is_read(last_use, (last_use + call.tag) >> 1))
         ):
             self.skip(call, readers)
             return 0
@@ -278,23 +301,20 @@ class SharedSegment(Poller):
         self.header |= (body + 1) << 56
         return self._body(self.context.rank, body)
 
-    def _is_read(self, tag: cython.long) -> cython.bint:
+    def _is_read(self, tag: cython.long, goal: cython.long) -> cython.bint:
         """Say whether all ranks are past the calls before `tag`. Wait a moment if they advance.
 
         A rank that only writes would otherwise stay ahead for good, and send only messages.
+        It waits for the later `goal`, so as not to fetch the floors again at every call.
         """
         self.floor = self._lowest_floor(_everyone(self.context))
         if self.floor >= tag or self.floor == self.stalled_at:
             return self.floor >= tag
-        own: cython.size_t = 0
-        rank: cython.long
-        for rank in range(self.context.size):
-            own |= (self.context.world_rank(rank) in self.actor.node.ranks) * (ONE << rank)
         start: cython.long = now()
         moved_at: cython.long = start
         time: cython.long = start
         while time < min(moved_at + READER_PAUSE_MAX_NS, start + SLOT_WAIT_MAX_NS):
-            if self._lowest_floor(own) < tag:  # This process cannot advance while it waits.
+            if self._lowest_floor(self.local) < max(tag, goal):
                 break
             if self.context.session.engine.oversubscribed:
                 relinquish()
@@ -302,10 +322,10 @@ class SharedSegment(Poller):
             time = now()
             if floor != self.floor:
                 self.floor, moved_at = floor, time
-            if floor >= tag:
+            if floor >= max(tag, goal):
                 return True
         self.stalled_at = self.floor
-        return False
+        return self.floor >= tag
 
     def _lowest_floor(self, ranks: cython.size_t) -> cython.long:
         lowest: cython.size_t = ONE << 62
@@ -374,6 +394,27 @@ class SharedSegment(Poller):
             if self.leaving:
                 self.leave()
         return 0
+
+    def is_complete(self, call: Participant) -> cython.bint:
+        """Say whether all of a new call's records are there, or come within a microsecond or two.
+
+        Ranks that are in step then need no coroutine, which would cost as much as the rest.
+        """
+        spins: cython.long = 0
+        while not self.scan(call):
+            if not spins and not self._may_spin(call):
+                return False
+            spins += 1
+            if spins == SPINS_MAX:
+                self.spins_to_omit = CALLS_WITHOUT_SPIN
+                return False
+        return not call.by_message
+
+    def _may_spin(self, call: Participant) -> cython.bint:
+        engine: ProgressEngine = call.session.engine
+        self.spins_to_omit = max(self.spins_to_omit - 1, 0)
+        busy: cython.bint = engine.oversubscribed or engine.throttled or self.readers > 1
+        return not (busy or self.spins_to_omit or call.missing & self.local)
 
     def scan(self, call: Participant) -> cython.bint:
         """Update a call's `missing` and `by_message`, and say whether it can go on."""
@@ -493,12 +534,9 @@ def is_in_use(memory: Any, context: Context) -> bool:
     return False
 
 
-def entry_nbytes(entry: cython.size_t) -> cython.Py_ssize_t:
-    return load(entry) & LOW_HALF
-
-
-def entry_body(entry: cython.size_t) -> cython.size_t:
-    return entry + 8
+def bytes_of(entry: cython.size_t, form: cython.int, nbytes: cython.Py_ssize_t) -> cython.size_t:
+    """Return the address of an entry's bytes, or 0 unless it has just this form and size."""
+    return entry + 8 if load(entry) == nbytes | cython.cast(cython.size_t, form) << 48 else 0
 
 
 @cython.cfunc
