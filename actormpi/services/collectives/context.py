@@ -13,7 +13,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import cython
-from cython.cimports.actormpi.services.collectives.shared import MAX_RANKS
+from cython.cimports.actormpi.services.collectives.records import MAX_RANKS
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context

@@ -30,8 +30,8 @@ from cython.cimports.actormpi.base.payload import RAW, of_bytes
 from cython.cimports.actormpi.services.collectives.context import ALL_AT_ONE, EXSCAN, SCAN
 from cython.cimports.actormpi.services.collectives.gather_output import take
 from cython.cimports.actormpi.services.collectives.operands import operand, parts_of
+from cython.cimports.actormpi.services.collectives.records import bytes_of
 from cython.cimports.actormpi.services.collectives.reduce import plan_reduction
-from cython.cimports.actormpi.services.collectives.shared import bytes_of
 
 from actormpi.actor.filling import fill_in_steps
 from actormpi.base.kernel import Kernel

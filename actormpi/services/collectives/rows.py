@@ -20,7 +20,7 @@ from cython.cimports.actormpi.base.arrays import (
 )
 from cython.cimports.actormpi.base.native import copy
 from cython.cimports.actormpi.services.collectives.gather_output import output_in
-from cython.cimports.actormpi.services.collectives.shared import bytes_of
+from cython.cimports.actormpi.services.collectives.records import bytes_of
 
 from actormpi.services.collectives.collective import Collective
 from actormpi.services.collectives.gather_output import GatherOutput, collect

@@ -18,12 +18,8 @@ from actormpi.base.codec import encode
 from actormpi.base.errors import CollectiveMismatchError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.services.collectives.mismatch import CURE
-from actormpi.services.collectives.shared import (
-    WAKE_TOPIC,
-    SharedSegment,
-    is_in_use,
-    segment_nbytes,
-)
+from actormpi.services.collectives.records import WAKE_TOPIC, is_in_use, segment_nbytes
+from actormpi.services.collectives.shared import SharedSegment
 from actormpi.transport.sharing import open_shared, share
 
 HANDLE_TAG = 1 << 62  # No collective's tag gets this far.
@@ -51,7 +47,7 @@ class Segments:
             memory = alloc(segment_nbytes(context.size), np.uint8)
             handle = share(memory, {self._actor.node.routes[rank] for rank in context.members})
             self._owned.append((memory, context))
-            segment.attach(memory)
+            segment.join(memory)
         for rank in range(1, context.size):
             self._actor.send(context, rank, HANDLE_TAG, encode(handle))
         return segment
@@ -79,7 +75,7 @@ class Segments:
             await receive
             if receive.outcome() is not None and not context.session.closed:
                 link = self._actor.node.routes[context.members[0]]
-                segment.attach(open_shared(link, receive.outcome()))
+                segment.join(open_shared(link, receive.outcome()))
 
     def _free_unused(self) -> None:
         self._owned = [each for each in self._owned if is_in_use(*each)]
