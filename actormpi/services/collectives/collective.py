@@ -246,8 +246,8 @@ class Collective(Participant):
         return operation
 
     def sent(self) -> Any:
-        """Return what waits for the sends, of which there is at least one."""
-        return _all(self.sends, DONE, None)
+        """Return what waits for the sends."""
+        return _all(self.sends or [], DONE, None)
 
     def drain(self) -> Any:
         """Say that all transfers have been started, and return what waits for the sends.

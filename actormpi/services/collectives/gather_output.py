@@ -28,7 +28,7 @@ _ndarray = np.ndarray
 class GatherOutput(Output):
     out: Any
     sources: list[Any]  # A negative one gives `None`, or its untouched part of `out`.
-    own: Payload | None  # For each source that is this rank,
+    own: Payload  # For each source that is this rank,
     local: list[Any] | None  # or else a payload or None for each source.
     in_the_way: list[Payload]  # What is being sent from memory that `out` overlaps.
     entries: list[Any]  # The values so far, or the receives that bring them.

@@ -310,7 +310,7 @@ def _name_of(key: Any) -> str:
 
 def _can_go_straight(leaves: list[Leaf]) -> bool:
     """Say whether each array can be reduced in its `out`: all in place, or all apart."""
-    arrays = []
+    arrays: list[Any] = []
     in_place = set()
     leaf: Leaf
     for leaf in leaves:

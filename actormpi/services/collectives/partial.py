@@ -124,7 +124,7 @@ class ArrayPartial(Partial):
     work_buffer: Payload | None  # Where the next fold goes.
     result_buffer: Payload | None  # Where the result belongs. It may be the operand.
     out: Any  # It is copied there at the very end, unless `result_buffer` is there.
-    label: str | None  # Its type, if there is no `out`.
+    label: str  # Its type, if there is no `out`.
     in_place: cython.bint  # `out` is the operand, and `result_buffer` is its memory.
     reader: Operation | None  # The last send of `work_buffer`.
     folded: cython.Py_ssize_t

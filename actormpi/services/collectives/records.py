@@ -174,7 +174,8 @@ class Records(Poller):
             copy(entry + 8, address + index * nbytes, nbytes)
             store(entry, nbytes | cython.cast(cython.size_t, form) << 48)
             entry += self.entries
-        return self._commit(call, readers)
+        self._commit(call, readers)
+        return True
 
     def put(self, call: Call, readers: cython.size_t, payload: Payload) -> cython.bint:
         """Write one value for all readers. False means that messages must do."""
@@ -182,7 +183,8 @@ class Records(Poller):
         if not entry:
             return False
         _write(entry, payload)
-        return self._commit(call, readers)
+        self._commit(call, readers)
+        return True
 
     def put_each(self, call: Call, readers: cython.size_t, payloads: list[Payload]) -> cython.bint:
         """Write a value for each rank. False means that messages must do."""
@@ -196,7 +198,8 @@ class Records(Poller):
         for payload in payloads:
             _write(entry, payload)
             entry += self.entries
-        return self._commit(call, readers)
+        self._commit(call, readers)
+        return True
 
     def skip(self, call: Call, readers: cython.size_t) -> cython.int:
         """Tell the readers that this call's values come as messages."""
@@ -295,7 +298,7 @@ class Records(Poller):
         while readers:
             readers &= readers - 1
             self.unread += 1
-        return 1
+        return 0
 
     def _wake(self, readers: cython.size_t) -> cython.int:
         if not readers:

@@ -22,7 +22,7 @@ IDLE_POLLS_MAX = cython.declare(cython.long, 1024)  # Then the engine stops poll
 
 
 class Participant(Call):
-    segment: SharedSegment | None  # None unless all ranks use it for this call.
+    segment: SharedSegment  # None unless all ranks use it for this call.
     waiter: Operation | None
     next_reader: Participant | None
     reading: cython.bint
@@ -38,7 +38,7 @@ class Participant(Call):
 
     def arrival(self) -> Operation:
         """Return what finishes when no source is `missing`, or one more is `by_message`."""
-        segment: SharedSegment = self.segment  # type: ignore[assignment]
+        segment: SharedSegment = self.segment
         if segment.scan(self):
             return DONE
         if not segment.polled:
