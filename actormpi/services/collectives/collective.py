@@ -384,6 +384,8 @@ def begin(
             assert collective.remote_error is not None
             raise collective.remote_error
         coroutine = algorithm(collective, data, out)
+    except UnexplainedMismatch as error:  # The call stays open until the sender has answered.
+        collective.start(context.session, None).fail(error)
     except BaseException as error:
         collective.fail(error)
         if error is not collective.remote_error:  # That one belongs to the wait, not to the call.

@@ -129,7 +129,7 @@ class CollectiveContext:
 
     def is_flat(self) -> cython.bint:
         """Say whether a small value goes straight to each rank that needs it, and not by a tree."""
-        return self.may_be_flat and self.on_one_host()
+        return self.may_be_flat and (self.context.size == 2 or self.on_one_host())
 
     def free(self) -> None:
         self.context.free()

@@ -2,7 +2,7 @@
 
 Each rank hands its operand to all that need it, and each of those folds the operands in rank
 order. They travel through the shared segment, or as messages where that has no room or does not
-exist yet, so the result has the same bits either way.
+exist, as between two hosts. The result has the same bits either way.
 
 Invariant: whether a call is flat depends only on what all ranks have signed.
 """
@@ -53,7 +53,7 @@ ONE = cython.declare(cython.size_t, 1)
 
 
 def barrier(collective: Collective, data: None, out: None) -> Any:
-    if not collective.use_segment():
+    if not _goes_to_all(collective):
         return by_tree.barrier(collective, None, None)
     collective.sources = collective.others()
     _hand_out(collective, collective.sources, 0, 0, 1)
@@ -64,14 +64,14 @@ def barrier(collective: Collective, data: None, out: None) -> Any:
 
 
 def allreduce(collective: Collective, data: Any, out: Any) -> Any:
-    shared: cython.bint = collective.use_segment()
-    everyone: cython.size_t = _below(collective.context.size) if shared else 0
-    if shared and _is_plain(collective, data, out):
+    direct: cython.bint = _goes_to_all(collective)
+    everyone: cython.size_t = _below(collective.context.size) if direct else 0
+    if direct and _is_plain(collective, data, out):
         return _of_plain(collective, data, out, everyone, everyone, 1)
     whole: Partial = operand(collective, data, out, True)
     if not _is_flat(whole):
         return by_tree.combine(collective, whole)
-    if shared:
+    if direct:
         return _of_partial(whole, everyone, everyone)
     return _combine_at_one(whole)
 
@@ -149,6 +149,12 @@ def _below(rank: cython.long) -> cython.size_t:
 
 
 @cython.cfunc
+def _goes_to_all(collective: Collective) -> cython.bint:
+    """Say whether each rank hands its operand to every other. With messages, only two do."""
+    return collective.use_segment() or (collective.context.size <= 2 and collective.coll.is_flat())
+
+
+@cython.cfunc
 def _is_plain(collective: Collective, data: Any, out: Any) -> cython.bint:
     """Say whether these are small, contiguous `ndarray`s, which need no partial."""
     op: Op = collective.op  # type: ignore[assignment]
@@ -183,8 +189,6 @@ def _is_flat(whole: Partial) -> cython.bint:
 def _combine_at_one(whole: Partial) -> Any:
     """Have rank 0 fold in the same order, which takes 2 n messages in place of n squared."""
     collective: Collective = whole.collective
-    if collective.context.size <= 2:
-        return by_tree.combine(collective, whole)
     return by_tree.combine(collective, whole, collective.coll.plan(ALL_AT_ONE, 0))
 
 
