@@ -98,12 +98,24 @@ class _Apart:
         return False
 
 
+class _Bytes:
+    """Has large `bytes` pickled as an array is, which spares the sender a copy."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> Any:
+        return bytes, (standard.PickleBuffer(self.value),)
+
+
 def pack(value: Any, borrow: cython.bint) -> Any:
     """Return the body for an object. With `borrow`, it may refer to the object's arrays."""
     if _pickle._dumps is not None or _pickle._protocol != 5:
         return bytes(_pickle.dumps(value))
     if value is None or type(value) in (int, float, str):
         return _dumps(value, 5)
+    if type(value) is bytes and len(value) >= UNCOPIED_MIN_BYTES:
+        value = _Bytes(value)
     apart: _Apart = _Apart.__new__(_Apart)
     apart.threshold = UNCOPIED_MIN_BYTES
     data = _dumps(value, 5, buffer_callback=apart)

@@ -183,6 +183,7 @@ def test_objects_are_pickles_and_copies_whatever_their_size(run):
                 comm.Recv(body := bytearray(status.Get_count()))
                 check(pickle.loads(body))
                 check(comm.recv())
+        assert comm.allgather(bytes(range(256)) * 999) == [bytes(range(256)) * 999] * 2
         import cloudpickle
         MPI.pickle.__init__(cloudpickle.dumps, cloudpickle.loads)
         print(comm.bcast(lambda: 7)(), len(comm.allreduce([lambda: 0])))
