@@ -28,6 +28,7 @@ from cython.cimports.actormpi.base.native import (
     fence,
     load,
     now,
+    prefetch,
     relinquish,
     store,
 )
@@ -295,6 +296,7 @@ class Records(Poller):
         store(slot, call.tag + 1)
         self.records_written += 1
         self._wake(readers)
+        prefetch(self._slot(call.tag + 1, self.context.rank))  # For a writer that runs ahead.
         while readers:
             readers &= readers - 1
             self.unread += 1

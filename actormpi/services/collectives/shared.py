@@ -106,6 +106,10 @@ class SharedSegment(Records):
             self.newest = None
         if self.base:
             self.raise_floor(self.context.counter if oldest is None else oldest.tag)
+            # As for a reply through a ring, the next call starts by prefetching its slot.
+            engine: ProgressEngine = call.session.engine
+            engine.next_line = self._slot(self.context.counter, self.context.rank)
+            engine.answered = engine.frames - 1
             if self.leaving:
                 self.leave()
         return 0
