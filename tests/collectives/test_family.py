@@ -217,7 +217,7 @@ async def test_out_takes_rows_pieces_end_to_end_a_list_or_the_input_itself(size,
     await mpi.run_inprocess(outs, size, width)
 
 
-async def nests(comm):
+async def pytrees(comm):
     rank, size = comm.rank, comm.size
     total = sum(range(size))
 
@@ -257,8 +257,8 @@ async def nests(comm):
     assert (values.tolist(), where.tolist()) == ([size - 1, 0], [size - 1, 0])
 
 
-async def test_operations_map_over_nests_and_numbers(run):
-    await run(nests, 3)
+async def test_operations_map_over_pytrees_and_numbers(run):
+    await run(pytrees, 3)
 
 
 async def float_bits(comm, seed):
