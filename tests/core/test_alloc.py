@@ -1,3 +1,4 @@
+import gc
 import mmap
 import os
 import random
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 def resident():
     """Return the bytes that arenas hold, without their headers."""
+    gc.collect()  # Earlier tests may have left arrays in cycles.
     mpi.alloc(2 * mmap.PAGESIZE, "u1")  # Any call notices the children that have ended.
     return os.fstat(own_file().fd).st_blocks * 512 - len(arena._heap.arenas) * mmap.PAGESIZE
 
@@ -46,6 +48,7 @@ def child(check, generations=1):
         yield
         ours.send(b"!")
         assert ours.recv(1) == b"1"
+        assert ours.recv(1) == b""  # It has exited, and so holds nothing when the next test starts.
     if generations == 1:
         os.waitpid(pid, 0)
 
