@@ -104,10 +104,10 @@ def check_leftovers(actor: Actor, session: SessionState, envelopes: list[Any]) -
         )
 
 
-def raise_unseen(session: SessionState) -> None:
+def raise_unretrieved(session: SessionState) -> None:
     """Raise the first error that no wait has raised. That of a cancelled call is reported."""
-    operations = list(session.unseen)
-    session.unseen.clear()
+    operations = list(session.unretrieved)
+    session.unretrieved.clear()
     for operation in operations:
         if operation.abandoned:
             report(f"a call went on after its wait was cancelled, and failed: {operation.error}")

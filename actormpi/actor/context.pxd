@@ -16,7 +16,7 @@ cdef class SessionState:
     cdef readonly long index
     cdef readonly dict departed
     cdef readonly dict contexts
-    cdef readonly dict unseen
+    cdef readonly dict unretrieved
     cdef readonly list routines
     cdef readonly Py_ssize_t busy
     cdef public object close_notice

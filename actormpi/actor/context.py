@@ -37,7 +37,7 @@ class SessionState:
     index: cython.long
     departed: dict[int, str | None]
     contexts: dict[int, Context]  # By id.
-    unseen: dict[Operation, None]  # Failed, and nobody has been told.
+    unretrieved: dict[Operation, None]  # Failed, and nobody has been told.
     # Routines that closing waits for. The list never shrinks, which would cost a `realloc`.
     routines: list[Any]
     busy: cython.Py_ssize_t  # How many there are.
@@ -55,7 +55,7 @@ class SessionState:
         self.index = index
         self.departed = node.departed(index)
         self.contexts = {}
-        self.unseen = {}
+        self.unretrieved = {}
         self.routines = []
         self.agreed_dead = set()
         self.shrunk = set()

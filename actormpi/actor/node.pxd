@@ -28,9 +28,6 @@ cdef class Node(Client):
     cdef long first
     cdef readonly list[Endpoint] actors
     cdef readonly list[Link] routes
-    cdef public object hosts
-    cdef public object processes
-    cdef public object oversubscribed_hosts
     cdef public object tracer
     cdef readonly dict handlers
     cdef readonly dict lost
@@ -42,4 +39,3 @@ cdef class Node(Client):
     cpdef int tell(self, long source, Link link, long dest, str topic, object value) except -1
     cdef int refuse(self, Frame frame, str fault) except -1
     cpdef int schedule_failure_sweep(self) except -1
-    cdef void prepare_send(self) noexcept

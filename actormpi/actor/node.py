@@ -9,7 +9,7 @@ actor sweep its operations for those that can no longer finish.
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cython
@@ -63,9 +63,6 @@ class Node(Client):
     first: cython.long
     actors: list[Endpoint]
     routes: list[Link]  # By world rank.
-    hosts: Sequence[int]  # By world rank: equal where ranks can share memory,
-    processes: Sequence[int]  # and where they share a process.
-    oversubscribed_hosts: frozenset[int]  # With more processes than cores, as all ranks agree.
     tracer: Any
     handlers: dict[str, Handler]  # By topic, for control messages to the process itself.
     lost: dict[int, str]  # Why each rank whose process is gone was given up.
@@ -90,8 +87,6 @@ class Node(Client):
         engine.oversubscribed, engine.throttled = placement.oversubscribed, placement.throttled
         engine.add_link(LocalLink(engine, ranks))
         self.routes = engine.links * self.size
-        self.hosts, self.processes = placement.hosts, placement.processes
-        self.oversubscribed_hosts = placement.oversubscribed_hosts
         self.handlers = {"left": self._hear_departure}
         self.lost = {}
         self.departures = {}
@@ -193,8 +188,3 @@ class Node(Client):
         except Exception:  # This may be our own bug, so the sender is not blamed.
             report(f"actormpi failed on a {topic!r} message:\n{traceback.format_exc()}")
         return 0
-
-    # INTERIM
-
-    def prepare_send(self) -> None:
-        self.engine.prepare_send()

@@ -30,7 +30,7 @@ cdef class Send(Stream):
     cdef dict registry
     cdef readonly bint unmatched
     cdef bint has_body
-    cdef bint starved
+    cdef bint blocked
 
 @cython.final
 cdef class Outbox:

@@ -79,7 +79,7 @@ class Send(Stream):
     registry: dict[int, Send]
     unmatched: cython.bint  # It waits for a CTS.
     has_body: cython.bint  # The body has yet to leave.
-    starved: cython.bint  # It is small, and lacks only credits or room in the link.
+    blocked: cython.bint  # It is small, and lacks only credits or room in the link.
 
     def finish(self) -> cython.int:
         self.registry.pop(self.ticket, None)
@@ -170,17 +170,17 @@ class Outbox:
                     self.blank = frame
                 return DONE
             send = self._register(context, frame, payload, link)
-            send.unmatched, send.starved = synchronous, not synchronous
+            send.unmatched, send.blocked = synchronous, not synchronous
             frame.ticket = send.ticket if synchronous else 0
             link.queue(frame, None if synchronous else send)
             return send
         send = self._register(context, frame, payload, link)
         send.has_body = True
         send.unmatched = synchronous or not eager
-        send.starved = not (synchronous or eager) and frame.nbytes <= link.whole_limit
+        send.blocked = not (synchronous or eager) and frame.nbytes <= link.whole_limit
         frame.kind = RTS_SYNC if synchronous else EAGER_FIRST if eager else RTS
         if send.unmatched:
-            link.offer(send)
+            link.prepare_rts(send)
         link.queue(frame, None)
         if frame.kind == EAGER_FIRST:
             account.spent += cost

@@ -3,8 +3,8 @@
 from actormpi.api.comm import CartComm, Comm, GraphComm
 from actormpi.api.executor import Executor
 from actormpi.api.group import Group
+from actormpi.api.message import Message
 from actormpi.api.persistent import Persistent
-from actormpi.api.receives import Message
 from actormpi.api.request import Call, Request
 from actormpi.api.running import run, run_inprocess
 from actormpi.api.session import Session, attach_buffer, detach_buffer, flush_buffer, iflush_buffer
@@ -42,8 +42,8 @@ from actormpi.base.ops import (
     reduce_local,
 )
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
-from actormpi.services.buffers.level import BUFFER_AUTOMATIC
 from actormpi.services.buffers.pool import BSEND_OVERHEAD
+from actormpi.services.buffers.slots import BUFFER_AUTOMATIC
 
 __all__ = [
     "ANY_SOURCE",

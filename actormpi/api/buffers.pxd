@@ -1,4 +1,4 @@
-from actormpi.services.buffers.level cimport BufferSlot
+from actormpi.services.buffers.slots cimport BufferSlot
 
 cdef class Buffering:
     cdef object _flush(self, bint plain)

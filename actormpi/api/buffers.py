@@ -8,7 +8,7 @@ import cython
 from cython.cimports.actormpi.api.handle import as_call, as_request
 
 from actormpi.api.request import Call, Request
-from actormpi.services.buffers.level import Automatic, BufferSlot
+from actormpi.services.buffers.slots import Automatic, BufferSlot
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -122,7 +122,7 @@ class Comm(_Collectives, Mpi4pySpellings):
             self._freed = True
             self._context.free()
             self._coll.free()
-            return as_call(self._state, self._level.retire(), "free")
+            return as_call(self._state, self._buffer_slot.retire(), "free")
 
     def get_info(self) -> dict[str, str]:
         """Return the settings of this communicator's collectives, defaults included."""

@@ -354,8 +354,8 @@ def _new_handle(
     handle.call = call
     handle.plain = plain
     if session is not None and (not operation.finished or operation.error is not None):
-        if operation.finished and operation.ledger is None:
-            session.unseen[operation] = None
-        operation.ledger = session.unseen
+        if operation.finished and operation.unretrieved is None:
+            session.unretrieved[operation] = None
+        operation.unretrieved = session.unretrieved
         session.engine.note_work()
     return handle

@@ -4,10 +4,11 @@ from actormpi.actor.outbox cimport Send
 from actormpi.actor.receive cimport Receive
 from actormpi.api.buffers cimport Buffering
 from actormpi.api.handle cimport Handle
-from actormpi.api.receives cimport Claim, Exchange, Exchanged, Probe, Streamed
+from actormpi.actor.receive_kinds cimport Exchange, Exchanged, Probe, Streamed
+from actormpi.api.message cimport Claim
 from actormpi.base.operation cimport Operation
 from actormpi.base.payload cimport Payload
-from actormpi.services.buffers.level cimport BufferSlot
+from actormpi.services.buffers.slots cimport BufferSlot
 
 cdef class Messaging(Buffering):
     cdef readonly long rank
@@ -17,7 +18,7 @@ cdef class Messaging(Buffering):
     cdef readonly Actor _actor
     cdef readonly SessionState _state
     cdef readonly Context _context
-    cdef readonly BufferSlot _level
+    cdef readonly BufferSlot _buffer_slot
     cdef public bint _freed
     cdef Receive _unused_probe
     cdef object __weakref__

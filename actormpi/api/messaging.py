@@ -8,8 +8,8 @@ from typing import SupportsIndex as Index  # With `int`, Cython would truncate a
 
 import cython
 from cython.cimports.actormpi.actor.context import ANY
+from cython.cimports.actormpi.actor.receive_kinds import null_receive
 from cython.cimports.actormpi.api.handle import as_call, as_request
-from cython.cimports.actormpi.api.receives import null_receive
 from cython.cimports.actormpi.base.codec import encode
 from cython.cimports.actormpi.base.native import as_integer
 from cython.cimports.actormpi.base.operation import DONE
@@ -19,17 +19,18 @@ from actormpi.actor.actor import Actor
 from actormpi.actor.context import Context, SessionState
 from actormpi.actor.outbox import Send
 from actormpi.actor.receive import Receive
+from actormpi.actor.receive_kinds import Exchange, Exchanged, Probe, Streamed
 from actormpi.api.buffers import Buffering
 from actormpi.api.handle import Handle
+from actormpi.api.message import Claim, Message
 from actormpi.api.persistent import Persistent
-from actormpi.api.receives import Claim, Exchange, Exchanged, Message, Probe, Streamed
 from actormpi.api.request import Call, Request
 from actormpi.base.errors import ArgumentError, ArgumentTypeError, DeadlockError, MPIError
 from actormpi.base.operation import Operation
 from actormpi.base.payload import Payload
 from actormpi.base.status import ANY_SOURCE, ANY_TAG, PROC_NULL, TAG_UB, Status
 from actormpi.runtime.rank import Rank
-from actormpi.services.buffers.level import BufferSlot
+from actormpi.services.buffers.slots import BufferSlot
 
 if TYPE_CHECKING:
     from actormpi.api.session import Session
@@ -54,7 +55,7 @@ class Messaging(Buffering):
     _actor: Actor
     _state: SessionState
     _context: Context
-    _level: BufferSlot
+    _buffer_slot: BufferSlot
     _freed: cython.bint
     # The last probe that found nothing. Using it again makes a polling loop a third faster.
     _unused_probe: Receive | None
@@ -67,7 +68,7 @@ class Messaging(Buffering):
         self._actor = self._services.actor
         self._state = session._state
         self._context = Context(self._state, context_id, members, rank, "messages")
-        self._level = cython.cast(BufferSlot, session._level).nest("communicator")
+        self._buffer_slot = cython.cast(BufferSlot, session._buffer_slot).inner_slot("communicator")
 
     def send(self, data: object, dest: Index, tag: Index = 0) -> Call[None]:
         """Send an array or any picklable value. Arrays may change again once this returns."""
@@ -217,7 +218,7 @@ class Messaging(Buffering):
 
     def _buffers(self) -> tuple[Any, Any]:
         self._check_usable()
-        return self._level, self._state
+        return self._buffer_slot, self._state
 
     def _check_usable(self) -> cython.int:
         if self._freed or self._state.closed:
@@ -262,7 +263,7 @@ class Messaging(Buffering):
         try:
             self._check_usable()
             if mode >= BUFFERED:
-                pool = self._level.select(payload)
+                pool = self._buffer_slot.select(payload)
                 return pool.send(self._context, rank, number, payload, mode == BUFFERED_GRADUALLY)
             outbox = self._actor.outbox
             send = outbox.send(self._context, rank, number, payload, mode == SYNCHRONOUS, 0)
@@ -274,7 +275,7 @@ class Messaging(Buffering):
 
     def _progress_if_blocked(self, send: Operation) -> cython.int:
         """Poll if an eager send is blocked. A loop of `isend` would never read its credits."""
-        if type(send) is Send and cython.cast(Send, send).starved:
+        if type(send) is Send and cython.cast(Send, send).blocked:
             self._state.engine.test(send)
         return 0
 

@@ -6,16 +6,16 @@ from typing import Self
 
 from actormpi.actor.actor import Actor
 from actormpi.actor.context import SessionState
+from actormpi.actor.receive_kinds import null_receive
 from actormpi.api.buffers import Buffering
 from actormpi.api.comm import Comm, new_comm
 from actormpi.api.handle import as_call
-from actormpi.api.receives import null_receive
 from actormpi.api.request import Call
 from actormpi.base.errors import ArgumentError, MPIError
 from actormpi.runtime.joining import calling_rank, current_rank, job_process, start_joining
 from actormpi.runtime.rank import Rank
 from actormpi.runtime.sessions import Close, open_session
-from actormpi.services.buffers.level import BufferSlot
+from actormpi.services.buffers.slots import BufferSlot
 
 
 class _CallingRank(Buffering):
@@ -48,7 +48,7 @@ class Session(Buffering):
     _rank: Rank
     _actor: Actor
     _state: SessionState
-    _level: BufferSlot
+    _buffer_slot: BufferSlot
     _parent: Comm | None = None
 
     def __enter__(self) -> Self:
@@ -98,7 +98,7 @@ class Session(Buffering):
         actor = rank.actor
         with actor.engine.lock:
             self._rank, self._actor, self._state = rank, actor, open_session(rank)
-            self._level = rank.bsend.nest("session")
+            self._buffer_slot = rank.bsend.inner_slot("session")
             everyone = range(actor.node.size)
             self.world = new_comm(Comm, self, 4 * self._state.index, everyone, actor.rank)
         return self
@@ -108,7 +108,7 @@ class Session(Buffering):
         if session.lock.is_inherited():  # A forked child has run on to the end of the block.
             return as_call(None, null_receive(None, None), "close")
         with session.lock:
-            close = Close(self._rank, session, self._level, error)
+            close = Close(self._rank, session, self._buffer_slot, error)
             if (
                 close.finished and close.error is None
             ):  # A coroutine that is being closed must not yield to its loop.
@@ -118,7 +118,7 @@ class Session(Buffering):
 
     def _buffers(self) -> tuple[BufferSlot, SessionState]:
         self._check_open()
-        return self._level, self._state
+        return self._buffer_slot, self._state
 
     def _check_open(self) -> None:
         if not hasattr(self, "_state") or self._state.closed:

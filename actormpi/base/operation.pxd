@@ -4,7 +4,7 @@ cdef class Operation:
     cdef readonly object error
     cdef readonly Operation listener
     cdef list[Operation] listeners
-    cdef public dict ledger
+    cdef public dict unretrieved
     cdef readonly size_t context_id
     cdef readonly long source
     cdef readonly long tag

@@ -22,7 +22,7 @@ class Operation:
     error: BaseException | None
     listener: Operation | None
     listeners: list[Operation] | None  # All but the first.
-    ledger: dict[Operation, None] | None  # Where an error is kept until somebody sees it.
+    unretrieved: dict[Operation, None] | None  # Where an error is kept until somebody sees it.
     # The envelope by which a mailbox files it, and its place in the list that holds it.
     context_id: cython.size_t
     source: cython.long
@@ -48,8 +48,8 @@ class Operation:
         if self.finished:
             return 0
         self.error = error
-        if self.ledger is not None and not isinstance(error, CancelledError):
-            self.ledger[self] = None
+        if self.unretrieved is not None and not isinstance(error, CancelledError):
+            self.unretrieved[self] = None
         return self.finish()
 
     def listen(self, listener: Operation) -> cython.int:
@@ -89,8 +89,8 @@ class Operation:
         raise self.error
 
     def mark_seen(self) -> cython.int:
-        if self.ledger is not None:
-            self.ledger.pop(self, None)
+        if self.unretrieved is not None:
+            self.unretrieved.pop(self, None)
         return 0
 
     def abandon(self, plain: cython.bint) -> cython.bint:

@@ -25,7 +25,7 @@ _PLACEHOLDER = pickle.PickleBuffer(bytearray(1))
 _ndarray = np.ndarray
 
 
-class _Pickler(pickle.Pickler):
+class ArrayPickler(pickle.Pickler):
     def __init__(self) -> None:
         self.pieces: list[bytes] = []
         self.apart: list[NDArray[Any]] = []
@@ -80,12 +80,12 @@ def _expose_profiled_script() -> None:
 
 
 _expose_profiled_script()
-_idle: list[_Pickler] = []
+_idle: list[ArrayPickler] = []
 
 
 def dump(value: object) -> tuple[Any, ...]:
     """Return a pickle, and the arrays whose bytes `pickle.loads` needs as `buffers`."""
-    pickler = _idle.pop() if _idle else _Pickler()
+    pickler = _idle.pop() if _idle else ArrayPickler()
     try:
         pickler.dump(value)
     except Exception as error:

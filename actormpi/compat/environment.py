@@ -54,13 +54,13 @@ def _open_session() -> api.Session:
 def _close_session(session: api.Session, error: BaseException | None = None) -> None:
     _open.remove(session)
     with session._state.lock:
-        for receive in list(filter(is_stranded, session._state.unseen)):
-            del session._state.unseen[receive]
+        for receive in list(filter(is_stranded, session._state.unretrieved)):
+            del session._state.unretrieved[receive]
     try:
         session.__exit__(None, error, None)
-    except MPIError as unseen:
+    except MPIError as unretrieved:
         # MPI lets a program end with requests that it has never completed.
-        report(str(unseen))
+        report(str(unretrieved))
 
 
 class _AfterExitHandlers:

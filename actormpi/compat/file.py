@@ -18,8 +18,8 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from actormpi import api
+from actormpi.actor.receive_kinds import null_receive
 from actormpi.api.handle import as_request as as_handle
-from actormpi.api.receives import null_receive
 from actormpi.compat import constants as mode
 from actormpi.compat import errors, specs
 from actormpi.compat.attributes import Handling, handled

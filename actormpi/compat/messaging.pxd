@@ -3,7 +3,7 @@ cimport cython
 from actormpi.actor.receive cimport Receive
 from actormpi.api.handle cimport Handle
 from actormpi.api.messaging cimport Messaging as NativeComm
-from actormpi.api.receives cimport Exchange
+from actormpi.actor.receive_kinds cimport Exchange
 from actormpi.base.operation cimport Operation
 from actormpi.compat.objects cimport Object, State
 from actormpi.compat.receives cimport BufferReceive

@@ -19,8 +19,8 @@ from cython.cimports.actormpi.compat.specs import VIEW_MIN_BYTES, parse
 from cython.cimports.actormpi.compat.status import report
 
 from actormpi.actor.receive import Receive
+from actormpi.actor.receive_kinds import Exchange
 from actormpi.api.messaging import Messaging as NativeComm
-from actormpi.api.receives import Exchange
 from actormpi.base.errors import MPIError
 from actormpi.base.operation import Operation
 from actormpi.compat.constants import ANY_SOURCE, ANY_TAG, PROC_NULL

@@ -2,7 +2,7 @@ cimport cython
 
 from actormpi.actor.inbox cimport Inbox
 from actormpi.actor.receive cimport Arrival, Receive
-from actormpi.api.receives cimport Message as NativeMessage
+from actormpi.api.message cimport Message as NativeMessage
 from actormpi.base.frame cimport Frame
 from actormpi.base.payload cimport Payload
 from actormpi.compat.objects cimport Object

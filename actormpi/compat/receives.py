@@ -14,7 +14,7 @@ from cython.cimports.actormpi.compat.status import report
 
 from actormpi.actor.inbox import Inbox
 from actormpi.actor.receive import Arrival, Receive
-from actormpi.api.receives import Message as NativeMessage
+from actormpi.api.message import Message as NativeMessage
 from actormpi.base.errors import TruncationError
 from actormpi.base.frame import Frame
 from actormpi.base.payload import Payload

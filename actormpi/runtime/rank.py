@@ -8,7 +8,7 @@ from actormpi.actor.actor import Actor
 from actormpi.actor.node import Node
 from actormpi.base.errors import MPIError
 from actormpi.base.settings import Settings
-from actormpi.services.buffers.level import BufferSlot, rank_slot
+from actormpi.services.buffers.slots import BufferSlot, rank_slot
 from actormpi.services.collectives.faults import CollectiveErrors
 from actormpi.services.collectives.layout import Layouts
 from actormpi.services.communicators.agreement import Agreements

@@ -13,7 +13,7 @@ from actormpi.actor.routine import Routine
 from actormpi.base.operation import Operation
 from actormpi.runtime.deadlocks import DeadlockDetector
 from actormpi.runtime.rank import Rank
-from actormpi.services.buffers.level import BufferSlot
+from actormpi.services.buffers.slots import BufferSlot
 from actormpi.services.communicators import recovery
 from actormpi.services.windows.lifetime import ServeUntilPeersClose
 
@@ -97,7 +97,7 @@ class Close(Routine):
             leftovers = self._leave()
             if self.stopped is None:
                 recovery.clear_errors(self.state)
-                closing.raise_unseen(self.state)
+                closing.raise_unretrieved(self.state)
                 closing.check_leftovers(self.rank.actor, self.state, leftovers)
 
     def _leave(self) -> list[object]:

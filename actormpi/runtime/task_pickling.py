@@ -40,7 +40,7 @@ class RemoteTraceback(Exception):
     """The traceback of a task's exception, as its worker saw it."""
 
 
-class TaskPickler(pickling._Pickler, cloudpickle.Pickler):  # type: ignore[misc]
+class TaskPickler(pickling.ArrayPickler, cloudpickle.Pickler):  # type: ignore[misc]
     """`shared` holds the names in `__main__` that all ranks have. One thread may use it."""
 
     def __init__(self, shared: Container[str]) -> None:
@@ -68,7 +68,7 @@ class TaskPickler(pickling._Pickler, cloudpickle.Pickler):  # type: ignore[misc]
         return Raised(pickled, next(shown.format_exception_only()).strip(), "".join(shown.format()))
 
     def reducer_override(self, value: Any) -> Any:
-        reduction = pickling._Pickler.reducer_override(self, value)
+        reduction = pickling.ArrayPickler.reducer_override(self, value)
         if reduction is not NotImplemented or self._is_shared(value):
             return reduction
         reduction = cloudpickle.Pickler.reducer_override(self, value)

@@ -123,8 +123,8 @@ class Worker:
         except BaseException:
             # The program may catch this and keep its session open. The root must not wait for us.
             with suppress(MPIError):
-                if (farewell := self._comm.isend(self._comm.rank, self._root)).done():
-                    farewell.result()
+                if (notice := self._comm.isend(self._comm.rank, self._root)).done():
+                    notice.result()
             raise
         finally:
             self._ended.set()

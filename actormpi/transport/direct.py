@@ -279,7 +279,7 @@ class DirectLink(ShmLink):
         store(self.mine + COOKIE, load(bytes_address(self.cookie)))
         store(self.mine + COOKIE_ADDRESS, bytes_address(self.cookie))
 
-    def offer(self, stream: Stream) -> cython.int:
+    def prepare_rts(self, stream: Stream) -> cython.int:
         payload: Payload = stream.payload
         if not self._may_copy(payload.nbytes) or payload.run(0) < payload.nbytes:
             return 0

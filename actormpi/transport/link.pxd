@@ -62,8 +62,8 @@ cdef class Link(Poller):
     cpdef bint put(self, Frame frame) except -1
     cpdef bint put_chunk(self, Frame frame, Stream stream) except -1
     cpdef int end_stream(self, Stream stream) except -1
-    cdef int offer(self, Stream stream) except -1
-    cdef Transfer fetch(self, Frame offer, Payload target)
+    cdef int prepare_rts(self, Stream stream) except -1
+    cdef Transfer fetch(self, Frame rts, Payload target)
     cpdef int flush(self) except -1
     cdef bint shares_core(self, int core, long time) noexcept
     cpdef bint share(self, size_t address) except -1

@@ -146,11 +146,11 @@ class Link(Poller):
         """All chunks are put. Finish the stream, once nothing reads its payload."""
         return stream.finish()
 
-    def offer(self, stream: Stream) -> cython.int:
+    def prepare_rts(self, stream: Stream) -> cython.int:
         """Set `stream.transfer`, if the receiver could fetch this body itself."""
         return 0
 
-    def fetch(self, offer: Frame, target: Payload | None) -> Transfer | None:
+    def fetch(self, rts: Frame, target: Payload | None) -> Transfer | None:
         """Take up the sender's transfer, if any. Bytes go into `target`, or up as DATA."""
         return None
 

@@ -244,7 +244,7 @@ async def test_a_freed_window_lets_go_of_its_memory(comm, make):
 async def test_shared_query_gives_a_peers_array_only_where_memory_is_shared(comm):
     win = await allocated(comm, (comm.rank + 1, 2))
     assert win.shared_query(comm.rank) is win.local
-    hosts = comm._actor.node.hosts
+    hosts = comm._actor.node.placement.hosts
     if hosts[0] == hosts[1]:
         win.shared_query(1 - comm.rank)[:] = 7
         win.sync()

@@ -163,7 +163,7 @@ class Pool:
         self.serial += 1
         self.charged += cost
         self.storage.charged += cost
-        started.ledger = context.session.unseen
+        started.unretrieved = context.session.unretrieved
         started.listen(message)
         message._store(now() + COPY_SLICE_NS if gradually else NEVER)
         return DONE if message.finished else message
@@ -177,7 +177,7 @@ class Pool:
         if self.failures:
             # Closing its session has raised a failure that is no longer among the unseen.
             self.failures = [
-                each for each in self.failures if each.send in each.send.context.session.unseen
+                each for each in self.failures if each.send in each.send.context.session.unretrieved
             ]
             drained.failure = self.failures[0].send.error if self.failures else None
         if self.messages and (thorough or drained.failure is None):

@@ -63,7 +63,7 @@ class Segments:
             segment.stop_polling()
             if segment.leave() and not context.revoked and not context.failed():
                 leftover = Operation()
-                leftover.ledger = session.unseen
+                leftover.unretrieved = session.unretrieved
                 cause = f"rank {context.rank} closed with data left over from a collective call."
                 leftover.fail(CollectiveMismatchError(f"{cause} {CURE}"))
         self._free_unused()

@@ -63,11 +63,11 @@ async def shrink(
 def clear_errors(session: SessionState) -> None:
     """At close, drop the unseen errors from which the program has recovered by shrinking."""
     shrunk = session.shrunk
-    for operation in list(session.unseen) if shrunk else ():
+    for operation in list(session.unretrieved) if shrunk else ():
         context = getattr(operation, "context", None)
         recovered = context is None or context.context_id & ~1 in shrunk
         if recovered and isinstance(operation.error, RankFailedError | RevokedError):
-            del session.unseen[operation]
+            del session.unretrieved[operation]
 
 
 async def _decide(

@@ -291,7 +291,7 @@ class TargetQueue:
 
     def lose(self, entry: Operation, error: object) -> cython.int:
         if not entry.finished:
-            entry.ledger = self.context.session.unseen
+            entry.unretrieved = self.context.session.unretrieved
             self.lost.append(entry)
             entry.fail(error)
         return 0

@@ -1,4 +1,3 @@
-from actormpi.actor.context cimport Context, SessionState
 from actormpi.actor.inbox cimport Inbox
 from actormpi.actor.receive cimport Arrival, Receive
 from actormpi.base.operation cimport Operation
@@ -9,19 +8,8 @@ cpdef Operation null_receive(object out, object status)
 cdef class Probe(Receive):
     pass
 
-cdef class Claim(Receive):
-    pass
-
 cdef class Streamed(Receive):
     pass
-
-cdef class Message:
-    cdef Receive _claim
-    cdef readonly Status status
-
-    cdef SessionState _state(self)
-    cdef Operation _open(self, object out)
-    cdef Operation _open_claim(self, Receive claim, object out)
 
 cdef class Exchanged(Receive):
     cdef Operation send

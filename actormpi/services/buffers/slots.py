@@ -50,7 +50,7 @@ class BufferSlot:
     pool: Pool | None
     leaving: cython.bint  # A detach waits for the pool, which takes no more messages.
 
-    def nest(self, owner: str) -> BufferSlot:
+    def inner_slot(self, owner: str) -> BufferSlot:
         """Return a new slot that falls back on this one."""
         slot: BufferSlot = BufferSlot.__new__(BufferSlot)
         slot.actor = self.actor

@@ -15,7 +15,7 @@ cdef class BufferSlot:
     cdef readonly Pool pool
     cdef bint leaving
 
-    cpdef BufferSlot nest(self, str owner)
+    cpdef BufferSlot inner_slot(self, str owner)
     cdef Pool select(self, Payload payload)
     cdef Operation flush(self)
     cdef Operation detach(self)
