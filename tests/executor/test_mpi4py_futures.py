@@ -29,7 +29,7 @@ PROGRAMS = {
         if executor is not None:
             print(executor.num_workers, list(executor.map(scaled, range(5), chunksize=2)))
             print(sorted(executor.starmap(pow, [(2, n) for n in range(9)], unordered=True)))
-            print(repr(executor.submit(divmod, 1, 0).exception()))
+            print(repr(executor.submit({}.pop, 1).exception()))
             both = futures.collect([executor.submit(abs, -n) for n in range(2)])
             print(futures.compose(both, sum).result())
             print(futures.compose(executor.submit(int, "x"), None, lambda _: "fallback").result())

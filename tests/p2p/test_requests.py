@@ -204,6 +204,10 @@ async def test_the_loop_turns_during_a_large_copy(comm):
             await asyncio.sleep(0)
 
     counter = asyncio.create_task(count())
-    got = await comm.sendrecv(data, comm.rank, source=comm.rank)
+    background, overtaken = comm._actor.engine.background, True
+    while overtaken:  # While a sibling keeps the loop, the progress thread does the copying.
+        turns, takeovers = 0, getattr(background, "takeovers", 0)
+        got = await comm.sendrecv(data, comm.rank, source=comm.rank)
+        overtaken = turns <= 3 and takeovers != getattr(background, "takeovers", 0)
     counter.cancel()
     assert turns > 3 and got.all()
