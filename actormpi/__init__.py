@@ -8,14 +8,17 @@ async def main(comm: mpi.Comm) -> None:
 mpi.run(main)
 """
 
+import atexit
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from actormpi.base.build_check import refuse_stale_build
+from actormpi.base.shutdown import release_program
 from actormpi.base.version import VERSION
 
 refuse_stale_build(Path(__file__).parent)
+atexit.register(release_program)
 __version__ = VERSION
 
 if TYPE_CHECKING:

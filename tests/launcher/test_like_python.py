@@ -22,6 +22,30 @@ SCRIPTS = {
             def method(self): pass
         def use(value: Optional[Mine]): pass
     """,
+    "annotation and gzip": """
+        import gzip, typing
+        packed = gzip.GzipFile("other", "w", mtime=0)
+        packed.write(b"kept")
+        class Mine:
+            def method(self): pass
+        typing.Optional[Mine]
+    """,
+    "held by the standard library": """
+        import copyreg, logging
+        class Mine(logging.Handler):
+            def emit(self, record): pass
+        copyreg.pickle(Mine, Mine.emit)
+        logging.root.addHandler(Mine())
+    """,
+    "held in another module": """
+        import sys
+        sys.dont_write_bytecode = True
+        sys.path.insert(0, ".")
+        with open("helper.py", "w") as source:
+            print("import copyreg; log = open('other', 'w'); log.write('too')", file=source)
+            print("copyreg.pickle(type('Mine', (), {}), lambda mine: None)", file=source)
+        import helper
+    """,
     "elementwise op": """
         import numpy as np, actormpi as mpi
         op = mpi.Op(lambda a, b: a + b, elementwise=True)
@@ -80,14 +104,14 @@ def test_files_output_and_status_are_those_of_python(cli, name):
         folder.mkdir()
         command = [sys.executable, *launcher, app]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        files = {file.name: file.read_text() for file in folder.iterdir()}
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
         # The launcher shortens tracebacks, and adds lines of its own.
         skipped = (" ", "actormpi: ", "Raised on rank")
         errors = [line for line in done.stderr.splitlines() if not line.startswith(skipped)]
         return files, done.stdout, errors, done.returncode
 
     alone = run()
-    assert alone[0]["log"].startswith("kept")
+    assert alone[0]["log"].startswith(b"kept")
     assert run("-m", "actormpi", "run", "-n", "1") == alone
 
 
