@@ -243,12 +243,12 @@ class Program:
         await window.free()
 
 
-async def run_programs(lib, comm, seeds):
+async def run_programs(lib, comm, seeds, steps=STEPS):
     """Return a log of results for each seed."""
     logs = []
     lib.attach_buffer(BUFFER_BYTES)
     for seed in seeds:
         logs.append([])
-        await Program(lib, comm, seed, logs[-1]).run(STEPS)
+        await Program(lib, comm, seed, logs[-1]).run(steps)
     await lib.detach_buffer()
     return logs

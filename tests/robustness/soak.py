@@ -1,6 +1,6 @@
 """Run mixed work for a long time, and check that nothing grows.
 
-`python tests/robustness/soak.py [SECONDS]` runs three jobs side by side, for ten minutes unless
+`python tests/robustness/soak.py [SECONDS]` runs four jobs side by side, for ten minutes unless
 told otherwise. They rest between rounds, so that together they take about half a core.
 """
 
