@@ -26,6 +26,8 @@ def test_ranks_outlive_a_stopped_launcher_but_not_a_cut_link(head, ssh):  # noqa
     finally:
         for process in launcher.children():
             process.kill()
+        for host in "ab":
+            ip("head", f"link set to-{host} up")
 
 
 def test_remote_ranks_save_when_ssh_gets_the_schedulers_signals_too(head, ssh):  # noqa: F811
