@@ -30,8 +30,6 @@ BARE_YIELDS_MAX = cython.declare(cython.int, 3)
 _warn = cython.declare(object, warnings.warn)
 
 
-@cython.no_gc_clear
-@cython.freelist(256)
 @cython.cclass
 class Handle:
     operation: Operation
@@ -214,7 +212,8 @@ class Handle:
         self.awaited = True
         _close(self)
 
-    def __dealloc__(self) -> None:
+    def __del__(self) -> None:
+        # By the time of `__dealloc__`, the garbage collector may have emptied the operation.
         if self.plain and not self.awaited:
             _warn(  # type: ignore[operator]
                 f"{self.call}() was never awaited. Write `await {self.call}(...)` or "

@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -66,6 +67,8 @@ class Interrupts:
         if defer_signal(number):
             return
         self._received = number
+        # An interrupt between a call and its `await` is no mistake of the program's.
+        warnings.filterwarnings("ignore", ".* was never awaited", RuntimeWarning)
         if self.task is None or self.task.done():
             raise KeyboardInterrupt
         self._interrupt_the_user(number, frame)
@@ -151,7 +154,7 @@ def _may_interrupt(frame: FrameType | None) -> bool:
 
 
 def _about_to_await(frame: FrameType) -> bool:
-    """Return whether a call's result is awaited next. Raising here would warn that it never was."""
+    """Return whether a call's result is awaited next. That may be the exit of `async with`."""
     following = (opcode for opcode in frame.f_code.co_code[frame.f_lasti + 2 :: 2] if opcode)
     return next(following, None) == dis.opmap["GET_AWAITABLE"]
 

@@ -53,3 +53,19 @@ def body(comm):
 {frame}""")
     result = cli.finish(cli.adopt(subprocess.Popen([sys.executable, cli.folder / app], **PIPES)))
     assert result.stdout == "sent\ninterrupted, and received 0\n", result.stderr
+
+
+def test_an_interrupt_before_an_await_does_not_warn(cli):
+    app = cli.script("""import actormpi as mpi
+async def main(comm):
+    call = comm.recv(0)
+    print("ready", flush=True)
+    while True:
+        pass
+    await call
+mpi.run(main)""")
+    process = cli.adopt(subprocess.Popen([sys.executable, cli.folder / app], **PIPES))
+    assert process.stdout.readline() == "ready\n"
+    process.terminate()
+    result = cli.finish(process)
+    assert (result.returncode, result.stderr) == (143, "")

@@ -187,3 +187,14 @@ async def test_what_no_call_can_raise_is_reported_once(run, transport):
         assert quiet == [[]] * len(REPORTS)
     for (report,), expected in zip(reports, REPORTS.values(), strict=True):
         assert expected in report
+
+
+@rule(2)
+async def test_a_forgotten_receive_in_a_reference_cycle_gives_its_message_back(comm):
+    await comm.send(["kept"], comm.rank)
+    cycle = [comm.recv(comm.rank)]
+    cycle.append(cycle)
+    del cycle
+    with pytest.warns(RuntimeWarning, match="never awaited"):
+        gc.collect()
+    assert await comm.recv(comm.rank) == ["kept"]

@@ -18,6 +18,7 @@ from chaos import work_and_cancel
 from programs import run_programs
 
 import actormpi as mpi
+from actormpi.base import arena
 from actormpi.launcher import launch
 
 # How far the last third of a run may lie above the middle one.
@@ -29,7 +30,8 @@ def sample():
     ctypes.pythonapi.malloc_trim(0)  # Freed memory that malloc keeps would count as resident.
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
-        "descriptors": len(os.listdir("/proc/self/fd")),
+        # An arena has a descriptor, and is added at a new peak of shared memory, which is chance.
+        "descriptors": len(os.listdir("/proc/self/fd")) - len(arena._heap.arenas),
         "mappings": len(Path("/proc/self/maps").read_text().splitlines()),
         "objects": len(gc.get_objects()),
         "blocks": sys.getallocatedblocks(),
