@@ -7,6 +7,7 @@ import pickle
 import runpy
 import signal
 import sys
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
@@ -28,6 +29,10 @@ def preload(kind: Kind) -> None:
             activation.preload()
     if kind == "call":
         from . import pickle_main  # noqa: F401
+
+        if "PYTEST_CURRENT_TEST" in os.environ:  # The call is then part of a test module.
+            with suppress(ImportError):
+                import pytest  # noqa: F401
 
 
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
