@@ -12,7 +12,7 @@ demo: build
 	$(BIN)/actormpi run -n 4 examples/heat.py
 
 test: build peers
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # mpi4py's own tests, on actormpi.
 conformance: build

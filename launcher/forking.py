@@ -19,6 +19,7 @@ from actormpi.compat import activation
 from actormpi.runtime.inspect_socket import InspectServer, address
 from actormpi.runtime.supervision import LAUNCHER
 from actormpi.transport.cores import cpu_quota, usable_cores
+from actormpi.transport.environment import NETWORK_TRANSPORTS
 
 from .job import Kind
 from .program import preload
@@ -121,7 +122,7 @@ def _prepare(plan: Plan) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.disable()
-    preload(plan.kind)
+    preload(plan.kind, plan.remote or os.environ.get("ACTORMPI_TRANSPORT") in NETWORK_TRANSPORTS)
     # A collection in a child would otherwise write to, and so copy, every shared page.
     gc.freeze()
     gc.enable()

@@ -20,11 +20,13 @@ from .job import Kind
 from .thread_counts import follow_environment
 
 
-def preload(kind: Kind) -> None:
+def preload(kind: Kind, networked: bool) -> None:
     """Import, once for the host, what each of its processes would import."""
     if kind != "command":
-        import actormpi.api.running  # noqa: F401
+        import actormpi.api.running
 
+        if networked:
+            import actormpi.transport.tcp_link  # noqa: F401
         if os.environ.get("ACTORMPI_MPI4PY") == "1":
             activation.preload()
     if kind == "call":
@@ -32,7 +34,7 @@ def preload(kind: Kind) -> None:
 
         if "PYTEST_CURRENT_TEST" in os.environ:  # The call is then part of a test module.
             with suppress(ImportError):
-                import pytest  # noqa: F401
+                from . import pytest_plugin  # noqa: F401
 
 
 def run_program(kind: Kind, argv: list[str], call: int | None) -> None:
