@@ -27,9 +27,8 @@ class Actor(Endpoint):
     inbox: Inbox
     outbox: Outbox
     sessions: dict[int, SessionState]  # The open ones, by index.
-    on_sweep: list[
-        Callable[[], object]
-    ]  # Called after a rank has left, or `node.schedule_failure_sweep()`.
+    # Called after a rank has left, or `node.schedule_failure_sweep()`.
+    on_sweep: list[Callable[[], object]]
     on_tick: list[Callable[[], object]]  # Called four times a second or more during a wait.
     opened: cython.long  # How many sessions, ever.
     context_count: cython.long

@@ -109,9 +109,8 @@ class Session(Buffering):
             return as_call(None, null_receive(None, None), "close")
         with session.lock:
             close = Close(self._rank, session, self._buffer_slot, error)
-            if (
-                close.finished and close.error is None
-            ):  # A coroutine that is being closed must not yield to its loop.
+            # A coroutine that is being closed must not yield to its loop.
+            if close.finished and close.error is None:
                 close.outcome()
                 return as_call(None, null_receive(None, None), "close")
             return as_call(session, close, "close")

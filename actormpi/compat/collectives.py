@@ -37,7 +37,7 @@ from actormpi.compat.op import SUM, Op, Reduction
 from actormpi.compat.pickling import pickle
 from actormpi.compat.request import Pending, Request
 
-if not cython.compiled:
+if not cython.compiled:  # `moves.pxd` declares it as a pointer to a C function.
     Starter = Any
 
 

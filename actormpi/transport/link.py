@@ -107,7 +107,7 @@ class Link(Poller):
     ranks: range  # The world ranks at the other end.
     first: cython.long
     stop: cython.long
-    whole_limit: cython.Py_ssize_t  # The largest body of a EAGER frame,
+    whole_limit: cython.Py_ssize_t  # The largest body of an EAGER frame,
     eager_limit: cython.Py_ssize_t  # of a message sent eagerly,
     chunk_limit: cython.Py_ssize_t  # and of a DATA frame.
     remote: cython.bint

@@ -1,9 +1,8 @@
 """Broadcast down a tree, segment by segment, each child at its own pace.
 
 Only the root knows the value. A small one lies in the shared segment, or is the only message.
- A large one is announced by
-a header, from which each rank learns its form and size. A value is decoded once by
-each rank, and forwarded as the bytes that came.
+A large one is announced by a header, from which each rank learns its form and size. A value is
+decoded once by each rank, and forwarded as the bytes that came.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 An allreduce cuts its array into stripes, and gives each to one process of every host. The host
 reduces each stripe to its owner. The hosts form a grid, along each axis of which the owners of a
-stripe cut it again, so that each reduces one recv. The results then go back the same way. So a
+stripe cut it again, so that each reduces one part. The results then go back the same way. So a
 host sends 2 (h - 1) / h of the array to the others, whatever the number h of hosts.
 
 An alltoall gives each pair of hosts one gateway rank on either side.
