@@ -20,7 +20,7 @@ BASE = "actormpi-test-base:bookworm"  # Kept between runs.
 BASE_PYTHON = (3, 11)
 PROJECT = f"actormpi-test-{os.getpid()}"
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def output(*command, **options):

@@ -12,6 +12,7 @@ def without_the_cost_of_encryption(monkeypatch):
     monkeypatch.setenv("ACTORMPI_PLAINTEXT", "1")
 
 
+@pytest.mark.slow
 @pytest.mark.ranks(2)
 async def test_a_message_past_two_gibibytes_arrives_intact(comm):
     values = np.arange(len(MARKS)) % 255 + 1
