@@ -31,13 +31,18 @@ def is_pair(leaf: Any) -> bool:
     return is_real(values.dtype) and (not values.ndim or np.shape(leaf[1]) in ((), values.shape))
 
 
+def second_wins(beats: Any, a: Any, b: Any) -> bool:
+    """Compare two pairs of a single value and its index."""
+    wins, tie = _compare(beats, a[0], b[0])
+    return bool(wins or (tie and _is_smaller(b[1], a[1])))
+
+
 def pick_pair(beats: Any, a: Any, b: Any) -> list[Any] | None:
     """Return the winning value and index, or None if the two values are of different forms."""
     left, right = _array(a[0]), _array(b[0])
     if (left is None or not left.ndim) and (right is None or not right.ndim):
         left, right = a[0] if left is None else left[()], b[0] if right is None else right[()]
-        wins, tie = _compare(beats, left, right)
-        value, index = b if wins or (tie and _is_smaller(b[1], a[1])) else a
+        value, index = b if second_wins(beats, (left, a[1]), (right, b[1])) else a
         return [copy.deepcopy(value), copy.deepcopy(index)]
     if left is None or right is None or (left.dtype, left.shape) != (right.dtype, right.shape):
         return None

@@ -304,7 +304,7 @@ class _Locating(Op):
         return view_of(value)
 
     def columns(self, value: Any) -> Any:
-        return locations.columns_of(value)
+        return None if _is_number_pair(value) else locations.columns_of(value)
 
     def _make_kernel(self, dtype: Any) -> Kernel:
         if len(dtype.names or ()) != 2 or not locations.is_real(dtype[0].base):
@@ -312,6 +312,8 @@ class _Locating(Op):
         return Kernel(dtype, partial(locations.pick_records, self.fn), not dtype.hasobject)
 
     def _check_leaf(self, leaf: Any) -> cython.int:
+        if _is_number_pair(leaf):
+            return 0
         if isinstance(leaf, (ndarray, np.void)):
             self.kernel(leaf.dtype)
         elif not locations.is_pair(leaf):
@@ -321,6 +323,8 @@ class _Locating(Op):
         return 0
 
     def _call(self, a: Any, b: Any) -> Any:
+        if _is_number_pair(a) and _is_number_pair(b):
+            return b if locations.second_wins(self.fn, a, b) else a
         if isinstance(a, np.void) and isinstance(b, np.void):
             return self._combine_arrays(np.asarray(a), np.asarray(b), None, "")[()]
         for leaf in (a, b):
@@ -330,6 +334,14 @@ class _Locating(Op):
         if pair is None:
             raise _mismatch(self, a[0], b[0])
         return rebuild(a, pair)
+
+
+@cython.cfunc
+def _is_number_pair(value: Any) -> cython.bint:
+    """Say whether this is the usual pair of plain numbers, which needs no checks and no copy."""
+    if type(value) is not tuple or len(value) != 2 or type(value[1]) is not int:
+        return False
+    return type(value[0]) is float or type(value[0]) is int
 
 
 OpLike: TypeAlias = Op | Callable[[Any, Any], Any]

@@ -160,22 +160,34 @@ def reduce_scatter(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> P
 
 
 def neighbor_allgather(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
-    """`root` is the function that reads a buffer's parts."""
-    spans: list[Any] = root(receive, True, len(comm.sources))
-    handle = comm.ineighbor_allgather(parse(send, False).packed(), out=_landings(spans))
-    return _collect(handle, spans, comm.sources)
+    """`root` is the function that reads a buffer's parts, or None if they are equal."""
+    data = parse(send, False).packed()
+    return _from_neighbors(comm, comm.ineighbor_allgather, data, receive, root)
 
 
 def neighbor_alltoall(comm: Comm, send: Any, receive: Any, op: Any, root: Any) -> Pending:
-    """`root` is the function that reads a buffer's parts."""
-    spans: list[Any] = root(receive, True, len(comm.sources))
-    items = _packed(root(send, False, len(comm.destinations)))
-    return _collect(comm.ineighbor_alltoall(items, out=_landings(spans)), spans, comm.sources)
+    """`root` is as for `neighbor_allgather`."""
+    count: cython.Py_ssize_t = len(comm.destinations)
+    if root is None:
+        items = _rows(parse(send, False, count), count) if count else []
+    else:
+        items = _packed(root(send, False, count))
+    return _from_neighbors(comm, comm.ineighbor_alltoall, items, receive, root)
 
 
-def parse_equal(spec: Any, writable: cython.bint, blocks: cython.Py_ssize_t) -> list[Any]:
-    """Return a span for each rank, all of one size."""
-    return _shares(parse(spec, writable, blocks), blocks)
+@cython.cfunc
+def _from_neighbors(comm: Any, start: Any, data: Any, receive: Any, parts: Any) -> Pending:
+    sources = comm.sources
+    count: cython.Py_ssize_t = len(sources)
+    spans: list[Any]
+    if parts is None:
+        span: Span = parse(receive, True, count)
+        if count and span.typemap.dense:
+            return pending(start(data, out=_rows(span, count)), None)
+        spans = _shares(span, count)
+    else:
+        spans = parts(receive, True, count)
+    return _collect(start(data, out=_landings(spans)), spans, sources)
 
 
 @cython.cfunc

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from actormpi import api
 from actormpi.base.errors import MPIError
-from actormpi.compat import moves, pickling, specs
+from actormpi.compat import pickling, specs
 from actormpi.compat.attributes import handled
 from actormpi.compat.collectives import pack_each
 from actormpi.compat.comm import Intracomm
@@ -27,7 +27,7 @@ class Graph(NamedTuple):
 
 
 def _neighbor_calls(name: str, parts: Any) -> tuple[Any, Any, Any]:
-    """Return a collective's three methods. `parts` reads a buffer's part for each rank."""
+    """Return a collective's three methods. `parts` reads a buffer's unequal parts."""
     same, call = name.startswith("allgather"), f"Neighbor_{name}"
 
     def start(self: Topocomm, sendbuf: Any, recvbuf: Any) -> Request:
@@ -46,13 +46,13 @@ class Topocomm(Intracomm):
     _topologies: tuple[int, ...] = (CART, GRAPH, DIST_GRAPH)
 
     Neighbor_allgather, Ineighbor_allgather, Neighbor_allgather_init = _neighbor_calls(
-        "allgather", moves.parse_equal
+        "allgather", None
     )
     Neighbor_allgatherv, Ineighbor_allgatherv, Neighbor_allgatherv_init = _neighbor_calls(
         "allgatherv", specs.parse_vector
     )
     Neighbor_alltoall, Ineighbor_alltoall, Neighbor_alltoall_init = _neighbor_calls(
-        "alltoall", moves.parse_equal
+        "alltoall", None
     )
     Neighbor_alltoallv, Ineighbor_alltoallv, Neighbor_alltoallv_init = _neighbor_calls(
         "alltoallv", specs.parse_vector

@@ -36,6 +36,8 @@ MOVED, POLLING, ASLEEP = range(3)  # How a turn ends.
 
 TICK_INTERVAL_NS = 250_000_000  # While anything waits.
 SLICE_NS = cython.declare(cython.long, 400_000)  # The longest that a loop is kept from running.
+# Every process on a core takes a turn of its loop in each slice, and delays all the others.
+OVERSUBSCRIBED_SLICE_NS = cython.declare(cython.long, 3_000_000)
 POLLING_NS = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
 CORE_MOVE_INTERVAL_NS = cython.declare(cython.long, 5_000_000)
 MIN_POLLS = cython.declare(cython.long, 32)
@@ -437,13 +439,13 @@ class ProgressEngine(Hub):
         if not moved and self.waiters and not stay_awake:
             self.client.stall()
         time: cython.long = now()
-        self.slice_end = time + SLICE_NS
+        self.slice_end = time + (OVERSUBSCRIBED_SLICE_NS if self.oversubscribed else SLICE_NS)
         if not self.in_background:
             self.driven_at = time
         if moved:
             self.keep_polling(time)
             return MOVED
-        if stay_awake and len(self.links) > 1:
+        if stay_awake and (len(self.links) > 1 or self.pollers):
             return POLLING
         if self.may_poll() and (self.polls > 0 or (time < self.poll_until and len(self.links) > 1)):
             self.polls -= 1

@@ -1,5 +1,7 @@
 cimport cython
 
+from actormpi.base.frame cimport Frame
+from actormpi.transport.link cimport Stream
 from actormpi.transport.tcp_records cimport RecordReader, RecordWriter, Scratch
 from actormpi.transport.zmq_link cimport ZmqLink, ZmqReceiver
 

@@ -1,6 +1,7 @@
 cimport cython
 
 from actormpi.base.frame cimport Frame
+from actormpi.base.payload cimport Payload
 from actormpi.transport.link cimport Link
 from actormpi.transport.sealing cimport Cipher
 

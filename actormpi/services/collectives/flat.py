@@ -46,7 +46,8 @@ from actormpi.services.collectives.partial import ArrayPartial, Partial, ValuePa
 from actormpi.services.collectives.prefix import deal_operands, fold_dealt, scan_by_doubling
 from actormpi.services.collectives.reduce import reduce_up
 
-FLAT_MAX_BYTES = cython.declare(cython.Py_ssize_t, 4096)
+# The most that a rank folds by itself: the operands of all ranks together.
+FLAT_MAX_BYTES = cython.declare(cython.Py_ssize_t, 128 << 10)
 # A form that no value has. It stands for one that is too large to send to every rank.
 TOO_LARGE = cython.declare(cython.int, 125)
 ONE = cython.declare(cython.size_t, 1)
@@ -155,12 +156,19 @@ def _goes_to_all(collective: Collective) -> cython.bint:
 
 
 @cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_small(collective: Collective, nbytes: cython.Py_ssize_t) -> cython.bint:
+    return nbytes * collective.context.size <= FLAT_MAX_BYTES
+
+
+@cython.cfunc
 def _is_plain(collective: Collective, data: Any, out: Any) -> cython.bint:
     """Say whether these are small, contiguous `ndarray`s, which need no partial."""
     op: Op = collective.op  # type: ignore[assignment]
     return (
         dtype_code(data) >= 0
-        and array_nbytes(data) <= FLAT_MAX_BYTES
+        and _is_small(collective, array_nbytes(data))
         and is_contiguous(data)
         and (out is None or (is_writable_array(out) and is_contiguous(out) and alike(data, out)))
         and op.code != 0
@@ -174,7 +182,9 @@ def _is_plain(collective: Collective, data: Any, out: Any) -> cython.bint:
 def _small_array(whole: Partial) -> ArrayPartial | None:
     parts: list[Partial] = parts_of(whole)
     part: Partial = parts[0]
-    small: cython.bint = len(parts) == 1 and part.portable and part.nbytes <= FLAT_MAX_BYTES
+    small: cython.bint = (
+        len(parts) == 1 and part.portable and _is_small(whole.collective, part.nbytes)
+    )
     return cython.cast(ArrayPartial, part) if small and isinstance(part, ArrayPartial) else None
 
 
@@ -254,7 +264,7 @@ def _of_partial(whole: Partial, sources: cython.size_t, readers: cython.size_t) 
         return _fold_into(whole, array, own, sources, None)
     payload: Payload = encode(cython.cast(ValuePartial, whole).value if readers else None)
     to_all: cython.bint = collective.dependents is None and collective.context.size > 2
-    declined: cython.bint = to_all and payload.nbytes > FLAT_MAX_BYTES
+    declined: cython.bint = to_all and not _is_small(collective, payload.nbytes)
     if declined:
         payload = of_bytes(b"")
         payload.form = TOO_LARGE

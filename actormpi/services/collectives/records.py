@@ -48,7 +48,7 @@ SLOT_BYTES = cython.declare(cython.Py_ssize_t, 128)  # Processors fetch cache li
 BODIES = cython.declare(cython.size_t, 8)  # The length of `body_tags` in records.pxd.
 BODY_BYTES = cython.declare(cython.Py_ssize_t, 129 << 10)
 # A larger record pays only if several ranks read the same bytes.
-PRIVATE_MAX_BYTES = cython.declare(cython.Py_ssize_t, 33 << 10)
+PRIVATE_MAX_BYTES = cython.declare(cython.Py_ssize_t, 65 << 10)
 ROTATED_MAX_BYTES = cython.declare(cython.Py_ssize_t, 8 << 10)  # Such records take bodies in turn.
 BODY_PADDING = cython.declare(cython.Py_ssize_t, 56)  # So that the first entry's bytes are aligned.
 # A writer waits for a slot while its readers advance this often, and at most that long.

@@ -1,5 +1,6 @@
 cimport cython
 
+from actormpi.actor.routine cimport Routine
 from actormpi.base.operation cimport Operation
 from actormpi.services.collectives.records cimport Call, Records
 from actormpi.transport.progress cimport ProgressEngine

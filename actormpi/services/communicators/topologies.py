@@ -8,10 +8,10 @@ from itertools import compress
 from typing import Any
 
 import cython
+from cython.cimports.actormpi.services.collectives.exchange import exchange, one_each
 
 from actormpi.base.status import PROC_NULL
 from actormpi.services.collectives.collective import Collective
-from actormpi.services.collectives.exchange import exchange, one_each
 from actormpi.services.communicators.construct import duplicate, split
 
 # Makes a communicator of a grid, a context id, members and a rank.
