@@ -62,6 +62,7 @@ def command(library: str, layout: Layout) -> list[str]:
         words += ["--ranks-per-process", str(layout.per_process)] * (layout.per_process != 1)
         words += ["--mpi4py"] * (library == COMPAT)
         words += ["-x", "ACTORMPI_PROGRESS_THREAD=0"] * (library == NO_THREAD)
+        words += ["-x", f"ACTORMPI_MEMORY_BUDGET={layout.budget}"] * bool(layout.budget)
         if layout.transport != "shm":
             words += ["--transport", "zmq" if "zmq" in layout.transport else "tcp"]
         words += ["--host", hosts, "--ssh", REMOTE_SHELL] * bool(hosts)

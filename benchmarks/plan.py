@@ -112,7 +112,8 @@ BOUNDS = [
     *(Row("idle_cpu", layout=layout, limit=1, measure="value") for layout in (PAIR, TCP)),
     *(Row("timer_lateness", n, limit=2, measure="value") for n in (8, 16 * MIB)),
     Row("timer_lateness", MIB, layout=TCP, limit=2, measure="value"),
-    Row("match_messages", 100_000, "count", gate=0.8, smaller=100),
+    # The default budget holds about 50,000 messages. Past that, each send waits for its receive.
+    Row("match_messages", 100_000, "count", Layout(budget="256MiB"), gate=0.8, smaller=100),
     Row("match_receives", 100_000, "count", gate=0.8, smaller=100),
     Row("inprocess", 4096, "count", ONE, limit=2),
     Row("inprocess", 4096, "count", ONE, limit=300e6, measure="memory"),

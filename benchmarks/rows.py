@@ -20,6 +20,7 @@ class Layout:
     per_process: int = 1
     transport: Literal["shm", "tcp", "plaintext", "zmq", "zmq-plaintext"] = "shm"
     loop: Literal["uvloop", "asyncio"] = "uvloop"
+    budget: str = ""  # `ACTORMPI_MEMORY_BUDGET`, if not the default.
 
     def words(self) -> list[str]:
         return [
@@ -27,6 +28,7 @@ class Layout:
             f"per-process={self.per_process}" * (self.per_process != 1),
             self.transport * (self.transport != "shm"),
             "stock-loop" * (self.loop != "uvloop"),
+            f"budget={self.budget}" * bool(self.budget),
         ]
 
 

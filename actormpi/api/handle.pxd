@@ -11,7 +11,7 @@ cdef class Handle:
     cdef readonly SessionState session
     cdef str call
     cdef bint plain
-    cdef bint awaited
+    cdef bint unawaited
     cdef bint turning
     cdef int turns
     cdef long since

@@ -15,6 +15,7 @@ from typing import Any
 import cython
 from cython.cimports.actormpi.base.native import install_slots, now
 from cython.cimports.actormpi.transport.waiters import NEVER, step_aside
+from cython.cimports.cpython.ref import Py_DECREF, Py_INCREF  # type: ignore[import-untyped]
 
 from actormpi.actor.context import SessionState
 from actormpi.api.request import Call, Request
@@ -30,13 +31,15 @@ BARE_YIELDS_MAX = cython.declare(cython.int, 3)
 _warn = cython.declare(object, warnings.warn)
 
 
+@cython.no_gc_clear
+@cython.freelist(256)
 @cython.cclass
 class Handle:
     operation: Operation
     session: SessionState | None  # None only if the operation has finished.
     call: str
     plain: cython.bint  # From a call such as `recv`: it must be awaited, and only once.
-    awaited: cython.bint
+    unawaited: cython.bint  # It is plain, and nobody has begun to wait for it.
     turning: cython.bint  # It has yielded for one turn of the loop.
     turns: cython.int
     since: cython.long  # When a traced wait began.
@@ -51,7 +54,7 @@ class Handle:
     def wait(self, timeout: Any = None) -> Any:
         """Block this thread, and return the result. See `Call.wait`."""
         deadline: cython.long = NEVER if timeout is None else _deadline(timeout)
-        self.awaited = True
+        _note_awaited(self)
         operation: Operation = self.operation
         if self.session is None:
             return operation.collect()
@@ -209,12 +212,12 @@ class Handle:
         return self.send(None)
 
     def close(self) -> None:
-        self.awaited = True
+        _note_awaited(self)
         _close(self)
 
-    def __del__(self) -> None:
-        # By the time of `__dealloc__`, the garbage collector may have emptied the operation.
-        if self.plain and not self.awaited:
+    def __dealloc__(self) -> None:
+        if self.unawaited:
+            _note_awaited(self)
             _warn(  # type: ignore[operator]
                 f"{self.call}() was never awaited. Write `await {self.call}(...)` or "
                 f"`{self.call}(...).wait()`.",
@@ -275,7 +278,7 @@ class Handle:
 @cython.cfunc
 def _advance(awaitable: object) -> object:
     handle: Handle = cython.cast(Handle, awaitable)
-    handle.awaited = True
+    _note_awaited(handle)
     if handle.session is None:
         handle.value = handle.operation.collect()
         return ...
@@ -288,6 +291,16 @@ def _advance(awaitable: object) -> object:
         return yielded
     finally:
         engine.lock.release()
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _note_awaited(handle: Handle) -> cython.void:
+    if handle.unawaited:
+        handle.unawaited = False
+        Py_DECREF(handle.operation)
+        Py_DECREF(handle.session)
 
 
 @cython.cfunc
@@ -337,6 +350,14 @@ def as_request(session: SessionState | None, operation: Operation, call: str) ->
     return _new_handle(session, operation, call, False)  # type: ignore[return-value]
 
 
+def keep(call: Any) -> Any:
+    """Turn a plain call, which has started and has no `i` twin, into a request."""
+    handle: Handle = call
+    _note_awaited(handle)
+    handle.plain = False
+    return handle
+
+
 def as_call(session: SessionState | None, operation: Operation, call: str) -> Call[Any]:
     """Return what a plain call, such as `recv`, gives its caller to wait for."""
     return _new_handle(session, operation, call, True)  # type: ignore[return-value]
@@ -351,7 +372,12 @@ def _new_handle(
     handle.operation = operation
     handle.session = session
     handle.call = call
-    handle.plain = plain
+    if plain:
+        # If it dies unawaited in a cycle, `__dealloc__` needs these two whole. The extra references
+        # keep the garbage collector from emptying them first, at less cost than `__del__` has.
+        handle.plain = handle.unawaited = True
+        Py_INCREF(operation)
+        Py_INCREF(session)
     if session is not None and (not operation.finished or operation.error is not None):
         if operation.finished and operation.unretrieved is None:
             session.unretrieved[operation] = None

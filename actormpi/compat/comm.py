@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from actormpi import api
 from actormpi.api.comm import new_comm
+from actormpi.api.handle import keep
 from actormpi.base.status import TAG_UB
 from actormpi.compat import constants, errors, specs
 from actormpi.compat.attributes import Attributed, Errhandler, Handling, handled
@@ -20,7 +21,7 @@ from actormpi.compat.info import INFO_NULL, Info, hints
 from actormpi.compat.messaging import CommState
 from actormpi.compat.objects import predefine, wrap
 from actormpi.compat.persistent import PersistentCollectives
-from actormpi.compat.request import Request, as_request, keep, pending
+from actormpi.compat.request import Request, as_request, pending
 from actormpi.services.communicators.construct import compact
 
 if TYPE_CHECKING:

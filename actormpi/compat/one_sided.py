@@ -16,7 +16,7 @@ from cython.cimports.actormpi.compat.request import as_request, pending
 from cython.cimports.actormpi.compat.specs import BYTES, parse, type_of
 from cython.cimports.actormpi.services.windows.actions import ACCUMULATE, FETCH, GET, PUT, SWAP
 
-from actormpi.api.handle import Handle
+from actormpi.api.handle import Handle, keep
 from actormpi.api.one_sided import OneSided as NativeWindow
 from actormpi.api.waiting import waitall
 from actormpi.api.window import Block
@@ -28,7 +28,7 @@ from actormpi.compat.error_classes import ERR_LOCKTYPE, ERR_OP, ERR_RMA_SYNC, ER
 from actormpi.compat.memory import Exporting
 from actormpi.compat.objects import State
 from actormpi.compat.op import NO_OP, SUM
-from actormpi.compat.request import Request, keep
+from actormpi.compat.request import Request
 from actormpi.compat.specs import Span
 
 _PROC_NULL = cython.declare(object, PROC_NULL)

@@ -84,13 +84,6 @@ def pending(handle: Any, then: Any) -> Pending:
     return made
 
 
-def keep(call: Any) -> Any:
-    """Turn a plain native call, which has started and has no `i` twin, into a request."""
-    handle: Handle = call
-    handle.plain = False
-    return handle
-
-
 def as_request(started: Pending) -> Request:
     request: Request = Request.__new__(Request)
     request._state = started

@@ -61,7 +61,8 @@ def bits(value):
 
 @rule
 async def test_results_have_the_same_bits_before_in_and_beyond_the_segment(comm):
-    for count in (1, 20, 512, 600):
+    largest = (128 << 10) // 8 // comm.size
+    for count in (1, 20, largest, largest + 1):
         data = np.random.default_rng([comm.rank, count]).standard_normal(count)
         new = await comm.dup()
         expected = bits(await mpi.waitall(every_call(new, data, 2)))
@@ -69,7 +70,7 @@ async def test_results_have_the_same_bits_before_in_and_beyond_the_segment(comm)
         await make_busy(new)
         before = written(new)
         assert bits(await mpi.waitall(every_call(new, data, 2))) == expected
-        assert written(new) >= before + (8 if count <= 512 else 3)
+        assert written(new) >= before + (8 if count <= largest else 3)
         if comm.rank == 1:  # The others run out of slots meanwhile.
             await comm.recv(0)
         before = written(new)

@@ -65,9 +65,11 @@ async def duplicate(collective: Collective, build: Build, confirm: cython.bint =
 
 async def split(collective: Collective, color: Any, key: Any, build: Build) -> Any:
     """Return `build(context_id, members, rank)` for the ranks of this color, if there is one."""
-    splits = collective.coll.layouts.splits
-    # Rank 0 decides only when all have called, so all actors of a process hold the same table.
-    groups = splits.setdefault((collective.context.context_id, collective.tag), Groups())
+    groups = Groups()
+    if len(collective.coll.actor.node.ranks) > 1:
+        # Rank 0 decides only when all have called, so all actors of a process hold the same table.
+        call = collective.context.context_id, collective.tag
+        groups = collective.coll.layouts.splits.setdefault(call, groups)
     place = await _gather_and_decide(collective, (color, key), _partition, groups)
     return None if place is None else build(place[0], groups[place[0]], place[1])
 
