@@ -1,6 +1,7 @@
 """A rank is an ordinary Python process: `python` and `actormpi run -n 1` must agree."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ LOG = "log = open('log', 'w')\nlog.write('kept')\n"
 MAIN = "import actormpi as mpi\nasync def main(comm):\n    {}\nmpi.run(main)\n"
 THREADS = """
     import os
+import re
     os.environ["{}"] = "{}"
     import numpy, threadpoolctl
     print([library["num_threads"] for library in threadpoolctl.threadpool_info()], file=log)
@@ -107,7 +109,8 @@ def test_files_output_and_status_are_those_of_python(cli, name):
         files = {file.name: file.read_bytes() for file in folder.iterdir()}
         # The launcher shortens tracebacks, and adds lines of its own.
         skipped = (" ", "actormpi: ", "Raised on rank")
-        errors = [line for line in done.stderr.splitlines() if not line.startswith(skipped)]
+        lines = re.sub("0x[0-9a-f]+", "", done.stderr).splitlines()
+        errors = [line for line in lines if not line.startswith(skipped)]
         return files, done.stdout, errors, done.returncode
 
     alone = run()
