@@ -263,8 +263,11 @@ class Handle:
         """Try to withdraw an unmatched send or receive. See `Request.cancel`."""
         if self.session is None:
             return False
-        with self.session.lock:
+        self.session.lock.acquire()
+        try:
             return self.operation.cancel()
+        finally:
+            self.session.lock.release()
 
     def cancelled(self) -> bool:
         """Say whether the operation has been withdrawn."""

@@ -59,6 +59,7 @@ from cython.cimports.posix.time import CLOCK_MONOTONIC, clock_gettime, timespec
 from actormpi.base.errors import ArgumentTypeError
 
 NO_GIL_MIN_BYTES = cython.declare(cython.Py_ssize_t, 32 << 10)
+SHORT_COPY_BYTES = cython.declare(cython.Py_ssize_t, 2048)
 GIL_WAIT_MAX_NS = cython.declare(cython.long, 1_000_000)
 
 
@@ -119,6 +120,13 @@ def preload(address: cython.size_t) -> None:
 def copy(target: cython.size_t, source: cython.size_t, nbytes: cython.Py_ssize_t) -> None:
     """Copy bytes. The two ranges may overlap."""
     state: cython.size_t = release_gil(nbytes) if nbytes >= NO_GIL_MIN_BYTES else 0
+    # On AMD's Zen 3, `rep movsb` is 15 times slower if the target lies a few bytes further into its
+    # page than the source, as of two arrays made in a row. libc copies short pieces another way.
+    if 0 < (target - source) & 4095 < 32 and target - source >= cython.cast(cython.size_t, nbytes):
+        piece: cython.Py_ssize_t = SHORT_COPY_BYTES
+        while nbytes > piece:
+            memmove(cython.cast(cython.p_void, target), cython.cast(cython.p_void, source), piece)
+            target, source, nbytes = target + piece, source + piece, nbytes - piece
     memmove(cython.cast(cython.p_void, target), cython.cast(cython.p_void, source), nbytes)
     if state:
         restore_gil(state)

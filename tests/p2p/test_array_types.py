@@ -236,3 +236,14 @@ async def test_old_and_new_dlpack_producers_serve_as_out(comm):
         memory.flags.writeable = False
         with raises("ERR_BUFFER", match="read-?only"):
             comm.irecv(out=producer(memory))
+
+
+@pytest.mark.ranks(2, transport="inprocess")
+async def test_bytes_arrive_whatever_their_places_in_a_page(comm):
+    memory = np.random.default_rng(0).integers(256, size=1 << 18, dtype=np.uint8)
+    for nbytes in (2048, 2049, 4096, 10_001):
+        for shift in (0, 1, 16, 31, 32):
+            sent, out = memory[:nbytes], memory[(1 << 17) + shift :][:nbytes]
+            out[:] = 0
+            await comm.scatter([sent, sent], 0, out=out)
+            assert np.array_equal(out, sent)
