@@ -85,6 +85,7 @@ class Node(Client):
         self.actors = []
         engine.client = self
         engine.oversubscribed, engine.throttled = placement.oversubscribed, placement.throttled
+        engine.shares_core = placement.hosts[ranks.start] in placement.oversubscribed_hosts
         engine.add_link(LocalLink(engine, ranks))
         self.routes = engine.links * self.size
         self.handlers = {"left": self._hear_departure}

@@ -185,7 +185,6 @@ class Outbox:
         if frame.kind == EAGER_FIRST:
             account.spent += cost
             link.stream(send)
-            self.node.engine.countdown = 0  # That may have taken long, so read the clock next time.
         return send
 
     def _register(self, context: Context, frame: Frame, payload: Payload, link: Link) -> Send:

@@ -42,6 +42,7 @@ cdef class ProgressEngine(Hub):
     cdef long countdown
     cdef long clock_read_at
     cdef long slice_end
+    cdef bint shares_core
     cdef long poll_until
     cdef long polls
     cdef long rest_until

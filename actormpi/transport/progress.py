@@ -37,7 +37,7 @@ MOVED, POLLING, ASLEEP = range(3)  # How a turn ends.
 TICK_INTERVAL_NS = 250_000_000  # While anything waits.
 SLICE_NS = cython.declare(cython.long, 400_000)  # The longest that a loop is kept from running.
 # Every process on a core takes a turn of its loop in each slice, and delays all the others.
-OVERSUBSCRIBED_SLICE_NS = cython.declare(cython.long, 3_000_000)
+SHARED_CORE_SLICE_NS = cython.declare(cython.long, 3_000_000)
 POLLING_NS = cython.declare(cython.long, 250_000)  # From the last frame until sleep.
 CORE_MOVE_INTERVAL_NS = cython.declare(cython.long, 5_000_000)
 MIN_POLLS = cython.declare(cython.long, 32)
@@ -115,6 +115,7 @@ class ProgressEngine(Hub):
     countdown: cython.long  # Calls of `overdue` until it reads the clock again.
     clock_read_at: cython.long
     slice_end: cython.long
+    shares_core: cython.bint  # Its host has more of the job's processes than cores.
     poll_until: cython.long
     polls: cython.long
     rest_until: cython.long
@@ -439,7 +440,7 @@ class ProgressEngine(Hub):
         if not moved and self.waiters and not stay_awake:
             self.client.stall()
         time: cython.long = now()
-        self.slice_end = time + (OVERSUBSCRIBED_SLICE_NS if self.oversubscribed else SLICE_NS)
+        self.slice_end = time + (SHARED_CORE_SLICE_NS if self.shares_core else SLICE_NS)
         if not self.in_background:
             self.driven_at = time
         if moved:
