@@ -18,6 +18,8 @@ from actormpi.base.errors import ArgumentError
 
 # Below Linux's ephemeral ports, so that no outgoing connection holds one.
 SLURM_PORTS = range(20000, 30000)
+# Launchers' variables that this process has set itself, for an mpi4py program that looks for them.
+imitated: set[str] = set()
 
 
 class Assignment(NamedTuple):
@@ -147,6 +149,7 @@ _SCHEDULERS: list[tuple[list[str], Callable[[Mapping[str, str]], Assignment | No
 
 def read_assignment(environ: Mapping[str, str]) -> Assignment | None:
     """Return what the innermost scheduler says, or `None` if none started this process."""
+    environ = {name: value for name, value in environ.items() if name not in imitated}
     found = {read: names for names, read in _SCHEDULERS if all(name in environ for name in names)}
     # People set RANK=0 WORLD_SIZE=1 themselves, to satisfy torch. No launcher is behind that.
     by_hand = environ.get("WORLD_SIZE") == "1" and "TORCHELASTIC_RUN_ID" not in environ

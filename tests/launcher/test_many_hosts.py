@@ -91,6 +91,17 @@ def test_ranks_on_several_hosts_form_one_job(head, ssh, hostfile):
     assert lines == ["0 0", "1 0", "2 1"]
 
 
+def test_an_mpi4py_program_runs_on_several_hosts(head, ssh):
+    app = head.script("""
+        import os
+        from mpi4py import MPI
+        host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+        print(MPI.COMM_WORLD.allreduce(1), host.size, os.environ["MPI_LOCALRANKID"])
+    """)
+    lines = head.lines("run", *ssh, "--mpi4py", "--host", "a:2,b", app)
+    assert lines == ["3 1 0", "3 2 0", "3 2 1"]
+
+
 def test_an_alias_keeps_its_case_and_a_hostfile_can_name_the_port(head, ssh):
     (head.folder / "hosts").write_text("a\nGpuBox port=22")
     assert head.lines("run", *ssh, "--hostfile", "hosts", head.ranks(WHERE)) == ["0 0", "1 1"]

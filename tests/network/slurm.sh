@@ -71,6 +71,11 @@ echo "== rank 0 is not on the first node"
 ACTORMPI_SECRET_FILE=/run/secret srun --distribution=arbitrary --nodelist=n2,n1,n1 --ntasks=3 \
     python "$root/examples/heat.py" | grep "3 ranks"
 
+echo "== an mpi4py program"
+echo 'from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1), "ranks")' >app.py
+ACTORMPI_SECRET_FILE=/run/secret srun --nodes=2 --ntasks=3 python -m actormpi.compat app.py |
+    grep "3 ranks"
+
 echo "== a heterogeneous step"
 ACTORMPI_SECRET_FILE=/run/secret srun -n 1 -w n2 python "$root/examples/heat.py" : \
     -n 2 -w n1 python "$root/examples/heat.py" | grep "3 ranks"

@@ -1,5 +1,7 @@
 """Open MPI's and MPICH's own `mpiexec` start a job."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,13 @@ def test_on_one_host_no_setting_is_needed_and_jobs_stay_apart(cluster, mpiexec):
     cluster.program(PROGRAM)
     jobs = [cluster.spawn(*mpiexec) for _ in range(2)]
     assert [cluster.output(job) for job in jobs] == ["[0, 1, 2]"] * 2
+
+
+def test_the_variables_set_for_an_mpi4py_program_do_not_hide_the_real_launcher(mpiexec, tmp_path):
+    app = tmp_path / "app.py"
+    app.write_text("from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1), end='')")
+    command = [*mpiexec, sys.executable, "-m", "actormpi.compat", app]
+    assert subprocess.check_output(command, text=True, timeout=60) == "333"
 
 
 def test_a_coordinator_and_a_secret_make_it_a_job_over_tcp(cluster, mpiexec):
