@@ -12,7 +12,6 @@ LOG = "log = open('log', 'w')\nlog.write('kept')\n"
 MAIN = "import actormpi as mpi\nasync def main(comm):\n    {}\nmpi.run(main)\n"
 THREADS = """
     import os
-import re
     os.environ["{}"] = "{}"
     import numpy, threadpoolctl
     print([library["num_threads"] for library in threadpoolctl.threadpool_info()], file=log)
