@@ -20,7 +20,8 @@ conformance: build
 
 # Compiled modules report their lines only in a build that traces, which is slow. So it is
 # made here, and removed again.
-coverage: clean .venv/installed
+coverage: .venv/installed
+	$(MAKE) clean
 	ACTORMPI_LINETRACE=1 ACTORMPI_OPTIMIZE=-O0 $(MAKE) build
 	-COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_FILE=$(CURDIR)/.coverage \
 	    PYTHONPATH=$(CURDIR) $(MAKE) test

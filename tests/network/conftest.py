@@ -47,7 +47,9 @@ class Cluster:
     def spawn(self, *starter, **variables):
         """Start the program under `starter`, with `ACTORMPI_` before each variable's name."""
         environment = os.environ | {f"ACTORMPI_{k}": str(v) for k, v in variables.items()}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        # Hydra complains if its input ends only after its ranks have.
+        stdin = subprocess.DEVNULL if "mpiexec" in str(starter) else subprocess.PIPE
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [*starter, sys.executable, "-u", self.script]
         self._started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
         return self._started[-1]

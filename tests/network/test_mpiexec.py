@@ -37,7 +37,7 @@ def test_the_variables_set_for_an_mpi4py_program_do_not_hide_the_real_launcher(m
     app = tmp_path / "app.py"
     app.write_text("from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1), end='')")
     command = [*mpiexec, sys.executable, "-m", "actormpi.compat", app]
-    assert subprocess.check_output(command, text=True, timeout=60) == "333"
+    assert subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=60) == b"333"
 
 
 def test_a_coordinator_and_a_secret_make_it_a_job_over_tcp(cluster, mpiexec):
