@@ -74,6 +74,7 @@ class Kernel:
                 self._loop_data = ufunc.data[index] if ufunc.data else cython.NULL
                 return
 
+    @cython.linetrace(False)
     def apply(
         self, a: cython.size_t, b: cython.size_t, out: cython.size_t, count: cython.Py_ssize_t
     ) -> cython.int:

@@ -1,3 +1,4 @@
+# cython: linetrace=False
 """The calls into libc, the compiler's atomics and CPython's coroutine slots.
 
 Everything above this module handles memory as integer addresses. Whoever passes an
@@ -161,7 +162,8 @@ def share_gil(shared: cython.bint) -> None:
 def release_gil(nbytes: cython.Py_ssize_t) -> cython.size_t:
     """In the progress thread, let the user's threads run during work on so many bytes.
 
-    Touch no Python object until the result has been passed to `restore_gil`.
+    Touch no Python object until the result has been passed to `restore_gil`. Tracing lines for
+    coverage would, so every function in between has `linetrace` off.
     """
     if nbytes < NO_GIL_MIN_BYTES or _background_thread != pthread_self():
         return 0

@@ -136,6 +136,7 @@ class ProgressThread(Background):
             engine.in_background = False
             engine.lock.release()
 
+    @cython.linetrace(False)
     def _drive(self) -> None:
         engine: ProgressEngine = self.engine
         if self.served != engine.driven_at:
