@@ -400,7 +400,7 @@ def begin(
     history.add(context.context_id, collective.tag, collective.signature)
     # A call that not all ranks depend on may be over before another rank finds a mismatch.
     partial: cython.bint = root >= 0 or collective.dependents is not None
-    if partial and not history.is_explained(collective.signature):
+    if partial and collective.signature not in history.texts:
         history.explain(collective.signature, collective.describe_in_full()[:MAX_CALL_CHARS])
     return collective
 

@@ -33,7 +33,6 @@ class History:
     """What one actor remembers of its latest calls. It holds none of the user's objects."""
 
     texts: dict[int, str]  # By signature.
-    explained: list[int]  # Some keys of that, which are quicker to look up.
     context_ids: list[int]
     tags: list[int]
     signatures: list[int]
@@ -49,16 +48,9 @@ class History:
         self.signatures[index] = signature
         self.count += 1
 
-    def is_explained(self, signature: cython.uint) -> cython.bint:
-        index: cython.size_t = signature % 15  # Roots differ only above the low four bits.
-        if self.explained[index] != signature and signature in self.texts:
-            self.explained[index] = signature
-        return self.explained[index] == signature
-
     def explain(self, signature: cython.uint, text: str) -> cython.int:
         if len(self.texts) == MAX_TEXTS:
             self.texts.clear()
-            self.explained = [0] * 16
         self.texts[signature] = text
         return 0
 
